@@ -1,0 +1,38 @@
+"""The `devtimer` command. Each module declares its arguments and calls the library."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from .. import _settings
+from .._errors import DeviceUnavailableError
+from .._text import printable
+from .._version import __version__
+from . import doctor
+
+_COMMANDS = {"doctor": doctor}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="devtimer", description="Time work on accelerators, with checked clocks."
+    )
+    parser.add_argument("--version", action="version", version=f"devtimer {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.declare(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    arguments = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["doctor"])
+    try:
+        _settings.check_environment()
+        return int(_COMMANDS[arguments.command].run(arguments))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (DeviceUnavailableError, ValueError, OSError) as error:
+        print("devtimer:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

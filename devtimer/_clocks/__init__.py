@@ -1,0 +1,1 @@
+"""Device clocks, and the check of each against the host clock."""

@@ -1,0 +1,158 @@
+"""First use of a device: warm it up, measure its markers and probe its clock."""
+
+from __future__ import annotations
+
+import math
+import time
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from .._text import duration
+from ..backends import Backend
+from . import host
+from .timeline import DRIFT, SLACK
+
+_WARM_UP_ROUNDS = 5
+_COARSEST_TICK = 2.5e-3  # anything coarser fails the probe, and the host clock is used
+# Irregular, so that the readings share no divisor but the tick.
+_PAUSES_US = (0, 0, 0, 37, 83, 131, 179, 229, 277, 331, 389, 443, 499)
+
+
+class Calibration(NamedTuple):
+    trip: float  # from recording a marker on an idle stream to seeing it done
+    tick: float  # 0 if it could not be measured
+    batches: bool  # the runtime holds markers back until one is polled
+
+    @property
+    def slack(self) -> float:
+        return max(SLACK, self.tick)
+
+    @property
+    def spin(self) -> float:
+        """The widest bracket to expect on an idle stream."""
+        return 4 * self.trip + 50e-6
+
+    @property
+    def shortest(self) -> float:
+        """Readings below this are only a few ticks long."""
+        if self.tick > SLACK:
+            return 20 * self.tick
+        return 3 * self.tick if self.tick > 10e-6 else 0.0
+
+
+# For a stream that never fell idle: accuse only on gross evidence, and confirm no short span.
+UNCALIBRATED = Calibration(trip=50e-6, tick=_COARSEST_TICK, batches=True)
+
+
+class StreamBusyError(Exception):
+    """A marker did not run in time, or timing was disabled meanwhile."""
+
+
+class Bracket(NamedTuple):
+    marker: Any
+    submitted: float
+    seen: float
+
+
+class Comparison(NamedTuple):
+    """One interval on both clocks. The host knows only that it lies between two figures."""
+
+    device: float
+    shortest: float
+    longest: float
+    slew: float
+
+    @property
+    def host(self) -> float:
+        return (self.shortest + self.longest) / 2
+
+    def agrees(self, slack: float) -> bool:
+        give = slack + DRIFT * self.longest + abs(self.slew)
+        return self.shortest - give <= self.device <= self.longest + give
+
+
+def read(backend: Backend, start: Any, end: Any) -> float:
+    try:
+        return backend.elapsed(start, end)
+    except NotImplementedError:
+        return math.nan
+
+
+def disagreement(device: float, host_time: float) -> str:
+    """Both clocks' figures, as a clause."""
+    if math.isnan(device):
+        return f"the runtime cannot time (it gave nan where the host saw {duration(host_time)})"
+    return f"the device counted {duration(device)} where the host saw {duration(host_time)}"
+
+
+def round_trip(backend: Backend, stream: Any) -> Bracket:
+    submitted = time.perf_counter()
+    marker = backend.record(stream)
+    if not host.poll_until(lambda: backend.is_done(marker), host.PATIENCE):
+        raise StreamBusyError
+    return Bracket(marker, submitted, time.perf_counter())
+
+
+def time_sleep(backend: Backend, stream: Any, seconds: float, work: bool = False) -> Comparison:
+    """Time a sleep between two markers, with a trivial kernel on each side of it if `work`."""
+    slew = host.slew()
+    start = round_trip(backend, stream)
+    if work:
+        backend.launch_trivial(stream)
+    time.sleep(seconds)
+    if work:
+        backend.launch_trivial(stream)
+    end = round_trip(backend, stream)
+    return Comparison(
+        device=read(backend, start.marker, end.marker),
+        shortest=end.submitted - start.seen,
+        longest=end.seen - start.submitted,
+        slew=host.slew() - slew,
+    )
+
+
+def probe(backend: Backend, stream: Any, calibration: Calibration) -> str | None:
+    """Test the clock on a sleep just long enough to show an error of 5%. Return the fault."""
+    seconds = min(20e-3, max(5e-3, 40 * (calibration.slack + 2 * calibration.trip)))
+    result = time_sleep(backend, stream, seconds)
+    return None if result.agrees(calibration.slack) else disagreement(result.device, result.host)
+
+
+def calibrate(backend: Backend, stream: Any) -> Calibration:
+    round_trip(backend, stream)  # unlike the waits below, this one is bounded
+    for _ in range(_WARM_UP_ROUNDS):
+        backend.record(stream)
+        backend.launch_trivial(stream)
+        backend.wait(backend.record(stream))
+    trips = sorted(b.seen - b.submitted for b in (round_trip(backend, stream) for _ in range(7)))
+    batches = _gaps(backend, stream, [2e-3], poll=False)[0] < 1e-3
+    gaps = _gaps(backend, stream, [us * 1e-6 for us in _PAUSES_US], poll=batches)
+    return Calibration(trips[3], tick_of(gaps), batches)
+
+
+def _gaps(backend: Backend, stream: Any, pauses: list[float], poll: bool) -> list[float]:
+    markers = []
+    for pause in (*pauses, 0):
+        markers.append(backend.record(stream))
+        if poll:
+            backend.is_done(markers[-1])
+        if pause:
+            time.sleep(pause)
+    for marker in markers:
+        backend.wait(marker)
+    return [read(backend, start, end) for start, end in pairwise(markers)]
+
+
+def tick_of(gaps: list[float]) -> float:
+    """The step that all of these readings are multiples of, or 0 if they do not show one."""
+    if not all(0 <= gap < math.inf for gap in gaps):
+        return 0.0
+    nanoseconds = sorted({0, *(round(gap * 1e9) for gap in gaps)})
+    steps = [b - a for a, b in pairwise(nanoseconds) if b - a > 2]  # not mere rounding
+    # A few equal readings show only what a marker costs, unless some read nothing at all.
+    if not steps or (len(steps) < 4 and 0 not in gaps):
+        return 0.0
+    step = min(steps)
+    if any(abs(n / step - round(n / step)) > 0.02 for n in nanoseconds):
+        step = math.gcd(*nanoseconds)
+    return step / 1e9 if step / 1e9 < _COARSEST_TICK else 0.0

@@ -1,0 +1,129 @@
+"""Test a clock on known sleeps, and say in words what is wrong with it."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..backends import Backend
+from . import advice
+from .calibration import Calibration, Comparison, calibrate, round_trip, time_sleep
+
+_SLEEPS = (0.005, 0.02, 0.05, 0.2)
+_LONG_SLEEPS = (1.0,) * 10
+_TIMED_MARKERS = 50
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One sleep between two markers, in seconds on each clock."""
+
+    sleep: float
+    work: bool
+    host: float
+    device: float
+    ok: bool
+
+
+@dataclass(frozen=True)
+class ClockCheck:
+    """The result of `devtimer.check`. Times are seconds."""
+
+    device: str
+    adapter: str
+    ok: bool
+    diagnosis: str
+    rate: float
+    """Device seconds per host second."""
+    tick: float
+    """0 if it could not be measured."""
+    marker_cost: float
+    trials: list[Trial] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return f"{self.device}: {self.diagnosis}"
+
+
+def facts_of(backend: Backend) -> dict[str, str]:
+    """Versions are a courtesy, and never a reason to lose a measurement."""
+    try:
+        return {str(key): str(value) for key, value in backend.facts().items()}
+    except Exception as error:
+        return {"error": type(error).__name__}
+
+
+def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool) -> ClockCheck:
+    calibration = calibrate(backend, stream)
+    plan = [(seconds, work) for work in (False, True) for seconds in _SLEEPS]
+    plan += [(seconds, False) for seconds in _LONG_SLEEPS if long]
+    trials = []
+    for seconds, work in plan:
+        result = _closely_watched(backend, stream, seconds, work, calibration)
+        ok = result.agrees(calibration.slack)
+        trials.append(Trial(seconds, work, result.host, result.device, ok))
+    facts = facts_of(backend)
+    return ClockCheck(
+        device=label,
+        adapter=adapter,
+        ok=all(trial.ok for trial in trials),
+        diagnosis=diagnose(trials),
+        rate=sum(t.device for t in trials) / sum(t.host for t in trials),
+        tick=calibration.tick,
+        marker_cost=_marker_cost(backend, stream),
+        trials=trials,
+        facts=facts,
+        advice=advice.for_stack(adapter, facts),
+    )
+
+
+def _closely_watched(
+    backend: Backend, stream: Any, seconds: float, work: bool, calibration: Calibration
+) -> Comparison:
+    """Try once more if the host was pre-empted, since wide brackets agree with anything."""
+    result = time_sleep(backend, stream, seconds, work)
+    blurred = result.longest - result.shortest > 2 * calibration.spin + 0.02 * seconds
+    if blurred and seconds < 0.1 and result.agrees(calibration.slack):
+        return time_sleep(backend, stream, seconds, work)
+    return result
+
+
+def _marker_cost(backend: Backend, stream: Any) -> float:
+    costs, markers = [], []
+    for _ in range(_TIMED_MARKERS):
+        began = time.perf_counter()
+        markers.append(backend.record(stream))
+        costs.append(time.perf_counter() - began)
+    round_trip(backend, stream)
+    return statistics.median(costs)
+
+
+def diagnose(trials: list[Trial]) -> str:
+    failed = [trial for trial in trials if not trial.ok]
+    if not failed:
+        return "healthy"
+    if any(math.isnan(trial.device) for trial in failed):
+        return "cannot time: the runtime gives no reading between two markers"
+    if any(trial.device < 0 for trial in failed):
+        return "negative: a later marker was stamped before an earlier one"
+    if all(trial.device == 0 for trial in trials):
+        return "zero: every reading is 0"
+    longer = [trial for trial in trials if trial.sleep >= 0.02]
+    rates = [trial.device / trial.host for trial in longer]
+    rate = statistics.median(rates)
+    if rate > 0 and sum(abs(each / rate - 1) < 0.1 for each in rates) >= len(rates) - 1:
+        # A constant marker cost, and no time at all, would not grow with the sleep.
+        if rate > 1.005:
+            return f"wrong scale by {rate:.4g}: readings are {rate:.4g} times too large"
+        if rate < 0.995:
+            return f"wrong scale by {rate:.4g}: readings are {1 / rate:.4g} times too small"
+    if all(trial.device < 0.5 * trial.host for trial in longer if not trial.work):
+        return "loses idle time: a sleep between two markers is missing from the reading"
+    return f"erratic: {len(failed)} of {len(trials)} readings disagree with the host"

@@ -1,0 +1,82 @@
+"""The policy: what a disagreement costs a device's clock, and how it earns trust back."""
+
+from __future__ import annotations
+
+import math
+
+from .. import _settings
+from .._errors import BadClockWarning, queued_warnings
+from . import host
+
+JUMP = 1.0  # seconds: a longer pause or jump may have an innocent cause
+CLEAN = 10.0  # seconds without a disagreement before a probe may restore trust
+SPIN_BUDGET = 0.005  # the share of the program's time that checkpoints may take
+
+
+class Trust:
+    """One device's standing. Every method is told the host's time."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.distrust: str | None = None  # why, while the clock is distrusted
+        self.first_fault: str | None = None
+        self.probe_after = math.inf  # from then on, probe when a stream is next idle
+        self.spin_after = -math.inf
+        self.fence_after = -math.inf
+        self._jump = (-math.inf, -math.inf)  # when the last lone jump happened, at best
+        self._jump_witnesses: set[int] = set()
+
+    def warn(self, cause: str) -> None:
+        if self.first_fault is None:
+            self.first_fault = cause
+            outcome = (
+                "Spans across that moment are marked bad"
+                if self.distrust is None
+                else "Its spans now wait at both ends and use the host clock"
+                if _settings.fallback
+                else "Its spans are marked bad"
+            )
+            queued_warnings.append(
+                BadClockWarning(
+                    f"The clock of {self.label} is wrong: {cause}. {outcome}; "
+                    "run `devtimer doctor` for a diagnosis."
+                )
+            )
+
+    def strike(self, cause: str, now: float) -> None:
+        self.distrust = self.distrust or cause
+        self.probe_after = now + CLEAN
+        self.warn(cause)
+
+    def excuse_pause(self) -> bool:
+        """Forget a disagreement across a long pause, provided that the next probe passes."""
+        if self.distrust is None:
+            self.probe_after = -math.inf
+        return self.distrust is None
+
+    def excuse_jump(self, witness: int, after: float, before: float) -> bool:
+        """The same for a lone jump. Each stream of a device sees one wrap for itself."""
+        if self.distrust is not None:
+            return False
+        earliest, latest = self._jump
+        if after <= latest and before >= earliest and witness not in self._jump_witnesses:
+            self._jump_witnesses.add(witness)
+            return True
+        if before - latest < CLEAN:
+            return False
+        self._jump, self._jump_witnesses = (after, before), {witness}
+        return self.excuse_pause()
+
+    def probed(self, fault: str | None, now: float) -> None:
+        if fault is None:
+            self.distrust, self.probe_after = None, math.inf
+        else:
+            self.strike(fault, now)
+
+    def spun(self, seconds: float, burst: float, now: float) -> None:
+        """Charge a checkpoint to the budget, of which `burst` seconds can be saved up."""
+        self.spin_after = max(self.spin_after, now - burst / SPIN_BUDGET) + seconds / SPIN_BUDGET
+
+    def gave_up_waiting(self, now: float) -> None:
+        """Stop waiting for long enough that such stalls cost 1% of the run at most."""
+        self.fence_after = now + 100 * host.PATIENCE

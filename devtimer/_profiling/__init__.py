@@ -1,0 +1,1 @@
+"""Profiles: what the spans add up to."""

@@ -1,0 +1,49 @@
+"""What `devtimer doctor` found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+from rich.padding import Padding
+
+from .._clocks.selftest import ClockCheck
+from .._text import duration
+from . import terminal
+
+
+def _pairs(facts: dict[str, str]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in facts.items())
+
+
+def overview(environment: dict[str, str], adapters: list[dict[str, Any]]) -> list[RenderableType]:
+    rows = [(a["name"], ", ".join(a["devices"]) or f"none: {a['reason']}") for a in adapters]
+    table = terminal.table(("adapter", "devices"), rows, labels=2)
+    return [_pairs(environment), "", *([table] if rows else [])]
+
+
+def clock(check: ClockCheck) -> Iterator[RenderableType]:
+    yield ""
+    yield terminal.text(str(check), "bold green" if check.ok else "bold red")
+    details: list[RenderableType] = [
+        terminal.text(_pairs({"adapter": check.adapter} | check.facts))
+    ]
+    if check.trials:
+        rows = [
+            (
+                "sleep and work" if trial.work else "sleep",
+                duration(trial.sleep),
+                f"{trial.host * 1e3:.3f}",
+                f"{trial.device * 1e3:.3f}",
+                "ok" if trial.ok else "BAD",
+            )
+            for trial in check.trials
+        ]
+        tick = duration(check.tick) if check.tick else "not measurable"
+        details += [
+            terminal.table(("test", "length", "host ms", "device ms", "verdict"), rows),
+            f"rate {check.rate:.5g}, tick {tick}, marker cost {duration(check.marker_cost)}",
+        ]
+    for detail in (*details, *(f"Advice: {advice}" for advice in check.advice)):
+        yield Padding.indent(detail, 2)

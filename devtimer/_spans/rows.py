@@ -1,0 +1,140 @@
+"""The table that finished spans are added to: a row for each path and device."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Hashable
+
+from .. import _settings
+from .._clocks.reading import Reading, Verdict
+from .._errors import queued_warnings
+from .._statistics import Statistics
+
+BATCH = 256
+HOST = "cpu"
+OVERFLOW = "(other)"
+
+_table: dict[tuple[str, str], Row] = {}
+_with_cached_children: list[Row] = []
+_lock = threading.RLock()  # re-entrant, for a report from a signal handler
+_warned_of_overflow = False
+
+
+class Row:
+    __slots__ = ("path", "device", "children", "batch", "statistics")
+
+    def __init__(self, path: str, device: str) -> None:
+        self.path = path
+        self.device = device
+        self.children: dict[Hashable, Row] = {}  # a cache in front of `find`
+        self.batch: list[float] = []  # figures not yet in the statistics
+        self.statistics = Statistics()
+
+    def fold(self) -> None:
+        with _lock:
+            size = len(self.batch)  # other threads may be appending
+            seconds = self.batch[:size]
+            del self.batch[:size]
+            self.statistics.add(seconds)
+            if self.device == HOST:
+                total = sum(seconds)
+                self.statistics.host_total += total
+
+    def take(self, reading: Reading) -> None:
+        """Add a reading. One whose verdict is still open counts as unverified."""
+        statistics, seconds, verdict = self.statistics, reading.elapsed, reading.verdict
+        if verdict is Verdict.SKIPPED:
+            statistics.skipped += 1
+        elif verdict is Verdict.BAD:
+            statistics.bad += 1
+        elif verdict is not Verdict.OK:
+            statistics.unverified += 1
+        on_device = self.device != HOST
+        if on_device and verdict is not Verdict.SKIPPED:
+            statistics.host_total += reading.ended - reading.began
+        if math.isnan(seconds):
+            statistics.unmeasured += 1
+            return
+        if on_device and reading.source == "host":
+            statistics.host_timed += 1
+        inner = reading.inner
+        if inner:  # children that overlap, or have no figure, leave no time of its own
+            statistics.inner += inner if inner < seconds else seconds
+        self.batch.append(seconds)
+        if len(self.batch) >= BATCH:
+            self.fold()
+
+    def copy(self) -> Row:
+        twin = Row(self.path, self.device)
+        with _lock:
+            self.fold()
+            twin.statistics.merge(self.statistics)
+        return twin
+
+
+ROOT = Row("", "")
+
+
+def find(parent: Row, name: str, device: str, cache_key: Hashable) -> Row:
+    """The row of a child span, made if need be. Past the cap, the parent's overflow row."""
+    _settings.check_environment()
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a span's name must be a string that is not empty, not {name!r}")
+    prefix = parent.path and parent.path + "/"
+    with _lock:
+        row = _table.get((prefix + name, device))
+        if row is None:
+            # The children of an overflow row keep their names, while a reserve lasts.
+            reserve = _settings.max_rows // 10 if parent.path.endswith(OVERFLOW) else 0
+            if len(_table) >= _settings.max_rows + reserve:
+                return _overflow(parent, prefix, name, device)
+            row = _table[prefix + name, device] = Row(prefix + name, device)
+        if not parent.children:
+            _with_cached_children.append(parent)
+        parent.children[cache_key] = row
+        return row
+
+
+def _overflow(parent: Row, prefix: str, name: str, device: str) -> Row:
+    global _warned_of_overflow
+    if not _warned_of_overflow:
+        _warned_of_overflow = True
+        queued_warnings.append(
+            RuntimeWarning(
+                f"devtimer has {_settings.max_rows} rows, so {name!r} and later new names go to "
+                f"{OVERFLOW!r}. Keep counters out of span names, or raise max_rows."
+            )
+        )
+    path = parent.path if parent.path.endswith(f"{OVERFLOW}/{OVERFLOW}") else prefix + OVERFLOW
+    row = _table.get((path, device))
+    if row is None:
+        row = _table[path, device] = Row(path, device)
+    return row
+
+
+def current() -> list[Row]:
+    """In the order that they were first entered."""
+    with _lock:
+        return list(_table.values())
+
+
+def clear() -> None:
+    """Spans that are open or pending keep their old rows, which nothing will read."""
+    global _warned_of_overflow
+    with _lock:
+        _table.clear()
+        while _with_cached_children:
+            _with_cached_children.pop().children.clear()
+        _warned_of_overflow = False
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,441 @@
+"""`timed` and the span that it returns."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from threading import get_ident
+from types import TracebackType
+from typing import Any, Literal, TypeVar, cast
+
+from .. import _settings
+from .._clocks import gate
+from .._clocks.device import may_poll
+from .._clocks.gate import inside
+from .._clocks.lane import Lane
+from .._clocks.reading import Reading, Verdict
+from .._errors import give_warnings, queued_warnings
+from .._text import duration, printable
+from . import drain, routes, rows
+from .rows import BATCH, HOST, ROOT, Row
+
+F = TypeVar("F", bound=Callable[..., Any])
+Request = tuple[Any, "str | None", Any, "str | None", bool]  # device, name, stream, backend, drain
+
+# A span's state. It is a parent to new spans while the state is above zero.
+_NEW, _ON_HOST, _ON_DEVICE, _SKIPPING = 0, 1, 2, 3
+_OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE = -1, -2, -3, -4
+
+_CAPTURING = "a graph was being captured"
+_DISABLED = "timing was off"
+
+current: ContextVar[Span | None] = ContextVar("devtimer_span", default=None)
+_call_sites: dict[tuple[str, int], str] = {}
+_modules = sys.modules
+
+
+class RowReading(Reading):
+    __slots__ = ("row",)
+    row: Row
+
+    def publish(self) -> None:
+        self.row.take(self)
+
+
+class Span:
+    """One timed block. Make it with `devtimer.timed`; read it after the block."""
+
+    __slots__ = (
+        "_request",
+        "_state",
+        "_parent",
+        "_row",
+        "_began",
+        "_ended",
+        "_inner",
+        "_reading",
+        "_lane",
+        "_stream",
+        "_untimed",
+    )
+
+    _request: Request
+    _state: int
+    _parent: Span | None
+    _row: Row
+    # Spans on the host need no more than these three.
+    _began: float
+    _ended: float
+    _inner: float
+    _reading: RowReading
+    _lane: Lane | None
+    _stream: Any
+    _untimed: float
+
+    def __enter__(self) -> Span:
+        if self._state:
+            raise RuntimeError("a span is entered once; call devtimer.timed() again for a new one")
+        if not _settings.enabled:
+            self._state = _OFF
+            return self
+        parent = current.get()
+        while parent is not None and parent._state < 0:  # it ended before its task or generator
+            parent = parent._parent
+        self._parent = parent
+        above = ROOT if parent is None else parent._row
+        device, name, stream, backend, _ = self._request
+        if device is not HOST or stream is not None or backend is not None:
+            if self._enter_device(above, name or self._name_late()):
+                return self
+            name = self._request[1]
+        row = above.children.get(name)
+        if row is None:
+            name = name or self._name_late()
+            row = rows.find(above, name, HOST, name)
+        self._row = row
+        self._inner = 0.0
+        self._state = _ON_HOST
+        current.set(self)
+        self._began = time.perf_counter()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        state = self._state
+        if state == _ON_HOST:
+            self._ended = ended = time.perf_counter()
+            self._state = _HOST_DONE
+            seconds = ended - self._began
+            row = self._row
+            batch = row.batch
+            batch.append(seconds)
+            if self._inner:
+                row.statistics.inner += self._inner if self._inner < seconds else seconds
+            if len(batch) >= BATCH:
+                row.fold()
+        elif state == _OFF:
+            self._state = _OFF_DONE
+            return
+        elif state > 0:
+            try:
+                seconds = self._exit_device(kind is not None)
+            except BaseException:
+                self._leave()
+                raise
+        else:
+            raise RuntimeError("this span is not open; use it in a `with` statement")
+        parent = self._leave()
+        if parent is not None and parent._state == _ON_HOST:
+            parent._inner += seconds
+        if queued_warnings and kind is None:
+            give_warnings()
+
+    def _leave(self) -> Span | None:
+        parent = self._parent
+        while parent is not None and parent._state < 0:
+            parent = self._parent = parent._parent
+        if current.get() is self:
+            current.set(parent)
+        return parent
+
+    def _name_late(self) -> str:
+        """Name a span that was made while timing was off."""
+        device, _, *rest = self._request
+        name = call_site(3)
+        self._request = cast(Request, (device, name, *rest))
+        return name
+
+    def _enter_device(self, above: Row, name: str) -> bool:
+        """Begin the span, unless its device turns out to be the host."""
+        spec, _, stream, backend, drains = self._request
+        thread = get_ident()
+        if thread in inside:
+            label = spec if isinstance(spec, str) else "?"
+            return self._skip(above, name, label, "it interrupted devtimer's own bookkeeping")
+        try:
+            inside[thread] = True
+            if not _settings.enabled:
+                self._state = _OFF
+                return True
+            device, stream = routes.resolve(spec, stream, backend)
+            label = device.label
+            if label == HOST:
+                return False
+            adapter = device.backend
+            if adapter.is_capturing(stream):
+                return self._skip(above, name, label, _CAPTURING)
+            lane = device.lanes.get(adapter.stream_key(stream)) or device.lane(stream)
+            if lane is None:
+                return self._skip(above, name, label, "too many streams had spans pending")
+            self._reading = reading = self._new_reading(above, name, label)
+            self._lane, self._stream = lane, stream
+            parent = self._parent
+            if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
+                reading.outer = parent._reading
+            if drains:
+                device.drain(stream)
+            if not lane.begin(reading, stream):
+                reading.cause, self._lane = "too many spans were pending on its stream", None
+                reading.began = time.perf_counter()
+            self._state = _SKIPPING if self._lane is None else _ON_DEVICE
+            current.set(self)
+            return True
+        finally:
+            del inside[thread]
+
+    def _new_reading(self, above: Row, name: str, label: str) -> RowReading:
+        reading = RowReading()
+        key = (name, label)
+        reading.row = self._row = above.children.get(key) or rows.find(above, name, label, key)
+        return reading
+
+    def _skip(self, above: Row, name: str, label: str, cause: str) -> bool:
+        self._reading = reading = self._new_reading(above, name, label)
+        reading.cause, reading.began = cause, time.perf_counter()
+        self._lane, self._state = None, _SKIPPING
+        current.set(self)
+        return True
+
+    def _exit_device(self, failing: bool) -> float:
+        """End the span, and return the host's time across it."""
+        reading, lane = self._reading, self._lane
+        self._state = _DEVICE_DONE
+        thread = get_ident()
+        if lane is None or lane.inherited or thread in inside:
+            reading.ended = time.perf_counter()
+            self._lane = None
+            forked = lane is not None and lane.inherited
+            cause = "the process forked during it" if forked else "it ended in a finaliser"
+            reading.conclude(Verdict.SKIPPED, reading.cause or cause)
+            return reading.ended - reading.began
+        stream, self._stream = self._stream, None
+        try:
+            inside[thread] = True
+            if not _settings.enabled:
+                self._abandon(lane, _DISABLED)
+            elif lane.backend.is_capturing(stream):
+                self._abandon(lane, _CAPTURING)
+            else:
+                lane.end(reading, stream, failing)
+                if self._request[4] and not failing:
+                    self._untimed = untimed = drain.untimed_after(lane, reading, stream)
+                    if untimed:
+                        drain.warn_of_untimed(self._row.path, self._row.device, untimed)
+        except BaseException as error:
+            if not hasattr(reading, "end"):
+                self._abandon(lane, f"recording its end raised {type(error).__name__}")
+            if not (failing and isinstance(error, Exception)):
+                raise
+        finally:
+            del inside[thread]
+        return reading.ended - reading.began
+
+    def _abandon(self, lane: Lane, cause: str) -> None:
+        self._reading.ended = time.perf_counter()
+        self._lane = None
+        lane.abandon(self._reading, cause)
+
+    def __call__(self, function: F) -> F:
+        """Use it as a decorator: each call gets a span of its own."""
+        from .decorators import decorate
+
+        return decorate(function, self._request)
+
+    # Reading the result.
+
+    def _peek(self) -> Reading:
+        """The reading as it stands."""
+        state = self._state
+        if state == _DEVICE_DONE:
+            return self._reading
+        reading = Reading()
+        if state == _HOST_DONE:
+            reading.began, reading.ended = self._began, self._ended
+            reading.elapsed = reading.device_elapsed = self._ended - self._began
+            reading.verdict, reading.source = Verdict.OK, "host"
+        elif state == _OFF_DONE:
+            reading.began = reading.ended = math.nan
+            reading.verdict, reading.cause = Verdict.SKIPPED, _DISABLED
+        else:
+            raise RuntimeError("this span has not ended; read it after its `with` block")
+        return reading
+
+    def _read(self) -> Reading:
+        reading = self._peek()
+        if reading.verdict is None and (lane := self._lane) and not lane.inherited:
+            with gate.runtime_access() as allowed:
+                if allowed and may_poll(lane.device):
+                    lane.resolve(reading, confirm=True)
+        give_warnings()
+        return reading
+
+    @property
+    def elapsed(self) -> float:
+        """The figure to use, in seconds, or NaN if there is no honest one. Waits for the span."""
+        return self._read().elapsed
+
+    @property
+    def elapsed_ms(self) -> float:
+        return self.elapsed * 1e3
+
+    @property
+    def verdict(self) -> Verdict:
+        """Ok and bad are final; unverified may change."""
+        return self._read().verdict or Verdict.UNVERIFIED
+
+    @property
+    def source(self) -> Literal["device", "host", "none"]:
+        """Which clock `elapsed` came from."""
+        return cast(Literal["device", "host", "none"], self._read().source)
+
+    @property
+    def reason(self) -> str | None:
+        """Why the verdict is not ok, with both clocks' figures."""
+        return self._read().reason()
+
+    @property
+    def device_elapsed(self) -> float:
+        """What the runtime said, untouched."""
+        return self._read().device_elapsed
+
+    @property
+    def host_elapsed(self) -> float:
+        """perf_counter across the block. Never waits."""
+        reading = self._peek()
+        return reading.ended - reading.began
+
+    @property
+    def untimed(self) -> float | None:
+        """How long the device stayed busy after the span's end. None without drain=True."""
+        if self._peek().verdict is Verdict.OK and self._state == _HOST_DONE and self._request[4]:
+            return 0.0
+        return getattr(self, "_untimed", None)
+
+    @property
+    def ready(self) -> bool:
+        """Whether a read would return without waiting."""
+        if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
+            return False
+        reading = self._peek()
+        if reading.verdict is not None or reading.end.seen:
+            return True
+        if (lane := self._lane) and not lane.inherited:
+            with gate.runtime_access() as allowed:
+                if allowed and may_poll(lane.device):
+                    lane.poll()
+        return reading.end.seen > 0
+
+    def _title(self) -> tuple[str, str]:
+        spec, name = self._request[:2]
+        row = getattr(self, "_row", None)
+        device = row.device if row else spec if isinstance(spec, str) else "no device"
+        return printable(str(name or "span")), printable(device)
+
+    def __str__(self) -> str:
+        if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
+            return repr(self)
+        reading = self._read()
+        name, device = self._title()
+        figure = "no figure" if math.isnan(reading.elapsed) else duration(reading.elapsed)
+        by_host = ", host clock" if reading.source == "host" and device != HOST else ""
+        return f"{name}: {figure} on {device} ({reading.verdict or Verdict.UNVERIFIED}{by_host})"
+
+    def __repr__(self) -> str:
+        name, device = self._title()
+        if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
+            status = "running" if self._state else "not entered"
+        elif (reading := self._peek()).verdict is None and reading.source == "none":
+            status = "pending"
+        else:
+            status = f"{duration(reading.elapsed)}, {reading.verdict or Verdict.UNVERIFIED}"
+        return f"<Span {name!r} on {device}: {status}>"
+
+
+class InertSpan(Span):
+    """What `timed` gives while torch.compile traces. It touches no state but its own."""
+
+    __slots__ = ("__dict__",)
+    _state = _OFF_DONE
+    _request = (None, None, None, None, False)
+
+    # Constants, because Dynamo would otherwise trace the code behind the properties.
+    elapsed = elapsed_ms = device_elapsed = host_elapsed = math.nan
+    verdict = Verdict.SKIPPED
+    source = "none"
+    reason = "torch.compile was tracing it."
+
+    def __enter__(self) -> Span:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        return None
+
+    def __call__(self, function: F) -> F:
+        return function
+
+
+class CallSite(str):
+    """A name that the user did not choose. A decorator replaces it with the function's."""
+
+    __slots__ = ()
+
+
+def call_site(depth: int) -> str:
+    frame = sys._getframe(depth)
+    key = (frame.f_code.co_filename, frame.f_lineno)
+    name = _call_sites.get(key)
+    if name is None:
+        name = CallSite(f"{os.path.basename(key[0])}:{key[1]}")
+        if len(_call_sites) < 10_000:  # generated code has no end of them
+            _call_sites[key] = name
+    return name
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the caller. Call it only if torch is in sys.modules."""
+    try:
+        return _modules["torch"].compiler.is_compiling()  # type: ignore[no-any-return]
+    except AttributeError:  # torch before 2.3, or one that is still being imported
+        return hasattr(_modules.get("torch._dynamo"), "is_compiling") and bool(
+            _modules["torch"]._dynamo.is_compiling()
+        )
+
+
+def timed(
+    device: object = None,
+    name: str | None = None,
+    *,
+    stream: object = None,
+    backend: str | None = None,
+    drain: bool = False,
+) -> Span:
+    """Time a block, or each call of a function, on a device, without waiting for it.
+
+    Args:
+        device: A string such as "cuda", "xpu:1", "dpctl" or "cpu", or a device, stream, queue or
+            array. By default, the accelerator that the program has initialised, else "cpu".
+        name: The name in reports. By default the call site, or a function's qualified name.
+        stream: The stream to time. By default the device's current stream at entry.
+        backend: The adapter to use, where several serve the device.
+        drain: Wait for the whole device at both ends, and warn of work on other streams.
+    """
+    if "torch" in _modules and is_compiling():
+        return InertSpan()
+    if name is None and _settings.enabled:
+        name = call_site(2)
+    span = Span()
+    span._request = (device, name, stream, backend, drain)
+    span._state = _NEW
+    return span
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: current.set(None))

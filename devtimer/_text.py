@@ -1,0 +1,38 @@
+"""Durations and names as people read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+
+def duration(seconds: float) -> str:
+    """Three significant digits in the unit that suits: '4.31 ms'."""
+    if not math.isfinite(seconds):
+        return str(seconds)
+    if seconds == 0:
+        return "0 ms"
+    size = abs(float(f"{seconds:.3g}"))
+    scale, unit = next(
+        (
+            (scale, unit)
+            for scale, unit in ((1, "s"), (1e3, "ms"), (1e6, "us"))
+            if size * scale >= 1
+        ),
+        (1e9, "ns"),
+    )
+    decimals = 0 if size * scale >= 100 else 1 if size * scale >= 10 else 2
+    return f"{seconds * scale:.{decimals}f} {unit}"
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name cannot drive the terminal or break a line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """' Did you mean ...?' for the nearest choice, or nothing if none is near."""
+    import difflib
+
+    near = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""

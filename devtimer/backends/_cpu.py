@@ -1,0 +1,42 @@
+"""The host clock, so that one script runs anywhere."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+from ._contract import Backend
+
+
+class CpuBackend(Backend):
+    @classmethod
+    def locate(cls, thing: object) -> tuple[int, Any] | None:
+        if (numpy := sys.modules.get("numpy")) and isinstance(thing, numpy.ndarray):
+            return 0, None
+        if torch := sys.modules.get("torch"):
+            device = thing.device if isinstance(thing, torch.Tensor) else thing
+            if isinstance(device, torch.device) and device.type == "cpu":
+                return 0, None
+        return None
+
+    @property
+    def label(self) -> str:
+        return "cpu"
+
+    def record(self, stream: Any) -> float:
+        return time.perf_counter()
+
+    def is_done(self, marker: float) -> bool:
+        return True
+
+    def wait(self, marker: float) -> None:
+        """Nothing is ever queued."""
+
+    def elapsed(self, start: float, end: float) -> float:
+        return end - start
+
+    def facts(self) -> dict[str, str]:
+        import platform
+
+        return {"name": platform.machine(), "clock": "perf_counter"}

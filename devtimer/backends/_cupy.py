@@ -1,0 +1,143 @@
+"""CuPy 12 to 14, on CUDA and ROCm."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+from .._errors import DeviceUnavailableError, describe
+from ._contract import Backend
+
+_NOT_READY = 600
+_PER_THREAD_STREAM = 2
+
+
+class CupyBackend(Backend):
+    kinds = ("cuda",)
+    modules = ("cupy",)
+    install_hint = "pip install the CuPy wheel for your toolkit, such as cupy-cuda12x"
+    reuses_markers = True
+
+    @classmethod
+    def device_count(cls) -> int:
+        import cupy
+
+        try:
+            return int(cupy.cuda.runtime.getDeviceCount())
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise DeviceUnavailableError(
+                f"CuPy sees no GPU ({describe(error)}); check the driver and CUDA_VISIBLE_DEVICES"
+            ) from error
+
+    @classmethod
+    def current_device(cls) -> int:
+        return int(sys.modules["cupy"].cuda.runtime.getDevice())
+
+    @classmethod
+    def initialized_device(cls) -> int | None:
+        cupy = sys.modules["cupy"]
+        if cupy.cuda.runtime.is_hip:  # HIP has no contexts to ask about
+            in_use = cupy.get_default_memory_pool().total_bytes()
+        else:
+            in_use = cupy.cuda.driver.ctxGetCurrent()
+        return cls.current_device() if in_use else None
+
+    @classmethod
+    def locate(cls, thing: object) -> tuple[int | None, Any] | None:
+        cupy = sys.modules["cupy"]
+        found: Any = thing
+        if isinstance(thing, cupy.ndarray):
+            return found.device.id, None
+        if isinstance(thing, cupy.cuda.Device):
+            from ._selection import by_text
+
+            by_text(f"cupy:{found.id}")  # a Device can be made for any number
+            return found.id, None
+        if isinstance(thing, (cupy.cuda.Stream, cupy.cuda.ExternalStream)):
+            # The null stream and foreign ones name no device.
+            return found.device_id if found.device_id >= 0 else None, found
+        return None
+
+    def open(self) -> None:
+        self._cuda = sys.modules["cupy"].cuda
+        self._runtime = self._cuda.runtime
+        self._get_device = self._runtime.getDevice
+
+    def _on_device(self, function: Any, *arguments: Any) -> Any:
+        """CuPy never switches device by itself."""
+        if self._get_device() == self.index:
+            return function(*arguments)
+        with self._cuda.Device(self.index):
+            return function(*arguments)
+
+    def current_stream(self) -> Any:
+        return self._on_device(self._cuda.get_current_stream)
+
+    def stream_key(self, stream: Any) -> Hashable:
+        pointer: int = stream.ptr
+        return (pointer, threading.get_ident()) if pointer == _PER_THREAD_STREAM else pointer
+
+    def native_handle(self, stream: Any) -> int:
+        return int(stream.ptr)
+
+    def is_borrowed(self, stream: Any) -> bool:
+        return stream.ptr == _PER_THREAD_STREAM or isinstance(stream, self._cuda.ExternalStream)
+
+    def record(self, stream: Any) -> Any:
+        event = self._on_device(self._cuda.Event)
+        self.record_again(event, stream)
+        return event
+
+    def record_again(self, marker: Any, stream: Any) -> None:
+        self._on_device(marker.record, stream)
+
+    def is_done(self, marker: Any) -> bool:
+        # Event.done turns every error into False, and would be polled for ever.
+        status = self._runtime.eventQuery(marker.ptr)
+        if status and status != _NOT_READY:
+            raise self._runtime.CUDARuntimeError(status)
+        return not status
+
+    def wait(self, marker: Any) -> None:
+        marker.synchronize()
+
+    def elapsed(self, start: Any, end: Any) -> float:
+        return float(self._cuda.get_elapsed_time(start, end)) / 1e3
+
+    def is_capturing(self, stream: Any) -> bool:
+        current = self._cuda.get_current_stream()
+        # Asking about the null stream would start a device that the program never used.
+        if current.ptr and current is not stream and self._captures(current):
+            return True
+        return bool(self._on_device(self._captures, stream or self.current_stream()))
+
+    def _captures(self, stream: Any) -> bool:
+        try:
+            return bool(stream.is_capturing())
+        except self._runtime.CUDARuntimeError as error:
+            # The null stream while another captures, or a capture that has already failed.
+            if 900 <= error.status <= 908:
+                return True
+            raise
+        except RuntimeError as error:
+            # CuPy's own word for an invalidated capture or, on ROCm before CuPy 14, for having
+            # no capture at all.
+            return not self._runtime.is_hip or "invalid" in str(error).lower()
+
+    def drain(self) -> None:
+        self._on_device(self._runtime.deviceSynchronize)
+
+    def launch_trivial(self, stream: Any) -> None:
+        # A fill by the runtime, because a CuPy kernel would need the compiler.
+        with self._cuda.Device(self.index), stream:
+            self._cuda.alloc(4).memset_async(0, 4, stream)
+
+    def facts(self) -> dict[str, str]:
+        return {
+            "name": self._runtime.getDeviceProperties(self.index)["name"].decode(),
+            "driver": str(self._runtime.driverGetVersion()),
+            "hip" if self._runtime.is_hip else "cuda": str(self._runtime.runtimeGetVersion()),
+            "cupy": sys.modules["cupy"].__version__,
+        }

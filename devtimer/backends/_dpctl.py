@@ -1,0 +1,176 @@
+"""dpctl queues, and through them dpnp."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import Any
+
+from .._errors import DeviceUnavailableError
+from ._contract import Backend
+
+# Root devices in dpctl's order, then any sub-devices that the program has shown us.
+_devices: list[Any] = []
+
+
+def intel_cpu_runtime() -> str | None:
+    """Where pip puts Intel's OpenCL CPU runtime, if there. Its ICD file names another path."""
+    library = os.path.join(sys.prefix, "lib", "libintelocl.so")
+    return library if os.path.exists(library) else None
+
+
+def _known_devices() -> list[Any]:
+    import dpctl
+
+    if not _devices:
+        _devices[:] = dpctl.get_devices()
+    if not _devices:
+        library = intel_cpu_runtime()
+        fix = (
+            f"set OCL_ICD_FILENAMES={library} before Python starts"
+            if library
+            else "install a GPU driver, or pip install intel-opencl-rt for a CPU device"
+        )
+        raise DeviceUnavailableError(f"dpctl sees no SYCL device; {fix}")
+    return _devices
+
+
+@functools.lru_cache(maxsize=256)
+def _index_of(device: Any) -> int:
+    devices = _known_devices()
+    if device not in devices:
+        devices.append(device)
+    return devices.index(device)
+
+
+class DpctlBackend(Backend):
+    kinds = ("xpu", "level_zero", "opencl")
+    modules = ("dpctl",)
+    install_hint = "pip install dpctl"
+    survives_fork = False
+
+    @classmethod
+    def device_count(cls) -> int:
+        return len(_known_devices())
+
+    @classmethod
+    def indices(cls, kind: str | None) -> list[int]:
+        roots = {i: d for i, d in enumerate(_known_devices()) if d.parent_device is None}
+        if kind is None:
+            return list(roots)
+        if kind != "xpu":
+            return [i for i, device in roots.items() if device.backend.name == kind]
+        # One GPU appears under both backends. torch.xpu numbers the Level Zero ones.
+        for backend in "level_zero", "opencl":
+            if gpus := [i for i in cls.indices(backend) if roots[i].is_gpu]:
+                return gpus
+        return []
+
+    @classmethod
+    def select(cls, kind: str | None, selector: str) -> int | None:
+        devices = _known_devices()
+        if kind == "xpu":
+            if not cls.indices(kind):
+                raise DeviceUnavailableError(
+                    "dpctl sees no Intel GPU; check the driver, or time "
+                    f"'dpctl:{devices[0].filter_string}'"
+                )
+            return super().select(kind, selector or "0")
+        dpctl = sys.modules["dpctl"]
+        filter_string = ":".join(filter(None, (kind, selector)))
+        try:
+            return _index_of(dpctl.SyclDevice(filter_string or None))
+        except dpctl.SyclDeviceCreationError:
+            choices = ", ".join(cls.selector(index) for index in cls.indices(None))
+            raise DeviceUnavailableError(
+                f"no SYCL device matches {filter_string!r}; use one of {choices}"
+            ) from None
+
+    @classmethod
+    def selector(cls, index: int) -> str:
+        device = root = _known_devices()[index]
+        while root.parent_device is not None:
+            root = root.parent_device
+        return str(root.filter_string) + ("" if root is device else f".{index}")
+
+    @classmethod
+    def current_device(cls) -> int:
+        return _index_of(sys.modules["dpctl"].SyclDevice())
+
+    @classmethod
+    def initialized_device(cls) -> int | None:
+        # dpctl has no such flag, but its order manager lists the queues that have had work.
+        utils = sys.modules.get("dpctl.utils")
+        used = utils.SequentialOrderManager._map.get() if utils else ()
+        return _index_of(next(iter(used)).sycl_device) if used else None
+
+    @classmethod
+    def locate(cls, thing: object) -> tuple[int, Any] | None:
+        dpctl = sys.modules["dpctl"]
+        if isinstance(thing, dpctl.SyclDevice):
+            return _index_of(thing), None
+        # Asked of the class, so that no __getattr__ of the user's runs.
+        queue: Any = thing.sycl_queue if hasattr(type(thing), "sycl_queue") else thing  # type: ignore[attr-defined]
+        return (_index_of(queue.sycl_device), queue) if isinstance(queue, dpctl.SyclQueue) else None
+
+    def open(self) -> None:
+        self._dpctl = sys.modules["dpctl"]
+        self._device = _known_devices()[self.index]
+        self._complete = self._dpctl.event_status_type.complete
+        self._default_queue: Any = None
+        self._profiling_twin = functools.lru_cache(maxsize=64)(self._make_twin)
+
+    @property
+    def label(self) -> None:
+        return None
+
+    def _make_twin(self, queue: Any) -> Any:
+        try:
+            return self._dpctl.SyclQueue(
+                queue.sycl_context, queue.sycl_device, property=("enable_profiling", "in_order")
+            )
+        except self._dpctl.SyclQueueCreationError:  # the device cannot profile: stamps read 0
+            return queue
+
+    def current_stream(self) -> Any:
+        if self._default_queue is None:
+            self._default_queue = self._dpctl.get_device_cached_queue(self._device)
+        return self._default_queue
+
+    def stream_key(self, stream: Any) -> Any:
+        return stream
+
+    def record(self, stream: Any) -> Any:
+        if stream.has_enable_profiling:
+            return stream.submit_barrier()
+        # dpnp's queue has no profiling. Stamp on a twin that waits for it, then keep its later
+        # work behind the stamp.
+        marker = self._profiling_twin(stream).submit_barrier([stream.submit_barrier()])
+        stream.submit_barrier([marker])
+        return marker
+
+    def is_done(self, marker: Any) -> bool:
+        return bool(marker.execution_status == self._complete)
+
+    def wait(self, marker: Any) -> None:
+        marker.wait()
+
+    def elapsed(self, start: Any, end: Any) -> float:
+        began, ended = start.profiling_info_end, end.profiling_info_end
+        if not (began and ended):  # dpctl turns every error into 0
+            raise NotImplementedError("dpctl gave no profiling stamp")
+        return float(ended - began) / 1e9
+
+    def launch_trivial(self, stream: Any) -> None:
+        import dpctl.memory
+
+        # dpctl has no kernels of its own. memset waits, which is harmless during warm-up.
+        dpctl.memory.MemoryUSMDevice(64, queue=stream).memset()
+
+    def facts(self) -> dict[str, str]:
+        return {
+            "name": self._device.name.strip(),
+            "driver": self._device.driver_version,
+            "dpctl": self._dpctl.__version__,
+        }

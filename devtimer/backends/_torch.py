@@ -1,0 +1,115 @@
+"""What torch.cuda and torch.xpu have in common."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+from ._contract import Backend
+
+
+class TorchBackend(Backend):
+    modules = ("torch",)
+    install_hint = "pip install torch"
+
+    @classmethod
+    def runtime(cls) -> Any:
+        """torch.cuda or torch.xpu. Under torch 2.1 the latter is None until IPEX is imported."""
+        return getattr(sys.modules["torch"], cls.kinds[0], None)
+
+    @classmethod
+    def current_device(cls) -> int:
+        return int(cls.runtime().current_device())
+
+    @classmethod
+    def initialized_device(cls) -> int | None:
+        runtime = cls.runtime()
+        return cls.current_device() if runtime and runtime.is_initialized() else None
+
+    @classmethod
+    def locate(cls, thing: object) -> tuple[int, Any] | None:
+        torch = sys.modules["torch"]
+        # torch.xpu.Event.record does not check its argument, so only real streams may pass.
+        is_stream = isinstance(thing, (torch.Stream, getattr(cls.runtime(), "Stream", ())))
+        found: Any = thing
+        device: Any = found.device if is_stream or isinstance(thing, torch.Tensor) else found
+        if not isinstance(device, torch.device) or device.type != cls.kinds[0]:
+            return None
+        if is_stream:
+            return device.index, cls._own_stream(found)
+        if device is not thing:
+            return device.index, None
+        from ._selection import by_text
+
+        index = by_text(str(device), f"torch.{cls.kinds[0]}").device
+        return cls.current_device() if index is None else index, None
+
+    @classmethod
+    def _own_stream(cls, stream: Any) -> Any:
+        """The runtime's own stream object for a generic torch.Stream."""
+        stream_class = cls.runtime().Stream
+        if isinstance(stream, stream_class):
+            return stream
+        return stream_class(
+            stream_id=stream.stream_id,
+            device_index=stream.device_index,
+            device_type=stream.device_type,
+        )
+
+    def open(self) -> None:
+        self._runtime = self.runtime()
+        self._runtime.init()
+
+    def current_stream(self) -> Any:
+        return self._runtime.current_stream(self.index)
+
+    def stream_key(self, stream: Any) -> Hashable:
+        return int(stream.stream_id)
+
+    def is_borrowed(self, stream: Any) -> bool:
+        # torch never destroys its own streams. An external one has its address, which is even,
+        # for an id.
+        return bool(stream.stream_id and not stream.stream_id & 1)
+
+    def record(self, stream: Any) -> Any:
+        event = self._runtime.Event(enable_timing=True)
+        event.record(stream)
+        return event
+
+    def is_done(self, marker: Any) -> bool:
+        return bool(marker.query())
+
+    def wait(self, marker: Any) -> None:
+        marker.synchronize()
+
+    def elapsed(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1e3
+
+    def is_capturing(self, stream: Any) -> bool:
+        current_is_capturing = getattr(self._runtime, "is_current_stream_capturing", None)
+        if current_is_capturing is None:
+            return False
+        if current_is_capturing():
+            return True
+        if stream is None or self.stream_key(stream) == self.stream_key(self.current_stream()):
+            if self.index == self._runtime.current_device():
+                return False
+            stream = self.current_stream()
+        if not stream.stream_id:  # a default stream cannot be captured
+            return False
+        with self._runtime.device(self.index), self._runtime.stream(stream):
+            return bool(current_is_capturing())
+
+    def drain(self) -> None:
+        self._runtime.synchronize(self.index)
+
+    def launch_trivial(self, stream: Any) -> None:
+        with self._runtime.device(self.index), self._runtime.stream(stream):
+            sys.modules["torch"].empty(1, device=f"{self.kinds[0]}:{self.index}").fill_(1)
+
+    def facts(self) -> dict[str, str]:
+        return {
+            "name": self._runtime.get_device_properties(self.index).name,
+            "torch": str(sys.modules["torch"].__version__),
+        }

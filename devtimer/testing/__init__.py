@@ -1,0 +1,6 @@
+"""For testing adapters, and programs that use devtimer."""
+
+from ._conformance import BackendConformance
+from ._simulated import SimulatedDevice
+
+__all__ = ["BackendConformance", "SimulatedDevice"]
