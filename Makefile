@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test lint test-cuda test-xpu
+
+demo: $(VENV)/.demo
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For a GPU machine. They install nothing: PYTHON must have pytest and the framework.
+test-cuda:
+	$(PYTHON) -m pytest -q -m cuda tests/adapters/test_cuda.py
+
+test-xpu:
+	$(PYTHON) -m pytest -q -m xpu tests/adapters/test_xpu.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(PIP) -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	$(PIP) -e .
+	@if nvidia-smi -L >/dev/null 2>&1; then $(PIP) torch numpy; else \
+		echo "Installing a SYCL runtime, which takes a minute or two"; \
+		$(PIP) --only-binary :all: -e '.[sycl-cpu]' || echo "It has no wheels here"; fi
+	@touch $@

@@ -1,0 +1,46 @@
+"""Import time beside codetiming's, and memory after a million spans that nobody reads.
+
+python benchmarks/footprint.py [DEVICE...]
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import common
+
+import devtimer
+from devtimer.testing import SimulatedDevice
+
+
+def import_seconds(module):
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=common.ROOT))
+
+
+def imports():
+    pairs = [(import_seconds("devtimer"), import_seconds("codetiming")) for _ in range(31)]
+    ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
+    figure = f"{ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms, {ours / theirs:.2f}x"
+    common.verdict("import", figure, "1x codetiming", ours <= theirs)
+
+
+def unread_spans(device, count=1_000_000):
+    devtimer.warmup(device)
+    before, began = common.resident_mb(), time.perf_counter()
+    for _ in range(count):
+        with devtimer.timed(device, "span"):
+            pass
+    each, growth = (time.perf_counter() - began) / count, common.resident_mb() - before
+    figure = f"{growth:+.1f} MB, at {each * 1e6:.1f} us a span"
+    common.verdict(f"a million unread spans on {device}", figure, "20 MB", growth < 20)
+
+
+if __name__ == "__main__":
+    if not sys.argv[1:]:
+        imports()
+        SimulatedDevice("sim")
+    for each_device in sys.argv[1:] or ["cpu", "sim", *devtimer.devices("dpctl")[:1]]:
+        unread_spans(each_device)
+    common.finish()

@@ -1,0 +1,106 @@
+"""Random schedules, held against what the simulation really did."""
+
+import random
+import time
+
+import pytest
+from support import caught
+
+import devtimer
+from devtimer._clocks.timeline import Timeline
+
+
+def random_program(rng, sim, clock, monkeypatch, midway=lambda: None):
+    """Run nested spans on several streams. Return each with the time between its markers."""
+    ran_at, record = [], sim.backend.record
+
+    def record_truthfully(adapter, stream):
+        if rng.random() < 0.01:
+            clock.advance(rng.uniform(0, 0.02))  # pre-empted
+        marker = record(adapter, stream)
+        ran_at.append(sim._free_at[stream])
+        return marker
+
+    monkeypatch.setattr(sim.backend, "record", record_truthfully)
+    finished = []
+
+    def length():
+        return 10 ** rng.uniform(-5, -0.7)
+
+    def block(depth):
+        stream = rng.choice([None, None, "a", "b"])
+        with devtimer.timed("sim", stream=stream) as span:
+            began = ran_at[-1]
+            for _ in range(rng.randrange(4)):
+                act(depth + 1, stream)
+            end_marker = len(ran_at)
+        finished.append((span, ran_at[end_marker] - began))
+
+    def act(depth, stream):
+        choice = rng.random()
+        if choice < 0.35 and depth < 4:
+            block(depth)
+        elif choice < 0.65:
+            sim.launch(length(), stream)
+        elif choice < 0.88:
+            time.sleep(length())
+        elif choice < 0.93:
+            sim.synchronize()
+        elif choice < 0.94:
+            time.sleep(rng.uniform(1, 100))
+        elif finished:
+            assert rng.choice(finished[-5:])[0].verdict != "skipped"
+
+    for step in range(300):
+        if step == 150:
+            midway()
+        act(0, None)
+    devtimer.snapshot()
+    return finished
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_an_honest_clock_is_never_bad_and_never_wrong(sim, clock, monkeypatch, seed):
+    rng = random.Random(seed)
+    sim.rate = 1 + rng.uniform(-5e-4, 5e-4)
+    sim.tick = rng.choice([0, 80e-9, 32e-6, 1e-3])
+    sim.marker_time = rng.choice([1e-6, 30e-6, 400e-6])
+    sim.latency = rng.choice([3e-6, 50e-6])
+    late = rng.choice([0, 0.05])
+    sim.lag = lambda: rng.uniform(0, 0.016) if rng.random() < late else 0.0
+    finished = random_program(rng, sim, clock, monkeypatch)
+    assert any(span.verdict == "ok" for span, _ in finished)
+    for span, true in finished:
+        assert span.verdict != "bad", span.reason
+        assert abs(span.elapsed - true) <= 6e-4 * true + sim.tick + 1e-9
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_wrong_rate_is_not_called_ok(sim, clock, monkeypatch, seed):
+    rng = random.Random(seed)
+    rate = rng.choice([0.01, 0.5, 0.9, 1.1, 2, 100])
+    with caught() as warnings:
+        finished = random_program(rng, sim, clock, monkeypatch, lambda: setattr(sim, "rate", rate))
+        wrong = [
+            (span, true)
+            for span, true in finished
+            if span.verdict == "ok" and abs(span.elapsed - true) > 0.015 * true + 500e-6
+        ]
+    assert len(warnings) == 1
+    assert not wrong
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_timelines_bounds_hold_the_true_offset(seed):
+    rng = random.Random(seed)
+    rate, now = 1 + rng.uniform(-0.004, 0.004), 0.0
+    timeline = Timeline(100e-6, 50e-6, -1e-3, -1e-3, 1e-3)
+    for _ in range(500):
+        now += 10 ** rng.uniform(-6, 2)
+        submitted, seen = now - rng.expovariate(100), now + rng.expovariate(100)
+        assert timeline.place(now * rate, submitted, seen) == 0
+        assert timeline.low <= now - now * rate <= timeline.high
+    stamp = timeline.stamp
+    assert timeline.place(stamp, now + 1, now + 2) > 0
+    assert timeline.place(stamp + 1, now, now + 0.1) < 0
+    assert timeline.stamp == stamp

@@ -1,0 +1,73 @@
+import os
+import time
+
+import pytest
+from support import VirtualTime
+
+import devtimer
+from devtimer import _errors, _settings
+from devtimer._clocks import device
+from devtimer._spans import routes
+from devtimer.backends import _registry
+from devtimer.backends._dpctl import intel_cpu_runtime
+from devtimer.testing import SimulatedDevice
+
+if intel_cpu_runtime():
+    os.environ.setdefault("OCL_ICD_FILENAMES", intel_cpu_runtime())
+
+
+@pytest.fixture(autouse=True)
+def fresh_devtimer():
+    settings = {name: getattr(_settings, name) for name in _settings._PARSERS}
+    yield
+    _settings.apply(settings)
+    device.forget()
+    routes.forget()
+    _registry._registered.clear()
+    _errors.queued_warnings.clear()
+    devtimer.reset()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Virtual time: it passes only in sleeps, and by a little at each look at the clock."""
+    virtual = VirtualTime()
+    monkeypatch.setattr(time, "perf_counter", virtual.perf_counter)
+    monkeypatch.setattr(time, "sleep", virtual.sleep)
+    monkeypatch.setattr(time, "clock_gettime", lambda _: virtual.true, raising=False)
+    monkeypatch.setattr(time, "CLOCK_MONOTONIC_RAW", 4, raising=False)
+    monkeypatch.setattr(device, "_sweep_after", 0.0)
+    return virtual
+
+
+@pytest.fixture
+def sim(clock):
+    """The device "sim", in virtual time."""
+    simulated = SimulatedDevice(now=lambda: clock.true)
+    is_done, misses, polled = simulated.backend.is_done, 0, 0.0
+
+    def is_done_with_slower_spins(adapter, marker):
+        # Long spins would otherwise take as long in the tests as they do in virtual time.
+        nonlocal misses, polled
+        done = is_done(adapter, marker)
+        misses = 0 if done or polled < clock.true - 4e-6 else misses + 1
+        clock.advance(25e-6 if misses > 20 else 0)
+        polled = clock.true
+        return done
+
+    simulated.backend.is_done = is_done_with_slower_spins
+    return simulated
+
+
+@pytest.fixture(scope="session")
+def sycl():
+    """dpctl and dpnp with a real device. Where the wheels exist, their absence is a failure."""
+    import platform
+
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        pytest.skip("Intel's OpenCL CPU runtime has no wheels for this platform")
+    import dpctl
+    import dpnp
+
+    assert dpctl.has_cpu_devices(), "run `make test`, or pip install intel-opencl-rt"
+    return dpctl, dpnp

@@ -1,0 +1,120 @@
+"""torch.compile and forked DataLoader workers, on real torch."""
+
+import pytest
+from support import output, python, rows
+
+import devtimer
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    torch._dynamo.reset()
+    return torch
+
+
+@pytest.fixture
+def compile_counting(torch):
+    """torch.compile, with the graphs that it makes kept in `.graphs`."""
+
+    def compile(function, **options):
+        def backend(graph, _):
+            compile.graphs.append(graph)
+            return graph.forward
+
+        return torch.compile(function, backend=backend, **options)
+
+    compile.graphs = []
+    return compile
+
+
+def test_spans_inside_a_compiled_function_keep_one_graph(torch, compile_counting):
+    @devtimer.profile
+    def helper(x):
+        return x.cos()
+
+    @devtimer.profile
+    def halves(x):
+        yield x / 2
+
+    def function(x):
+        with devtimer.timed("cpu", "a") as span:
+            y = x.sin()
+            with devtimer.timed():
+                y = helper(y) + sum(halves(x))
+        return y, span.elapsed
+
+    compiled, x = compile_counting(function, fullgraph=True), torch.ones(3)
+    for step in range(12):
+        result, elapsed = compiled(x)
+        with devtimer.timed("cpu", f"outside {step}"):
+            devtimer.configure(enabled=step % 2)
+    assert torch.equal(result, x.sin().cos() + x / 2)
+    assert elapsed != elapsed
+    assert len(compile_counting.graphs) == 1
+
+
+def test_an_import_after_compiling_does_not_recompile(torch, compile_counting, monkeypatch):
+    import sys
+
+    compiled = compile_counting(devtimer.profile(lambda x: x + 1), fullgraph=True)
+    compiled(torch.ones(1))
+    monkeypatch.setitem(sys.modules, "imported_later", sys)
+    compiled(torch.ones(1))
+    assert len(compile_counting.graphs) == 1
+
+
+def test_many_decorated_functions_stay_under_the_recompile_limit(torch, compile_counting):
+    for number in range(20):
+        function = eval(f"lambda x: x + {number}")
+        compiled = compile_counting(devtimer.profile(function), fullgraph=True)
+        assert compiled(torch.zeros(1)).item() == number
+    assert len(compile_counting.graphs) == 20
+
+
+def test_a_compiled_function_is_timed_from_outside(torch, compile_counting):
+    function = devtimer.profile(name="step")(compile_counting(lambda x: x * 2, fullgraph=True))
+    for _ in range(3):
+        function(torch.ones(2))
+    assert (rows()["step"]["count"], len(compile_counting.graphs)) == (3, 1)
+
+
+@pytest.mark.parametrize("form", ["with", "decorator"])
+def test_a_graph_break_inside_a_span_does_no_harm(torch, compile_counting, sim, form):
+    def broken(x):
+        x = x.sin()
+        torch._dynamo.graph_break()
+        return x.cos()
+
+    def block(x):
+        with devtimer.timed("sim", "block"):
+            return broken(x)
+
+    compiled = compile_counting(block if form == "with" else devtimer.profile("sim")(broken))
+    for _ in range(12):
+        assert torch.equal(compiled(torch.ones(2)), torch.ones(2).sin().cos())
+    assert len(compile_counting.graphs) == 2
+
+
+def test_forked_dataloader_workers_start_clean():
+    code = """
+        import torch, devtimer
+        from devtimer.testing import SimulatedDevice
+        sim = SimulatedDevice()
+
+        class Data(torch.utils.data.Dataset):
+            def __len__(self): return 4
+            @devtimer.profile(name="item")
+            def __getitem__(self, index):
+                with devtimer.timed("cpu", "decode"): pass
+                return " ".join(row["path"] for row in devtimer.snapshot().rows())
+
+        with devtimer.timed("sim", "epoch"):
+            sim.launch(0.1)
+            workers = {"num_workers": 2, "multiprocessing_context": "fork"}
+            loader = torch.utils.data.DataLoader(Data(), **workers)
+            seen = {path for (batch,) in loader for path in batch.split()}
+        print(*sorted(seen), "|", *(row["path"] for row in devtimer.snapshot().rows()))
+    """
+    assert output(python(code)) == "item item/decode | epoch"
