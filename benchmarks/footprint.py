@@ -3,9 +3,11 @@
 python benchmarks/footprint.py [DEVICE...]
 """
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 import common
@@ -14,16 +16,22 @@ import devtimer
 from devtimer.testing import SimulatedDevice
 
 
-def import_seconds(module):
-    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return float(subprocess.check_output([sys.executable, "-c", code], cwd=common.ROOT))
+def import_seconds(statement, cache):
+    """In a new process, with bytecode cached as it is after an install."""
+    code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-c", code]
+    return float(subprocess.check_output(command, cwd=common.ROOT, env=environment))
 
 
 def imports():
-    pairs = [(import_seconds("devtimer"), import_seconds("codetiming")) for _ in range(31)]
-    ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
-    figure = f"{ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms, {ours / theirs:.2f}x"
-    common.verdict("import", figure, "1x codetiming", ours <= theirs)
+    statements = ("import codetiming", "import devtimer", "from devtimer import timed, profile")
+    with tempfile.TemporaryDirectory() as cache:
+        rounds = [[import_seconds(each, cache) for each in statements] for _ in range(31)]
+    theirs, *medians = (statistics.median(times) for times in zip(*rounds, strict=True))
+    for statement, ours in zip(statements[1:], medians, strict=True):
+        figure = f"{ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms, {ours / theirs:.2f}x"
+        common.verdict(statement, figure, "1x codetiming", ours <= theirs)
 
 
 def unread_spans(device, count=1_000_000):

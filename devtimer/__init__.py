@@ -1,28 +1,59 @@
 """A profiler for accelerators that works in any framework and checks its own clocks."""
 
-from __future__ import annotations
-
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING
-
-from ._api import (
-    check,
-    configure,
-    devices,
-    disable,
-    enable,
-    register_backend,
-    report,
-    reset,
-    snapshot,
-    warmup,
-)
-from ._clocks.reading import Verdict
-from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
-from ._spans.decorators import profile
-from ._spans.span import Span, timed
+from . import _fork  # noqa: F401
 from ._version import __version__
-from .backends import Backend
+
+TYPE_CHECKING = False  # typing's own would take longer to import than all of this
+
+if TYPE_CHECKING:
+    from ._api import (
+        check,
+        configure,
+        devices,
+        disable,
+        enable,
+        register_backend,
+        report,
+        reset,
+        snapshot,
+        warmup,
+    )
+    from ._clocks.reading import Verdict
+    from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
+    from ._profiling.profile import Profile
+    from ._spans.decorators import profile
+    from ._spans.span import Span, timed
+    from .backends import Backend
+else:
+    # Each name is loaded at its first use, so that importing costs next to nothing.
+    _HOMES = {
+        "Backend": "backends",
+        "BadClockWarning": "_errors",
+        "DeviceUnavailableError": "_errors",
+        "UntimedWorkWarning": "_errors",
+        "Profile": "_profiling.profile",
+        "Span": "_spans.span",
+        "timed": "_spans.span",
+        "profile": "_spans.decorators",
+        "Verdict": "_clocks.reading",
+    }
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name in ("backends", "testing"):
+            return import_module(f"{__name__}.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'devtimer' has no attribute {name!r}")
+        home = _HOMES.get(name, "_api")
+        if home.startswith("_spans"):
+            import_module(f"{__name__}._api")  # it finishes unread spans at exit
+        value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+        return value
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "Backend",
@@ -46,17 +77,3 @@ __all__ = [
     "timed",
     "warmup",
 ]
-
-_LAZY = {"Profile": "._profiling.profile"}
-
-if TYPE_CHECKING:
-    from ._profiling.profile import Profile
-else:
-
-    def __getattr__(name):
-        if name not in _LAZY:
-            raise AttributeError(f"module 'devtimer' has no attribute {name!r}")
-        return getattr(_import_module(_LAZY[name], __name__), name)
-
-    def __dir__():
-        return __all__

@@ -36,7 +36,7 @@ def best_device():
 def time_real_work():
     device, x = best_device()
 
-    @devtimer.profile(device)
+    @devtimer.profile(device, name="step")
     def step():
         with devtimer.timed(device, "product"):
             y = x @ x if x is not None else [n * n for n in range(SIZE * 256)]
@@ -55,6 +55,8 @@ def catch_a_lie():
     print("\nNow a simulated device whose clock loses idle time, around a 100 ms sleep:")
     liar = SimulatedDevice("simulated")
     devtimer.warmup("simulated")
+    liar.launch(0.001)
+    liar.synchronize()
     liar.loses_idle_time = True
     warnings.showwarning = lambda message, kind, *_: print(f"{kind.__name__}: {message}")
     for _ in range(2):

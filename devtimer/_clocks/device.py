@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import threading
 import time
 from collections import deque
@@ -12,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from .. import _fork
 from .._errors import DeviceUnavailableError
 from ..backends import Backend, _registry
 from . import gate, host
@@ -260,5 +260,4 @@ def _after_fork() -> None:
     _lanes.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+_fork.in_child(_after_fork)

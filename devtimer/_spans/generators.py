@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterable
 from typing import Any
 
+from .. import _fork
 from .._clocks.reading import Reading, Verdict
 from .rows import Row
 from .span import _NEW, _ON_HOST, Request, RowReading, Span, current
@@ -128,5 +128,4 @@ def as_calls(unconfirmed: Iterable[Reading]) -> list[RowReading]:
     return calls + [total for total in sums.values() if total.ended]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unfinished.clear)
+_fork.in_child(_unfinished.clear)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import _fork
 from .._clocks.device import Device, open_device
 from .._errors import queued_warnings
 from ..backends import _selection
@@ -105,5 +105,4 @@ def forget() -> None:
     _warned_of_rivals = False
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=forget)
+_fork.in_child(forget)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections.abc import Hashable
 
-from .. import _settings
+from .. import _fork, _settings
 from .._clocks.reading import Reading, Verdict
 from .._errors import queued_warnings
 from .._statistics import Statistics
@@ -136,5 +135,4 @@ def _after_fork() -> None:
     clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+_fork.in_child(_after_fork)

@@ -12,7 +12,7 @@ from threading import get_ident
 from types import TracebackType
 from typing import Any, Literal, TypeVar, cast
 
-from .. import _settings
+from .. import _fork, _settings
 from .._clocks import gate
 from .._clocks.device import may_poll
 from .._clocks.gate import inside
@@ -437,5 +437,4 @@ def timed(
     return span
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: current.set(None))
+_fork.in_child(lambda: current.set(None))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .. import _fork
 from .._errors import DeviceUnavailableError, UnknownDeviceError, UnknownObjectError
 from .._text import suggestion
 from . import _registry
@@ -14,9 +13,6 @@ from ._contract import Backend
 from ._cpu import CpuBackend
 
 Adapters = dict[str, type[Backend]]
-
-# Frameworks that a parent process had imported, and so perhaps started, before it forked.
-_inherited: set[str] = set()
 
 
 class Choice(NamedTuple):
@@ -49,7 +45,7 @@ def _named(backend: str | None) -> Adapters:
 def initialized_device(cls: type[Backend]) -> int | None:
     if not _registry.is_imported(cls):
         return None
-    if not cls.survives_fork and _inherited.intersection(cls.modules):
+    if not cls.survives_fork and _fork.imported_by_parent.intersection(cls.modules):
         return None
     try:
         return cls.initialized_device()
@@ -234,7 +230,3 @@ def devices(kind: str | None) -> list[str]:
         if kind is not None:
             break
     return sorted(found, key=lambda device: device == "cpu")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _inherited.update(sys.modules))

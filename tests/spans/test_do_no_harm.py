@@ -21,7 +21,9 @@ def test_no_thread_is_started(sim):
 
 
 def test_importing_is_light():
-    loaded = output(python("import sys, devtimer; print(*sys.modules)")).split()
+    loaded = output(
+        python("import sys; from devtimer import timed, profile; print(*sys.modules)")
+    ).split()
     heavy = {"rich", "msgspec", "numpy", "torch", "argparse", "inspect", "importlib.metadata"}
     assert not heavy.intersection(loaded)
 

@@ -118,3 +118,15 @@ def test_forked_dataloader_workers_start_clean():
         print(*sorted(seen), "|", *(row["path"] for row in devtimer.snapshot().rows()))
     """
     assert output(python(code)) == "item item/decode | epoch"
+
+
+def test_the_first_use_may_be_inside_a_compiled_function():
+    code = """
+        import torch, devtimer
+        @torch.compile(backend="eager", fullgraph=True)
+        def function(x):
+            with devtimer.timed("cuda"):
+                return x + 1
+        print(function(torch.ones(1)).item())
+    """
+    assert output(python(code)) == "2.0"
