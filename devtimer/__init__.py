@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         devices,
         disable,
         enable,
+        gather,
         register_backend,
         report,
         reset,
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     )
     from ._clocks.reading import Verdict
     from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
-    from ._profiling.profile import Profile
+    from ._profile import Profile
+    from ._profiling.layers import watch
+    from ._profiling.steps import step, steps, subscribe
     from ._spans.decorators import profile
     from ._spans.span import Span, timed
     from .backends import Backend
@@ -31,7 +34,11 @@ else:
         "BadClockWarning": "_errors",
         "DeviceUnavailableError": "_errors",
         "UntimedWorkWarning": "_errors",
-        "Profile": "_profiling.profile",
+        "Profile": "_profile",
+        "watch": "_profiling.layers",
+        "step": "_profiling.steps",
+        "steps": "_profiling.steps",
+        "subscribe": "_profiling.steps",
         "Span": "_spans.span",
         "timed": "_spans.span",
         "profile": "_spans.decorators",
@@ -46,8 +53,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'devtimer' has no attribute {name!r}")
         home = _HOMES.get(name, "_api")
-        if home.startswith("_spans"):
-            import_module(f"{__name__}._api")  # it finishes unread spans at exit
+        if home.startswith(("_spans", "_profiling")):
+            import_module(f"{__name__}._profiling.lifecycle")  # saves, and finishes at exit
         value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
         return value
 
@@ -69,11 +76,16 @@ __all__ = [
     "devices",
     "disable",
     "enable",
+    "gather",
     "profile",
     "register_backend",
     "report",
     "reset",
     "snapshot",
+    "step",
+    "steps",
+    "subscribe",
     "timed",
     "warmup",
+    "watch",
 ]

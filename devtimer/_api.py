@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from typing import IO, TYPE_CHECKING
+import os
+import time
+from typing import IO, TYPE_CHECKING, overload
 
 from . import _settings
 from ._clocks import device as clocks
 from ._clocks import gate, host
 from ._clocks.calibration import StreamBusyError
 from ._errors import DeviceUnavailableError, give_warnings
-from ._spans import routes, rows
+from ._profiling import lifecycle
+from ._spans import ranges, routes, rows
+from ._spans.feed import feed
 from .backends import Backend, _registry, _selection
 
 if TYPE_CHECKING:
     from ._clocks.selftest import ClockCheck
-    from ._profiling.profile import Profile
+    from ._profile import Profile
 
 _DISABLE_PATIENCE = 1.0
-_EXIT_PATIENCE = 5.0
 
 
 def devices(kind: str | None = None) -> list[str]:
@@ -67,25 +70,58 @@ def register_backend(name: str, cls: type[Backend], *, replace: bool = False) ->
         clocks.forget(name.lower())
 
 
-def snapshot() -> Profile:
-    """The profile so far. Waits, for 30 s at most, for the spans that have ended."""
+def profile_now(patience: float) -> Profile:
+    from ._profile import Profile
     from ._profiling import collect
 
-    profile = collect.snapshot(host.PATIENCE)
+    profile = Profile([collect.this_process(patience)])
+    feed.deliver()
     give_warnings()
     return profile
 
 
-def report(file: IO[str] | None = None) -> None:
-    """Print the tree of every span so far, to standard output or to `file`."""
-    from ._render import report, terminal
+def snapshot() -> Profile:
+    """The profile so far. Waits, for 30 s at most, for the spans that have ended."""
+    return profile_now(host.PATIENCE)
 
-    terminal.show(report.report(snapshot()), file)
+
+def report(
+    profile: Profile | None = None, *, file: IO[str] | None = None, format: str = "table"
+) -> None:
+    """Print the tree of every span so far, or of `profile`, to standard output or to `file`.
+
+    `format` is "table", "json", "csv" or "markdown".
+    """
+    if profile is not None and not hasattr(profile, "stragglers"):
+        raise TypeError("report() takes a Profile; to print somewhere else, pass file=")
+    (profile or snapshot()).report(file, format=format)
+
+
+@overload
+def gather(comm: object = None) -> Profile: ...
+@overload
+def gather(comm: object = None, *, root: int) -> Profile | None: ...
+def gather(comm: object = None, *, root: int | None = None) -> Profile | None:
+    """Every rank's profile, merged. All ranks must call it.
+
+    Args:
+        comm: An mpi4py communicator or a torch process group. By default torch's world.
+        root: Send to this rank alone, and return None on the others. For very large jobs.
+    """
+    from ._profile import Profile
+    from ._profiling import collect, exchange
+
+    processes = exchange.gather(collect.this_process(host.PATIENCE), comm, root)
+    give_warnings()
+    return None if processes is None else Profile(processes)
 
 
 def reset() -> None:
     """Forget every span begun so far. What is known about the clocks is kept."""
+    now = time.perf_counter()
     rows.clear()
+    feed.forget(now)
+    clocks.restart_load(now)
 
 
 def enable() -> None:
@@ -102,7 +138,14 @@ def disable() -> None:
 
 
 def configure(
-    *, enabled: bool | None = None, fallback: bool | None = None, max_rows: int | None = None
+    *,
+    enabled: bool | None = None,
+    fallback: bool | None = None,
+    max_rows: int | None = None,
+    trace: int | None = None,
+    annotate: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+    save_interval: float | None = None,
 ) -> None:
     """Change the settings that are given. Each can also be set as DEVTIMER_<NAME>.
 
@@ -110,28 +153,21 @@ def configure(
         enabled: Whether spans are timed.
         fallback: Whether spans on a distrusted clock wait at both ends, to get a host figure.
         max_rows: How many paths get rows of their own.
+        trace: How many of the last spans to keep for `Profile.save_trace`.
+        annotate: Also emit spans as "record_function", "nvtx" or "itt" ranges; "off" stops it.
+        output: Save the profile here, in passing and at exit. It may hold {rank}, {pid} and {host}.
+        save_interval: The longest time between those saves, in seconds.
     """
     changes = _settings.validate({k: v for k, v in locals().items() if v is not None})
+    if changes.get("annotate"):
+        ranges.opener(changes["annotate"])
     turning_off = changes.get("enabled") is False
     try:
         if turning_off:
             clocks.settle(_DISABLE_PATIENCE)
     finally:
         _settings.apply(changes)
+        lifecycle.connect_listeners()
     if turning_off:
         gate.wait_for_other_threads()
     give_warnings()
-
-
-def _finish() -> None:
-    try:
-        clocks.settle(_EXIT_PATIENCE)
-    except Exception as error:  # the program is over; a broken runtime needs no second traceback
-        import logging
-
-        logging.getLogger("devtimer").warning("could not read the last spans: %r", error)
-    clocks.conclude_all()
-    give_warnings()
-
-
-routes.at_exit(_finish)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 # Frameworks among these may have been started by the parent.
 imported_by_parent: set[str] = set()
+inherited_process_group = False
 
 
 def in_child(hook: "Callable[[], object]") -> None:
@@ -17,4 +18,14 @@ def in_child(hook: "Callable[[], object]") -> None:
         os.register_at_fork(after_in_child=hook)
 
 
-in_child(lambda: imported_by_parent.update(sys.modules))
+def has_process_group() -> bool:
+    return getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)()
+
+
+def _note_inheritance() -> None:
+    global inherited_process_group
+    imported_by_parent.update(sys.modules)
+    inherited_process_group = has_process_group()
+
+
+in_child(_note_inheritance)

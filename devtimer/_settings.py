@@ -12,6 +12,10 @@ from ._text import suggestion
 enabled = True
 fallback = True
 max_rows = 2000
+trace = 0
+annotate = ""
+output = ""
+save_interval = 30.0
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
@@ -25,7 +29,7 @@ def _switch(value: object) -> bool:
 
 def _count(least: int, most: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        digits = str(value).strip().replace("_", "")
+        digits = "0" if value is False else str(value).strip().replace("_", "")
         if not digits.isdecimal() or len(digits) > 12 or not least <= int(digits) <= most:
             raise ValueError(f"use a whole number from {least} to {most}")
         return int(digits)
@@ -33,10 +37,44 @@ def _count(least: int, most: int) -> Callable[[object], int]:
     return parse
 
 
+def _seconds(value: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = 0.0
+    if not seconds > 0:
+        raise ValueError("use a number of seconds above 0")
+    return seconds
+
+
+def _range_kind(value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in ("record_function", "nvtx", "itt", "", *_NO):
+        raise ValueError("use record_function, nvtx, itt or off")
+    return "" if word in _NO else word
+
+
+def file_pattern(value: object) -> str:
+    """Absolute, since the program may change directory before the file is written."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("use a file name such as run-{rank}.json, or '' for none")
+    pattern = os.path.expanduser(value)
+    rest = pattern.replace("{rank}", "").replace("{pid}", "").replace("{host}", "")
+    if "{" in rest or "}" in rest:
+        raise ValueError("the fields that a file name may have are {rank}, {pid} and {host}")
+    if os.path.isdir(pattern) or pattern.endswith(("/", os.sep)):
+        raise ValueError("that is a folder; name a file in it, such as run-{rank}.json")
+    return pattern and os.path.abspath(pattern)
+
+
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "enabled": _switch,
     "fallback": _switch,
     "max_rows": _count(1, 100_000),
+    "trace": _count(0, 10_000_000),
+    "annotate": _range_kind,
+    "output": file_pattern,
+    "save_interval": _seconds,
 }
 
 # A mistake in the environment is raised at first use and not at import, where it would

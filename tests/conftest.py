@@ -8,6 +8,7 @@ import devtimer
 from devtimer import _errors, _settings
 from devtimer._clocks import device
 from devtimer._spans import routes
+from devtimer._spans.feed import feed
 from devtimer.backends import _registry
 from devtimer.backends._dpctl import intel_cpu_runtime
 from devtimer.testing import SimulatedDevice
@@ -25,6 +26,8 @@ def fresh_devtimer():
     routes.forget()
     _registry._registered.clear()
     _errors.queued_warnings.clear()
+    feed.start_afresh()
+    devtimer.configure()
     devtimer.reset()
 
 
@@ -37,6 +40,8 @@ def clock(monkeypatch):
     monkeypatch.setattr(time, "clock_gettime", lambda _: virtual.true, raising=False)
     monkeypatch.setattr(time, "CLOCK_MONOTONIC_RAW", 4, raising=False)
     monkeypatch.setattr(device, "_sweep_after", 0.0)
+    devtimer.reset()
+    feed.start_afresh()
     return virtual
 
 

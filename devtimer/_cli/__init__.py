@@ -11,9 +11,9 @@ from .. import _settings
 from .._errors import DeviceUnavailableError
 from .._text import printable
 from .._version import __version__
-from . import doctor
+from . import doctor, report, run
 
-_COMMANDS = {"doctor": doctor}
+_COMMANDS = {"doctor": doctor, "run": run, "report": report}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["doctor"])
     try:
         _settings.check_environment()
-        return int(_COMMANDS[arguments.command].run(arguments))
+        outcome = _COMMANDS[arguments.command].run(arguments)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -36,3 +36,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    return int(outcome() if callable(outcome) else outcome)

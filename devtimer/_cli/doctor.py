@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 from typing import TYPE_CHECKING, Any
 
 from .. import _api
@@ -29,7 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._render import doctor, terminal
+    from .._render import doctor, formats, terminal
 
     _api.enable()
     targets, errors = _targets(arguments.devices)
@@ -45,8 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
             terminal.show(doctor.clock(checks[-1]))
     healthy = all(checks)
     if arguments.json:
-        import msgspec
-
         findings = {
             "ok": healthy and not errors,
             "environment": environment(),
@@ -54,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
             "checks": checks,
             "errors": errors,
         }
-        sys.stdout.write(msgspec.json.format(msgspec.json.encode(findings).decode()) + "\n")
+        terminal.put(formats.json(findings))
     if errors:
         raise DeviceUnavailableError("\n".join(errors))
     return 0 if healthy else 1

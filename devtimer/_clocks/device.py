@@ -43,7 +43,7 @@ class Device:
         self.trust = Trust(self.label)
         self.calibration = UNCALIBRATED
         self.lanes: dict[Hashable, Lane] = {}
-        self._warm = False
+        self.facts: dict[str, str] | None = None  # None until it is warmed up
         self._lock = threading.Lock()
         self._lane_numbers = itertools.count()
         self._other_frameworks: list[Backend] = []
@@ -58,13 +58,13 @@ class Device:
                 _sweep(time.perf_counter(), 3)
                 if len(_lanes) >= MOST_LANES:
                     return None
-            first = not self._warm
+            first = self.facts is None
             if first:
                 try:
                     self.calibrate(stream)
                 except StreamBusyError:
                     self.trust.probe_after = -math.inf
-                self._warm = True
+                self.facts = _registry.facts_of(self.backend)
             lane = Lane(self, stream, key, next(self._lane_numbers))
             if first and self.calibration is not UNCALIBRATED:
                 lane.checkpoint(stream, host.PATIENCE)
@@ -223,6 +223,11 @@ def still_running() -> int:
     """How many spans have ended on the host but not yet been seen to end on the device."""
     marks = (mark for lane in list(_lanes) for mark in list(lane.pending))
     return sum(isinstance(mark.role, Reading) for mark in marks)
+
+
+def restart_load(since: float) -> None:
+    for lane in list(_lanes):
+        lane.judge.load.restart(since)
 
 
 def conclude_all() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from ..backends import Backend
 from . import host
 from .calibration import Calibration, disagreement, read
+from .load import Load
 from .reading import Mark, Reading, Verdict
 from .timeline import Finding, Timeline
 from .trust import JUMP, Trust
@@ -30,6 +31,7 @@ class Judge:
         self.unconfirmed: list[Reading] = []
         self.spare: list[Any] = []  # finished markers, to be recorded again
         self.open_starts: set[Mark] = set()  # kept here so that a forked child can retain them
+        self.load = Load()
         self._timeline: Timeline | None = None
         self._epoch = self._stretch = 0
         self._break = ""  # why the last epoch ended
@@ -44,6 +46,7 @@ class Judge:
         mark.epoch = -1  # stays so if the runtime raises
         try:
             timeline = self._place(mark, role)
+            self.load.place(mark, timeline)
             if role is True:
                 self.open_starts.add(mark)
             elif role is not False:
@@ -55,6 +58,7 @@ class Judge:
         finding = timeline.checkpoint(mark.unseen, mark.seen)
         if finding is Finding.CONFIRMED:
             self._checked = mark
+            self.load.offset = max(self.load.offset, timeline.likely_low)
             self._confirm()
         elif finding is Finding.UNCONFIRMABLE:
             self.give_up()
@@ -93,6 +97,7 @@ class Judge:
     def _restart(self, mark: Mark) -> Timeline:
         self.give_up()
         self._epoch += 1
+        self.load.offset = -math.inf
         mark.stamp, mark.epoch, mark.stretch = 0.0, self._epoch, self._stretch
         self._checked, self._last_submitted = mark, mark.submitted
         self._refer_to(mark, forget_slew=True)
@@ -143,6 +148,7 @@ class Judge:
             reading.condemn(f"the clocks disagreed during it: {self._break}", self.calibration)
         else:
             reading.elapsed, reading.source = seconds, "device"
+            reading.bound = self.load.bound(start, end, seconds, timeline.spin)
             if seconds < self.calibration.shortest:
                 reading.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
             elif start.stretch != end.stretch or timeline.low + start.stamp > start.due:

@@ -35,6 +35,9 @@ class Mark:
         "epoch",
         "stretch",
         "due",
+        "at",
+        "busy",
+        "caught_up",
     )
 
     marker: Any  # None once the lane has no more use for it
@@ -46,6 +49,9 @@ class Mark:
     epoch: int  # marks of one epoch share a timeline
     stretch: int  # nothing cast doubt on the clock between marks of one stretch
     due: float  # starts only: the latest that it should run; infinite if the stream was busy
+    at: float  # when it ran, on the host's clock
+    busy: float  # the stream's running totals at that moment
+    caught_up: float
 
 
 class Reading:
@@ -64,6 +70,7 @@ class Reading:
         "fenced",
         "outer",
         "inner",
+        "bound",
     )
 
     start: Mark
@@ -72,10 +79,11 @@ class Reading:
     ended: float
     verdict: Verdict | None  # None while it can still change
     cause: str | None
+    bound: str | None
 
     def __init__(self) -> None:
         self.device_elapsed = self.elapsed = math.nan
-        self.verdict = self.cause = None
+        self.verdict = self.cause = self.bound = None
         self.source = "none"
         self.fenced = False  # the host waited at both ends
         self.outer: Reading | None = None  # the enclosing reading on the same stream
@@ -91,7 +99,7 @@ class Reading:
 
     def condemn(self, cause: str, calibration: Calibration) -> None:
         """Mark it bad, and use the host's figure if the host saw both ends closely."""
-        start, end = self.start, self.end
+        start, end, self.bound = self.start, self.end, None
         if start.due < math.inf:
             began, doubt = start.submitted + calibration.trip, 0.0
         else:

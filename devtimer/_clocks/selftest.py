@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..backends import Backend
+from ..backends import Backend, _registry
 from . import advice
 from .calibration import Calibration, Comparison, calibrate, round_trip, time_sleep
 
@@ -52,14 +52,6 @@ class ClockCheck:
         return f"{self.device}: {self.diagnosis}"
 
 
-def facts_of(backend: Backend) -> dict[str, str]:
-    """Versions are a courtesy, and never a reason to lose a measurement."""
-    try:
-        return {str(key): str(value) for key, value in backend.facts().items()}
-    except Exception as error:
-        return {"error": type(error).__name__}
-
-
 def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool) -> ClockCheck:
     calibration = calibrate(backend, stream)
     plan = [(seconds, work) for work in (False, True) for seconds in _SLEEPS]
@@ -69,7 +61,7 @@ def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool)
         result = _closely_watched(backend, stream, seconds, work, calibration)
         ok = result.agrees(calibration.slack)
         trials.append(Trial(seconds, work, result.host, result.device, ok))
-    facts = facts_of(backend)
+    facts = _registry.facts_of(backend)
     return ClockCheck(
         device=label,
         adapter=adapter,

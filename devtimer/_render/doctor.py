@@ -19,7 +19,7 @@ def _pairs(facts: dict[str, str]) -> str:
 
 def overview(environment: dict[str, str], adapters: list[dict[str, Any]]) -> list[RenderableType]:
     rows = [(a["name"], ", ".join(a["devices"]) or f"none: {a['reason']}") for a in adapters]
-    table = terminal.table(("adapter", "devices"), rows, labels=2)
+    table = terminal.prose_table(("adapter", "devices"), rows)
     return [_pairs(environment), "", *([table] if rows else [])]
 
 
@@ -42,7 +42,7 @@ def clock(check: ClockCheck) -> Iterator[RenderableType]:
         ]
         tick = duration(check.tick) if check.tick else "not measurable"
         details += [
-            terminal.table(("test", "length", "host ms", "device ms", "verdict"), rows),
+            terminal.Grid([("test", "length", "host ms", "device ms", "verdict"), *rows]),
             f"rate {check.rate:.5g}, tick {tick}, marker cost {duration(check.marker_cost)}",
         ]
     for detail in (*details, *(f"Advice: {advice}" for advice in check.advice)):

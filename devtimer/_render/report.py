@@ -1,58 +1,98 @@
-"""A profile as a tree."""
+"""A profile's summary as a table, Markdown, CSV or JSON."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import IO
 
-from rich.console import RenderableType
+from rich.cells import cell_len
 
-from .._profiling.profile import Profile
+from .._profiling.data import as_dict
+from .._profiling.summary import Line, Summary
+from .._statistics import Statistics
 from .._text import duration
-from . import terminal
+from . import formats, terminal
+
+_HEADINGS = ("span", "on", "count", "median", "p99", "total", "self", "share", "bound")
+_SPREAD_HEADINGS = ("median by rank", "ranks", "fastest", "middle", "slowest")
+_DEEPEST_INDENT = 12
 
 
 def _figure(seconds: float) -> str:
     return "-" if math.isnan(seconds) else duration(seconds)
 
 
-def _tree(rows: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    paths = {row["path"] for row in rows}
-    children: dict[str, list[dict[str, Any]]] = {}
-    for row in rows:
-        parent = row["path"].rpartition("/")[0]
-        while parent and parent not in paths:
-            parent = parent.rpartition("/")[0]
-        children.setdefault(parent, []).append(row)
-    stack = [(row, "", 0) for row in reversed(children.pop("", []))]
-    while stack:
-        row, parent, depth = stack.pop()
-        yield "  " * depth + row["path"].removeprefix(parent and parent + "/"), row
-        stack += [(c, row["path"], depth + 1) for c in reversed(children.pop(row["path"], []))]
+def _short_devices(lines: list[Line]) -> dict[str, str]:
+    """The heading has the full labels; a column of them would crowd out the names."""
+    labels = {line.row["device"] for line in lines}
+    short = {d: d if cell_len(d) <= 8 else f"{d[:5]}:{d.rpartition(':')[2][-3:]}" for d in labels}
+    return short if len(set(short.values())) == len(labels) else {d: d for d in labels}
 
 
-def report(profile: Profile) -> Iterator[RenderableType]:
-    rows = profile.rows()
-    if not rows:
-        yield "No span has been timed."
-        return
-    yield terminal.table(
-        ("span", "device", "count", "total", "mean", "bad", "unverified"),
-        [
-            (
-                label,
-                row["device"],
-                str(row["count"]),
-                _figure(row["total"]),
-                _figure(row["mean"]),
-                str(row["bad"]),
-                str(row["unverified"]),
-            )
-            for label, row in _tree(rows)
-        ],
-        labels=2,
-    )
-    for clock in profile._process.clocks:
-        if clock.fault:
-            yield f"The clock of {clock.device} was wrong: {clock.fault}."
+def _cells(line: Line, name: str, device: str) -> list[str]:
+    row = line.row
+    measured = not math.isnan(row["mean"])
+    return [
+        name + " *" * line.host_timed + " ?" * line.unconfirmed,
+        device,
+        str(row["count"]),
+        _figure(row["p50"]),
+        _figure(row["p99"]),
+        *(duration(row[key]) if measured else "-" for key in ("total", "self")),
+        "-" if line.share is None else f"{line.share:.0%}",
+        row["bound"] or "-",
+    ]
+
+
+def _spread_cells(summary: Summary) -> list[list[str]]:
+    return [
+        [path, str(ranks), *(f"{duration(seconds)} (rank {rank})" for seconds, rank in figures)]
+        for path, ranks, *figures in summary.spreads
+    ]
+
+
+def _table(summary: Summary) -> Iterator[terminal.Part]:
+    if summary.lines:
+        devices = _short_devices(summary.lines)
+        grid = [list(_HEADINGS)] + [
+            _cells(n, "  " * min(n.depth, _DEEPEST_INDENT) + n.name, devices[n.row["device"]])
+            for n in summary.lines
+        ]
+        if len(devices) == 1:
+            grid = [cells[:1] + cells[2:] for cells in grid]
+        yield from (summary.heading, terminal.Grid(grid), "")
+    if summary.spreads:
+        yield from (terminal.Grid([list(_SPREAD_HEADINGS), *_spread_cells(summary)]), "")
+    yield from (*summary.notes, summary.conclusion)
+
+
+def full_cells(summary: Summary) -> list[list[str]]:
+    """The table with whole paths and labels, for formats that have the room."""
+    return [list(_HEADINGS), *(_cells(n, n.row["path"], n.row["device"]) for n in summary.lines)]
+
+
+def blocks(summary: Summary) -> list[formats.Block]:
+    spreads = [[list(_SPREAD_HEADINGS), *_spread_cells(summary)]] if summary.spreads else []
+    table: list[formats.Block] = [summary.heading, full_cells(summary)] if summary.lines else []
+    return [*table, *spreads, *summary.notes, summary.conclusion]
+
+
+def write(summary: Summary, format: str, file: IO[str] | None) -> None:
+    rows = [line.row for line in summary.lines]
+    if format == "table":
+        terminal.show(_table(summary), file)
+    elif format == "markdown":
+        terminal.put(formats.markdown(blocks(summary)), file)
+    elif format == "csv":
+        terminal.put(formats.csv(list(as_dict(("", ""), Statistics())), rows), file)
+    elif format == "json":
+        document = {
+            "rows": rows,
+            "stragglers": [straggler._asdict() for straggler in summary.stragglers],
+            "notes": summary.notes,
+            "conclusion": summary.conclusion,
+        }
+        terminal.put(formats.json(document), file)
+    else:
+        raise ValueError(f"format={format!r} is not valid: use table, json, csv or markdown")

@@ -3,45 +3,75 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.cells import cell_len, chop_cells
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
+from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
 from .._text import printable
 
 WIDTH = 80
+Part = RenderableType
 
 
 def text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], labels: int = 1) -> Table:
-    """The first `labels` columns hold words and may wrap; the others hold figures."""
-    columns = [
-        Column(text(heading), overflow="fold")
-        if position < labels
-        else Column(text(heading), justify="right", no_wrap=True)
-        for position, heading in enumerate(headings)
-    ]
-    result = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
-    result.pad_edge = False
+def prose_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """For a few rows of words, which may wrap."""
+    columns = (Column(text(heading), overflow="fold") for heading in headings)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+    table.pad_edge = False
     for row in rows:
-        result.add_row(*(text(cell) if isinstance(cell, str) else cell for cell in row))
-    return result
+        table.add_row(*map(text, row))
+    return table
 
 
-def show(parts: Iterable[RenderableType], file: IO[str] | None = None) -> None:
+class Grid:
+    """Headings, then rows of a name and figures. A name that does not fit gets its own lines.
+
+    rich's tables take over a second for a thousand rows, and would cut or scatter long names.
+    """
+
+    def __init__(self, rows: Iterable[Sequence[str]]) -> None:
+        self._rows = [[printable(cell) for cell in row] for row in rows]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        name_width, *widths = (max(map(cell_len, cells)) for cells in zip(*self._rows, strict=True))
+        gap = 2 if name_width + sum(widths) + 2 * len(widths) <= options.max_width else 1
+        name_width = max(0, min(name_width, options.max_width - sum(widths) - gap * len(widths)))
+        for number, (name, *figures) in enumerate(self._rows):
+            fits = cell_len(name) <= name_width
+            lines = [] if fits else chop_cells(name, options.max_width)
+            line = name + " " * (name_width - cell_len(name)) if fits else " " * name_width
+            for figure, width in zip(figures, widths, strict=True):
+                line += " " * (gap + width - cell_len(figure)) + figure
+            for each in (*lines, line):
+                yield Segment(each, None if number else Style(bold=True))
+                yield Segment.line()
+
+
+def put(words: str, file: IO[str] | None = None) -> None:
+    """Write text, escaping what the stream's encoding cannot hold."""
+    stream = sys.stdout if file is None else file
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    stream.write(words.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def show(parts: Iterable[Part], file: IO[str] | None = None) -> None:
     stream: Any = sys.stdout if file is None else file
     console = Console(file=stream, markup=False, emoji=False, highlight=False, force_jupyter=False)
-    if not console.is_terminal:
-        console.width = WIDTH
+    if not stream.isatty():
+        console = Console(file=stream, width=WIDTH, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         for part in parts:
-            console.print(text(part) if isinstance(part, str) else part)
-    lines = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
-    stream.write(lines.encode(console.encoding, "backslashreplace").decode(console.encoding))
+            console.print(text(part) if isinstance(part, str) else part, crop=False)
+    put("".join(line.rstrip() + "\n" for line in captured.get().splitlines()), stream)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast, overload
 from .. import _settings
 from .._clocks import gate
 from ..backends import _selection
+from . import span as spans
 from .generators import Run
 from .span import _NEW, CallSite, InertSpan, Request, Span, is_compiling
 
@@ -105,7 +106,7 @@ def _for_call(request: Request, args: Arguments, kwargs: Keywords) -> Request:
 
 
 def span_for_call(request: Request, args: Arguments, kwargs: Keywords) -> Span:
-    span = Span()
+    span = spans.new_span()
     span._request = _for_call(request, args, kwargs)
     span._state = _NEW
     return span

@@ -8,6 +8,8 @@ from typing import Any
 
 from .. import _fork
 from .._clocks.reading import Reading, Verdict
+from .feed import feed
+from .observed import ObservedSpan
 from .rows import Row
 from .span import _NEW, _ON_HOST, Request, RowReading, Span, current
 
@@ -33,9 +35,7 @@ class Run:
         span.__enter__()
         if span._state == _ON_HOST:
             # A host span adds itself straight to its row, so it is given a stand-in.
-            self._host_row = row = span._row
-            span._row = Row(row.path, row.device)
-            span._row.children = row.children
+            self._host_row, span._row = span._row, span._row.stand_in()
         if self._left_open is not None:  # a `with timed` block around the generator's yield
             current.set(self._left_open)
 
@@ -76,7 +76,7 @@ class Run:
 
 def _nothing_yet(row: Row) -> RowReading:
     total = RowReading()
-    total.row, total.verdict = row, Verdict.OK
+    total.row, total.verdict, total.ticket = row, Verdict.OK, None
     total.elapsed = total.began = total.ended = 0.0
     return total
 
@@ -98,14 +98,17 @@ class _Part(RowReading):
 
     def publish(self) -> None:
         self.run.absorb(self)
+        if self.ticket:
+            feed.finish(self.ticket, self)
 
 
-class _Resumption(Span):
+class _Resumption(ObservedSpan):
     __slots__ = ("_run",)
     _run: Run
 
     def _new_reading(self, above: Row, name: str, label: str) -> RowReading:
         part = _Part()
+        part.ticket = None
         part.row, part.run = super()._new_reading(above, name, label).row, self._run
         self._run.expect(part.row)
         return part

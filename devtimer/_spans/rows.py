@@ -22,13 +22,14 @@ _warned_of_overflow = False
 
 
 class Row:
-    __slots__ = ("path", "device", "children", "batch", "statistics")
+    __slots__ = ("path", "device", "children", "batch", "ended", "statistics")
 
     def __init__(self, path: str, device: str) -> None:
         self.path = path
         self.device = device
         self.children: dict[Hashable, Row] = {}  # a cache in front of `find`
         self.batch: list[float] = []  # figures not yet in the statistics
+        self.ended = 0.0  # when its last span did, on the host's clock
         self.statistics = Statistics()
 
     def fold(self) -> None:
@@ -58,6 +59,11 @@ class Row:
             return
         if on_device and reading.source == "host":
             statistics.host_timed += 1
+        if reading.bound == "device":
+            statistics.device_bound += 1
+        elif reading.bound == "host":
+            statistics.host_bound += 1
+        self.ended = reading.end.at if reading.bound else reading.ended
         inner = reading.inner
         if inner:  # children that overlap, or have no figure, leave no time of its own
             statistics.inner += inner if inner < seconds else seconds
@@ -65,8 +71,15 @@ class Row:
         if len(self.batch) >= BATCH:
             self.fold()
 
+    def stand_in(self) -> Row:
+        """A row that nothing reads, under which spans still nest as they would here."""
+        twin = Row(self.path, self.device)
+        twin.children = self.children
+        return twin
+
     def copy(self) -> Row:
         twin = Row(self.path, self.device)
+        twin.ended = self.ended
         with _lock:
             self.fold()
             twin.statistics.merge(self.statistics)
@@ -81,6 +94,7 @@ def find(parent: Row, name: str, device: str, cache_key: Hashable) -> Row:
     _settings.check_environment()
     if not isinstance(name, str) or not name:
         raise TypeError(f"a span's name must be a string that is not empty, not {name!r}")
+    name = name.encode(errors="backslashreplace").decode()  # no file can hold a lone surrogate
     prefix = parent.path and parent.path + "/"
     with _lock:
         row = _table.get((prefix + name, device))

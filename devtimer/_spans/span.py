@@ -21,6 +21,7 @@ from .._clocks.reading import Reading, Verdict
 from .._errors import give_warnings, queued_warnings
 from .._text import duration, printable
 from . import drain, routes, rows
+from .feed import Ticket, feed
 from .rows import BATCH, HOST, ROOT, Row
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,11 +40,14 @@ _modules = sys.modules
 
 
 class RowReading(Reading):
-    __slots__ = ("row",)
+    __slots__ = ("row", "ticket")
     row: Row
+    ticket: Ticket | None  # set if anything was listening when the span ended
 
     def publish(self) -> None:
         self.row.take(self)
+        if self.ticket:
+            feed.finish(self.ticket, self)
 
 
 class Span:
@@ -115,6 +119,7 @@ class Span:
             self._state = _HOST_DONE
             seconds = ended - self._began
             row = self._row
+            row.ended = ended
             batch = row.batch
             batch.append(seconds)
             if self._inner:
@@ -146,10 +151,15 @@ class Span:
             current.set(parent)
         return parent
 
+    def _discard(self) -> None:
+        """Leave this open span on the host out of the profile."""
+        if self._state == _ON_HOST:
+            self._row = self._row.stand_in()
+
     def _name_late(self) -> str:
         """Name a span that was made while timing was off."""
         device, _, *rest = self._request
-        name = call_site(3)
+        name = call_site(3 if type(self) is Span else 4)
         self._request = cast(Request, (device, name, *rest))
         return name
 
@@ -193,6 +203,7 @@ class Span:
 
     def _new_reading(self, above: Row, name: str, label: str) -> RowReading:
         reading = RowReading()
+        reading.ticket = None
         key = (name, label)
         reading.row = self._row = above.children.get(key) or rows.find(above, name, label, key)
         return reading
@@ -359,6 +370,9 @@ class Span:
         return f"<Span {name!r} on {device}: {status}>"
 
 
+new_span: Callable[[], Span] = Span  # replaced while anything listens
+
+
 class InertSpan(Span):
     """What `timed` gives while torch.compile traces. It touches no state but its own."""
 
@@ -380,6 +394,9 @@ class InertSpan(Span):
 
     def __call__(self, function: F) -> F:
         return function
+
+    def _discard(self) -> None:
+        return None
 
 
 class CallSite(str):
@@ -431,7 +448,7 @@ def timed(
         return InertSpan()
     if name is None and _settings.enabled:
         name = call_site(2)
-    span = Span()
+    span = new_span()
     span._request = (device, name, stream, backend, drain)
     span._state = _NEW
     return span

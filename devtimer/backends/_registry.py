@@ -95,3 +95,11 @@ def why_unavailable(cls: type[Backend], error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name in cls.modules:
         return f"{error.name} is not installed; {cls.install_hint or 'install it'}"
     return f"{describe(error)}; check the installation of {' and '.join(cls.modules) or 'it'}"
+
+
+def facts_of(backend: Backend) -> dict[str, str]:
+    """Versions are a courtesy, and never a reason to lose a measurement."""
+    try:
+        return {str(key): str(value) for key, value in backend.facts().items()}
+    except Exception as error:
+        return {"error": type(error).__name__}

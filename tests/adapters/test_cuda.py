@@ -256,3 +256,46 @@ def test_only_the_device_asked_for_is_initialised(gpu, cudasim):
             print(before, cudasim.counters().contexts)
     """
     assert in_new_process(gpu, code) == "0 1"
+
+
+def test_watched_layers_nest_across_autograds_own_thread(gpu):
+    if gpu.framework != "torch":
+        pytest.skip("only torch has modules")
+    torch, threads = gpu.torch, set()
+
+    class Sleep(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            threads.add(threading.get_ident())
+            gpu.launch(0.1)
+            return grad
+
+    class Layer(torch.nn.Module):
+        forward = Sleep.apply
+
+    model = torch.nn.Sequential(Layer(), torch.nn.Sequential(Layer()))
+    with devtimer.watch(model, depth=2):
+        for _ in range(2):
+            with devtimer.timed("cuda", "step"):
+                y = model(torch.ones(1, device="cuda", requires_grad=True))
+                with devtimer.timed("cuda", "backward"):
+                    y.backward(torch.ones_like(y))
+    assert threading.get_ident() not in threads
+    for layer in "0", "1", "1/0":
+        row = rows()[f"step/backward/{layer}"]
+        assert (row["device"], row["count"]) == ("cuda:0", 2)
+        assert row["min"] > 0.06
+
+
+def test_nvtx_ranges_leave_spans_working(gpu):
+    try:
+        devtimer.configure(annotate="nvtx")
+    except ValueError as error:
+        pytest.skip(str(error))
+    with gpu.timed("cuda") as span:
+        gpu.launch(0.01)
+    assert span.elapsed > 0.005

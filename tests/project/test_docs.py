@@ -27,3 +27,8 @@ def test_every_export_loads_and_is_documented():
     for name in set(devtimer.__all__) - {"__version__"}:
         assert getattr(devtimer, name).__doc__, name
         assert re.search(rf"`(@?devtimer\.)?{name}\b", manual), name
+
+
+def test_the_transformer_example_runs():
+    printed = output(run(sys.executable, ROOT / "examples" / "transformer.py"))
+    assert re.search(r"^backward .*\n  head .*\n  blocks.1 ", printed, re.MULTILINE)

@@ -192,7 +192,7 @@ def test_the_wait_at_exit_is_bounded():
     code = """
         import devtimer
         from devtimer.testing import SimulatedDevice
-        devtimer._api._EXIT_PATIENCE = 0.1
+        devtimer._profiling.lifecycle._EXIT_PATIENCE = 0.1
         sim = SimulatedDevice()
         with devtimer.timed("sim"):
             sim.launch(1e6)

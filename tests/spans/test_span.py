@@ -95,7 +95,7 @@ def test_reset_forgets_pending_spans_and_keeps_nesting(sim):
 def test_the_report_is_a_tree(sim):
     with devtimer.timed("sim"):
         work(sim, 0.01, "inner")
-    devtimer.report(file := io.StringIO())
+    devtimer.report(file=(file := io.StringIO()))
     assert re.search(r"^test_span.py:\d+ .*\n  inner .*10.0 ms", file.getvalue(), re.MULTILINE)
 
 

@@ -1,0 +1,107 @@
+"""Run a Python program as `python` would, and report its spans at the end."""
+
+from __future__ import annotations
+
+import argparse
+import builtins
+import functools
+import glob
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import shutil
+import sys
+import tempfile
+import types
+from collections.abc import Callable
+from typing import Any
+
+from .. import _api, _settings
+from .._profiling import autosave, lifecycle
+
+_TRACE_LENGTH = 100_000
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "devtimer run [-o FILE] [--trace FILE] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.add_argument("-o", "--output", metavar="FILE", help="save the profile; may hold {rank}")
+    parser.add_argument("--trace", metavar="FILE", help="save a Chrome trace of the last spans")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(arguments: argparse.Namespace) -> Callable[[], int]:
+    """Check the call, and return the program: its own errors are not the command line's."""
+    from .. import _files
+
+    argv = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not argv:
+        raise ValueError("name a script to run, or a module with -m")
+    if not (arguments.is_module or os.path.exists(argv[0])):
+        raise ValueError(f"cannot open {argv[0]!r}: no such file. For a module, use -m")
+    output, trace = (_settings.file_pattern(p or "") for p in (arguments.output, arguments.trace))
+    for pattern in filter(None, (output, trace)):
+        _files.check_writable(autosave.file_name(pattern))
+        if os.path.realpath(pattern) == os.path.realpath(argv[0]) or output == trace:
+            raise ValueError(f"{pattern} is named twice, and would be overwritten")
+    workers = tempfile.mkdtemp(prefix="devtimer-")
+    os.environ[autosave.WORKERS_VARIABLE] = f"{os.getpid()}:{workers}"
+    _api.configure(
+        output=output or None, trace=(_settings.trace or _TRACE_LENGTH) if trace else None
+    )
+    lifecycle.last_words.append(functools.partial(_report, os.getpid(), workers, output, trace))
+    return functools.partial(_execute, argv, arguments.is_module)
+
+
+def _execute(argv: list[str], is_module: bool) -> int:
+    main: Any = types.ModuleType("__main__")
+    main.__builtins__ = builtins
+    sys.modules["__devtimer_main__"], sys.modules["__main__"] = sys.modules["__main__"], main
+    sys.argv[:] = argv
+    path = os.path.abspath(argv[0])
+    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
+    try:
+        if is_module:
+            _search_first(os.getcwd())
+            run_as_main(argv[0])
+        elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
+            _search_first(path)
+            run_as_main("__main__", alter_argv=False)
+        else:
+            _search_first(os.path.dirname(os.path.realpath(path)))
+            main.__file__, main.__cached__ = path, None
+            main.__loader__ = loader = importlib.machinery.SourceFileLoader("__main__", path)
+            exec(loader.source_to_code(loader.get_data(path), path), vars(main))
+    except BaseException as error:
+        # Python prints it and picks the exit status, as for any program, but without our frames.
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        hook = sys.excepthook
+        sys.excepthook = lambda kind, value, _: hook(kind, value.with_traceback(frames), frames)
+        raise
+    return 0
+
+
+def _search_first(folder: str) -> None:
+    sys.path[: 0 if getattr(sys.flags, "safe_path", False) else 1] = [folder]
+
+
+def _report(runner: int, workers: str, output: str, trace: str) -> None:
+    if os.getpid() != runner:  # a forked child
+        return
+    from .._profile import Profile
+
+    try:
+        files = sorted(glob.glob(os.path.join(glob.escape(workers), "*.json")))
+        own = _api.profile_now(0.0)
+        profile = Profile.merge(own if own.rows() or not files else [], map(Profile.load, files))
+    finally:
+        shutil.rmtree(workers, ignore_errors=True)
+    for pattern, save in (output, profile.save), (trace, own.save_trace):
+        try:
+            if pattern:
+                save(autosave.file_name(pattern))
+        except (OSError, ValueError) as error:
+            print(f"devtimer: {error}", file=sys.stderr)
+    sys.stdout.flush()
+    profile.report(sys.stderr)

@@ -1,0 +1,76 @@
+"""`Profile`, which joins a profile's data to its analyses, files and renderings."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable
+from typing import IO, Any
+
+from ._profiling import data, stragglers, summary
+
+Path = str | os.PathLike[str]
+
+
+class Profile:
+    """The statistics of one or more processes. Get one from `snapshot`, `gather` or `load`."""
+
+    def __init__(self, processes: list[data.Process]) -> None:
+        self._processes = processes
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A dict for each path and device, ready for pandas. Times are seconds."""
+        return [data.as_dict(key, row) for key, row in data.combined(self._processes).items()]
+
+    def stragglers(self) -> list[stragglers.Straggler]:
+        """The spans that make a rank late, worst first, with `rank`, `path` and `excess`."""
+        return stragglers.find(self._processes)
+
+    def merge(self: Profile | Iterable[Profile], *others: Profile | Iterable[Profile]) -> Profile:
+        """A new profile of all of these: `Profile.merge(profiles)`, or `a.merge(b, c)`."""
+        processes = []
+        for group in (self, *others):
+            for profile in group if isinstance(group, Iterable) else [group]:
+                if not isinstance(profile, Profile):
+                    raise TypeError(f"merge() takes profiles; read {group!r:.80} with Profile.load")
+                processes += profile._processes
+        return Profile(processes)
+
+    def save(self, path: Path) -> None:
+        """Write it as JSON, atomically. The trace is not included."""
+        from ._profiling import storage
+
+        storage.save(self._processes, path)
+
+    @classmethod
+    def load(cls, path: Path) -> Profile:
+        """Read a saved profile. Raises ValueError, with the cause, for any other file."""
+        from ._profiling import storage
+
+        return cls(storage.load(path))
+
+    def save_trace(self, path: Path) -> None:
+        """Write the spans kept by `configure(trace=N)` as Chrome trace JSON."""
+        from . import _files
+        from ._render import trace
+
+        if not any(process.trace for process in self._processes):
+            raise ValueError(
+                "this profile has no trace; call devtimer.configure(trace=100_000), or set "
+                "DEVTIMER_TRACE, before the spans run"
+            )
+        _files.write(path, trace.chrome_json(self._processes))
+
+    def report(self, file: IO[str] | None = None, *, format: str = "table") -> None:
+        """Print it as "table", "json", "csv" or "markdown", to standard output or `file`."""
+        from ._render import report
+
+        report.write(summary.summarise(self._processes), format, file)
+
+    def __str__(self) -> str:
+        self.report(text := io.StringIO())
+        return text.getvalue().rstrip()
+
+    def __repr__(self) -> str:
+        rows = len({key for process in self._processes for key in process.rows})
+        return f"<Profile: {rows} rows from {len(self._processes)} processes>"

@@ -1,0 +1,114 @@
+"""What a profile holds: plain data, apart from the spans that made it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._spans.feed import TraceEntry
+from .._statistics import Statistics, merged
+
+Key = tuple[str, str]  # path, device
+
+
+@dataclass
+class Clock:
+    """A device's clock, and its busiest stream, as they stood at the snapshot."""
+
+    device: str
+    adapter: str
+    trusted: bool
+    fault: str | None
+    facts: dict[str, str]
+    tick: float
+    covered: float
+    busy: float
+    caught_up: float
+
+
+@dataclass
+class Process:
+    """What one process measured."""
+
+    rows: dict[Key, Statistics]
+    rank: int = 0
+    environment: dict[str, str] = field(default_factory=dict)
+    clocks: list[Clock] = field(default_factory=list)
+    steps: int = 0
+    step_times: Statistics = field(default_factory=Statistics)
+    still_running: int = 0  # spans that had ended on the host but not on the device
+    periodic: bool = False  # saved in passing, and not when the process or its caller was done
+    trace: list[TraceEntry] = field(default_factory=list)
+    epoch: float = 0.0  # seconds since 1970 at perf_counter's zero
+
+
+def combined(processes: list[Process]) -> dict[Key, Statistics]:
+    """One table for all processes. Ranks that each have their own GPU share a row, on "cuda:*"."""
+    if len(processes) == 1:
+        return processes[0].rows
+    labels: dict[Key, set[str]] = defaultdict(set)
+    several_in_one_process = set()
+    for process in processes:
+        seen = set()
+        for path, device in process.rows:
+            family = (path, device.rpartition(":")[0] or device)
+            labels[family].add(device)
+            if family in seen:
+                several_in_one_process.add(family)
+            seen.add(family)
+    parts: dict[Key, list[Statistics]] = defaultdict(list)
+    for process in processes:
+        for (path, device), statistics in process.rows.items():
+            family = (path, device.rpartition(":")[0] or device)
+            shared = len(labels[family]) > 1 and family not in several_in_one_process
+            parts[path, f"{family[1]}:*" if shared else device].append(statistics)
+    return {key: merged(each) for key, each in parts.items()}
+
+
+def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
+    p50, p90, p99 = statistics.quantiles(0.5, 0.9, 0.99)
+    return {
+        "path": key[0],
+        "device": key[1],
+        "count": statistics.count,
+        "total": statistics.total,
+        "self": max(0.0, statistics.total - statistics.inner),
+        "mean": statistics.mean,
+        "min": statistics.minimum,
+        "max": statistics.maximum,
+        "first": statistics.first,
+        "p50": p50,
+        "p90": p90,
+        "p99": p99,
+        "host_total": statistics.host_total,
+        "bound": statistics.bound,
+        "bad": statistics.bad,
+        "unverified": statistics.unverified,
+        "skipped": statistics.skipped,
+    }
+
+
+def parents(paths: Iterable[str]) -> dict[str, str]:
+    """Each path's nearest ancestor among the others, or "" for none."""
+    known = dict.fromkeys(paths, "")
+    for path in known:
+        parent = path.rpartition("/")[0]
+        while parent and parent not in known:
+            parent = parent.rpartition("/")[0]
+        known[path] = parent
+    return known
+
+
+def in_tree_order(parent_of: dict[str, str], children_first: bool = False) -> list[tuple[str, int]]:
+    """Each path with its depth. Siblings keep the order in which they were first entered."""
+    children = defaultdict(list)
+    for path, parent in parent_of.items():
+        children[parent].append(path)
+    order, stack = [], [("", -1)]
+    while stack:  # not recursive, since spans may nest as deeply as Python's calls do
+        order.append(entry := stack.pop())
+        below = children.pop(entry[0], [])
+        stack += [(child, entry[1] + 1) for child in (below if children_first else below[::-1])]
+    return order[:0:-1] if children_first else order[1:]

@@ -1,0 +1,49 @@
+"""Collect every rank's profile, over torch.distributed or MPI."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .. import _files, _fork
+from . import launchers, storage
+from .data import Process
+
+
+def is_mpi(comm: Any) -> bool:
+    return hasattr(comm, "allgather") and hasattr(comm, "Get_rank")
+
+
+def gather(process: Process, comm: Any, root: int | None) -> list[Process] | None:
+    distributed: Any = sys.modules.get("torch.distributed")
+    if is_mpi(comm):
+        process.rank = comm.Get_rank()
+    elif comm is not None and not (distributed and isinstance(comm, distributed.ProcessGroup)):
+        raise TypeError(
+            f"gather() takes an mpi4py communicator or a torch process group, not {comm!r}"
+        )
+    elif not _fork.has_process_group():
+        if launchers.size() == 1:
+            return [process]
+        raise RuntimeError(
+            f"this is one of {launchers.size()} ranks, but torch.distributed is not initialised; "
+            "call gather() before destroy_process_group(), or pass an mpi4py communicator"
+        )
+    parcel = (storage.encode([process]), process.trace, process.epoch)
+    if is_mpi(comm):
+        parcels = comm.allgather(parcel) if root is None else comm.gather(parcel, root=root)
+    else:
+        receives = root in (None, distributed.get_rank())
+        parcels = [None] * distributed.get_world_size(comm) if receives else None
+        if root is None:
+            distributed.all_gather_object(parcels, parcel, group=comm)
+        else:
+            distributed.gather_object(parcel, parcels, dst=root, group=comm)
+    return None if parcels is None else [_unpacked(*parcel) for parcel in parcels]
+
+
+def _unpacked(data: bytes, trace: Any, epoch: float) -> Process:
+    origin = "a rank's profile"
+    (process,) = storage.processes_in(_files.decode(data, origin), origin)
+    process.trace, process.epoch = trace, epoch
+    return process

@@ -1,0 +1,126 @@
+"""Profiles as files. docs/files.md describes the format."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from .. import _files
+from .._statistics import LAST_BUCKET, SUMS, ZERO_BUCKET, Statistics
+from .data import Clock, Process
+
+KIND = "profile"
+
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e18)]
+
+
+class _Figures(Struct):
+    total: Seconds
+    minimum: Seconds | None
+    maximum: Seconds | None
+    first: Seconds | None
+    ended: Seconds
+    buckets: list[Annotated[int, Meta(ge=ZERO_BUCKET, le=LAST_BUCKET)]]
+    counts: list[Count]
+    unmeasured: Count
+    inner: Seconds
+    host_total: Seconds
+    bad: Count
+    unverified: Count
+    skipped: Count
+    host_timed: Count
+    host_bound: Count
+    device_bound: Count
+
+    def __post_init__(self) -> None:
+        if not len(self.counts) == len(self.buckets) == len(set(self.buckets)):
+            raise ValueError("buckets and counts do not pair up")
+        if any(self.counts) and None in (self.minimum, self.maximum, self.first):
+            raise ValueError("a row with figures lacks its minimum, maximum or first")
+
+
+class _Row(_Figures):
+    path: Annotated[str, Meta(min_length=1)]
+    device: str
+
+
+class _Process(Struct):
+    rank: Count
+    environment: dict[str, str]
+    periodic: bool
+    still_running: Count
+    clocks: list[Clock]
+    steps: Count
+    step_times: _Figures
+    rows: list[_Row]
+
+    def __post_init__(self) -> None:
+        if len({(row.path, row.device) for row in self.rows}) < len(self.rows):
+            raise ValueError("a path and device have two rows")
+
+
+class _File(Struct):
+    processes: list[_Process]
+
+
+_COPIED = ("total", "minimum", "maximum", "first", "ended", *SUMS)
+_OF_PROCESS = ("rank", "environment", "periodic", "still_running", "clocks", "steps")
+
+
+def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _stored(statistics: Statistics) -> dict[str, Any]:
+    indices = sorted(statistics.buckets)
+    histogram = {"buckets": indices, "counts": [statistics.buckets[i] for i in indices]}
+    return _fields(statistics, _COPIED) | histogram
+
+
+def _restored(figures: _Figures) -> Statistics:
+    statistics = Statistics()
+    for name, value in _fields(figures, _COPIED).items():
+        setattr(statistics, name, math.nan if value is None else value)
+    statistics.buckets = dict(zip(figures.buckets, figures.counts, strict=True))
+    statistics.measured = sum(figures.counts)
+    return statistics
+
+
+def encode(processes: list[Process]) -> bytes:
+    stored = [
+        _fields(process, _OF_PROCESS)
+        | {
+            "step_times": _stored(process.step_times),
+            "rows": [
+                {"path": path, "device": device} | _stored(statistics)
+                for (path, device), statistics in process.rows.items()
+            ],
+        }
+        for process in processes
+    ]
+    return _files.encode(KIND, processes=stored)
+
+
+def save(processes: list[Process], path: _files.PathLike) -> None:
+    data = encode(processes)
+    if len(data) > _files.MOST_BYTES:
+        raise ValueError(f"{path} would be too large to load again; save ranks to separate files")
+    _files.write(path, data)
+
+
+def processes_in(document: dict[str, Any], origin: _files.PathLike) -> list[Process]:
+    return [
+        Process(
+            rows={(row.path, row.device): _restored(row) for row in stored.rows},
+            step_times=_restored(stored.step_times),
+            **_fields(stored, _OF_PROCESS),
+        )
+        for stored in _files.content(document, KIND, _File, origin).processes
+    ]
+
+
+def load(path: _files.PathLike) -> list[Process]:
+    return processes_in(_files.read(path), path)

@@ -1,0 +1,72 @@
+"""Markdown, CSV, JSON and HTML in which users' text stays text."""
+
+from __future__ import annotations
+
+import csv as csv_module
+import html as html_module
+import io
+import json as json_module
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from .._text import printable
+
+Block = str | list[list[str]]  # a paragraph, or a table whose first row is its headings
+
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#@!]|^[-+=]|(?<=^\d)[.)](?= )|:(?=//)|(?<=www)\.")
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(lambda found: "\\" + found[0], printable(text))
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, str):
+            parts.append(_markdown_text(block))
+            continue
+        rows = [[cell if cell == "-" else _markdown_text(cell) for cell in row] for row in block]
+        rows.insert(1, ["---"] + ["---:"] * (len(block[0]) - 1))
+        parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    return "\n\n".join(parts) + "\n"
+
+
+def html(blocks: Iterable[Block]) -> str:
+    def element(tag: str, text: str) -> str:
+        # A notebook's MathJax would read text between dollar signs as a formula.
+        escaped = html_module.escape(printable(text)).replace("$", "<span>$</span>")
+        return f"<{tag}>{escaped}</{tag}>"
+
+    def table(rows: list[list[str]]) -> str:
+        cells = (
+            "".join(element("td" if number else "th", cell) for cell in row)
+            for number, row in enumerate(rows)
+        )
+        return "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + "</table>"
+
+    return "\n".join(element("p", b) if isinstance(b, str) else table(b) for b in blocks)
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        text = printable(value)
+        # A spreadsheet would run these as formulas.
+        return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv_module.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def json(document: object) -> str:
+    """NaN becomes null, and the text is ASCII, so that any terminal can show it."""
+    import msgspec
+
+    return json_module.dumps(msgspec.json.decode(msgspec.json.encode(document)), indent=2) + "\n"

@@ -1,0 +1,122 @@
+import json
+import os
+import random
+
+import pytest
+from support import ROOT, caught, rows, work
+
+import devtimer
+from devtimer import Profile, _files
+
+SAMPLES = ROOT / "tests" / "samples"
+
+
+@pytest.fixture
+def path(sim, tmp_path):
+    devtimer.configure(fallback=False)
+    for seconds in 0.03, 0.01, 0.02:
+        work(sim, seconds, "é=|\n")
+        devtimer.step()
+    devtimer.snapshot()
+    sim.rate = 2
+    with caught():
+        work(sim, 0.2, "no figure")
+        sim.synchronize()
+        devtimer.snapshot().save(tmp_path / "new" / "profile.json")
+    return tmp_path / "new" / "profile.json"
+
+
+def test_a_profile_comes_back_whole(path):
+    loaded, live = Profile.load(path), devtimer.snapshot()
+    assert repr(loaded.rows()) == repr(live.rows())
+    assert str(loaded) == str(live)
+    (process,) = json.loads(path.read_bytes(), parse_constant=pytest.fail)["processes"]
+    assert process["environment"]["devtimer"] == devtimer.__version__
+    assert (process["clocks"][0]["device"], process["clocks"][0]["trusted"]) == ("sim:0", False)
+
+
+def test_merging_adds_up_and_changes_no_input(path):
+    profile = Profile.load(path)
+    for whole in Profile.merge([profile] * 3), profile.merge(profile, profile):
+        row = rows(whole)["é=|\n"]
+        assert (row["count"], row["p50"]) == (9, pytest.approx(0.02, rel=0.01))
+    assert rows(profile)["é=|\n"]["count"] == 3
+    with pytest.raises(TypeError, match=r"Profile\.load"):
+        Profile.merge([path])
+
+
+def test_every_format_version_has_a_sample_that_loads():
+    for version in range(1, _files.VERSION + 1):
+        profile = Profile.load(SAMPLES / f"profile-v{version}.json")
+        row = rows(profile)["step/forward"]
+        assert (row["device"], row["count"], row["bound"]) == ("sim:0", 20, "device")
+        assert row["p50"] == pytest.approx(0.01, rel=0.01)
+        assert "20 steps" in str(profile)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_again_on_windows(path, encoding):
+    expected = repr(Profile.load(path).rows())
+    text = json.dumps(json.loads(path.read_bytes()), indent=2, ensure_ascii=False)
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert repr(Profile.load(path).rows()) == expected
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: data[: len(data) // 2], "truncated"),
+        (lambda data: data[:5], "truncated"),
+        (lambda data: b"", "empty"),
+        (lambda data: b"\x89PNG\r\n\x1a\n\xff", "not a devtimer file"),
+        (lambda data: b"[" * 100_000, "not a devtimer file"),
+        (lambda data: b'{"traceEvents": []}', "Perfetto"),
+        (lambda data: data.replace(b'"version":1', b'"version":99'), "version 99.*upgrade"),
+        (lambda data: data.replace(b'"profile"', b'"ops"'), "ops file"),
+        (lambda data: data.replace(b'"counts":[1', b'"counts":[-1'), r"damaged.*counts"),
+        (lambda data: data.replace(b'"counts":[1', b'"counts":[1,1'), "do not pair up"),
+    ],
+)
+def test_other_files_are_refused_with_the_cause(path, spoil, cause):
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(ValueError, match=f"profile.json.*{cause}"):
+        Profile.load(path)
+
+
+def test_an_oversized_file_is_refused_unread(path):
+    os.truncate(path, 50 << 30)
+    with pytest.raises(ValueError, match="too large"):
+        Profile.load(path)
+
+
+def test_a_damaged_value_is_refused_or_harmless(path):
+    rng, original = random.Random(0), path.read_bytes()
+    refused = 0
+    for _ in range(400):
+        document = node = json.loads(original)
+        while True:
+            key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+            if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.05:
+                break
+            node = node[key]
+        node[key] = rng.choice([None, -1, 0, 1e308, 10**30, "x", [], {}, True, float("nan")])
+        path.write_text(json.dumps(document))
+        try:
+            profile = Profile.load(path)
+        except ValueError:
+            refused += 1
+        else:
+            assert str(profile.merge(profile))
+    assert refused > 200
+
+
+def test_a_failed_save_keeps_the_old_file_and_leaves_no_litter(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space left.*profile\.json"):
+        Profile.merge([]).save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]

@@ -1,0 +1,148 @@
+import logging
+import time
+
+import pytest
+from support import caught, output, python, rows, work
+
+import devtimer
+
+
+def test_steps_times_each_fetch_and_ends_each_step(clock):
+    def slow():
+        for number in range(3):
+            clock.advance(0.02)
+            yield number
+
+    devtimer.subscribe((records := []).append, per="step")
+    assert list(devtimer.steps(slow())) == [0, 1, 2]
+    assert rows()["data"]["count"] == 3
+    assert records == [(n, {"data": pytest.approx(20, abs=0.01)}) for n in range(3)]
+
+
+def test_steps_has_a_length_repeats_and_ends_its_step_on_break():
+    devtimer.subscribe((records := []).append, per="step")
+    batches = devtimer.steps([1, 2])
+    for _ in batches:
+        break
+    assert (len(batches), list(batches)) == (2, [1, 2])
+    assert [record.step for record in records] == [0, 1, 2]
+    with pytest.raises(TypeError, match=r"range\(5\)"):
+        devtimer.steps(5)
+
+
+def test_records_come_late_with_their_own_numbers_and_never_wait(sim, clock):
+    devtimer.warmup("sim")
+    unsubscribe = devtimer.subscribe((records := []).append, per="step")
+    sim.launch(1.0)
+    began = clock.true
+    for number in range(300):
+        with devtimer.timed("sim", "step"):
+            work(sim, 0.002 + number * 1e-5, "a")
+            work(sim, 0.004, "a")
+        devtimer.step()
+        clock.advance(0.007)
+    assert clock.true - began < 300 * 0.007 * 1.02
+    assert 0 < len(records) < 200
+    unsubscribe()
+    assert [record.step for record in records] == list(range(300))
+    for number, ms in records:
+        assert ms == pytest.approx(dict.fromkeys(["step", "step/a"], 6 + number / 100), abs=0.01)
+    work(sim, 0.001)
+    devtimer.step()
+    unsubscribe()
+    assert len(records) == 300
+
+
+def test_a_step_may_end_inside_the_span_that_times_it(clock):
+    @devtimer.profile(name="train")
+    def train(seconds):
+        clock.advance(seconds)
+        devtimer.step()
+
+    devtimer.subscribe((records := []).append, per="step")
+    with devtimer.timed("cpu", "run"):
+        for seconds in 1, 2, 3:
+            train(seconds)
+    assert records == [(n, {"run/train": pytest.approx(1e3 * (n + 1), abs=0.1)}) for n in range(3)]
+
+
+def test_numbers_follow_a_resumed_job_a_reset_and_a_pause():
+    devtimer.subscribe((records := []).append, per="step")
+    devtimer.step(5000)
+    devtimer.reset()
+    devtimer.step()
+    devtimer.disable()
+    devtimer.step()
+    devtimer.enable()
+    devtimer.step()
+    assert [record.step for record in records] == [5000, 5001, 5003]
+
+
+def test_a_path_with_a_missing_figure_is_left_out_of_its_step(sim):
+    devtimer.configure(fallback=False)
+    sim.rate = 2
+    devtimer.subscribe((records := []).append, per="step")
+    with caught():
+        work(sim, 0.1)
+        with devtimer.timed("cpu", "host"):
+            time.sleep(1)
+        devtimer.step()
+    assert list(records[0].ms) == ["host"]
+
+
+def test_span_records_and_a_callback_that_times_itself(sim):
+    records = []
+    devtimer.subscribe(devtimer.profile(records.append))
+    work(sim, 0.01)
+    devtimer.snapshot()
+    devtimer.snapshot()
+    (record,) = records
+    assert record[:5] == ("work", "sim:0", pytest.approx(0.01, abs=1e-5), "ok", "device")
+
+
+def test_a_callbacks_error_is_logged_and_harms_nobody(caplog):
+    devtimer.subscribe(lambda _: 1 / 0, per="step")
+    devtimer.subscribe((records := []).append, per="step")
+    with caplog.at_level(logging.WARNING):
+        for _ in range(3):
+            devtimer.step()
+    assert len(records) == 3
+    assert caplog.text.count("ZeroDivisionError") == 1
+
+
+def test_bad_subscriptions():
+    with pytest.raises(ValueError, match="'span' or 'step'"):
+        devtimer.subscribe(print, per="epoch")
+    with pytest.raises(TypeError, match="a function to call"):
+        devtimer.subscribe("step")
+
+
+def test_the_rest_is_delivered_at_exit_and_not_by_a_forked_child():
+    code = """
+        import os, sys, devtimer
+        from devtimer.testing import SimulatedDevice
+        sim = SimulatedDevice()
+        devtimer.subscribe(lambda record: print(record.step, *record.ms), per="step")
+        for _ in range(3):
+            with devtimer.timed("sim", "work"): sim.launch(0.2)
+            devtimer.step()
+        if os.fork(): os.wait()
+        else: devtimer.step()
+    """
+    assert output(python(code)).splitlines() == ["0 work", "1 work", "2 work"]
+
+
+def test_a_tensorboard_logger_is_one_line(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from torch.utils.tensorboard import SummaryWriter
+
+    writer = SummaryWriter(tmp_path)
+    stop = devtimer.subscribe(lambda r: writer.add_scalars("ms", r.ms, r.step), per="step")
+    for _ in devtimer.steps(range(4)):
+        with devtimer.timed("cpu", "forward"):
+            time.sleep(0.002)
+    stop()
+    writer.close()
+    scalars = EventAccumulator(str(tmp_path / "ms_forward")).Reload().Scalars("ms")
+    assert [scalar.step for scalar in scalars] == [0, 1, 2, 3]
+    assert all(scalar.value >= 2 for scalar in scalars)
