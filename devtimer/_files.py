@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import threading
 from typing import Any, TypeVar
@@ -73,15 +72,17 @@ def read(path: PathLike) -> dict[str, Any]:
 
 def decode(data: bytes, origin: str) -> dict[str, Any]:
     try:
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
+        document = msgspec.json.decode(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         if not data.strip():
             raise ValueError(f"{origin} is empty; save or copy it again") from None
         if FORMAT.encode() in data[:200] or b'{"format":"devtimer'.startswith(data):
             raise ValueError(
                 f"{origin} is truncated or damaged ({error}); save or copy it again"
             ) from None
-        raise ValueError(f"{origin} is not a devtimer file: it is not JSON ({error})") from None
+        raise ValueError(
+            f"{origin} is not a devtimer file: it is not UTF-8 JSON ({error})"
+        ) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         is_trace = isinstance(document, dict) and "traceEvents" in document
         advice = "it is a trace, which Perfetto opens" if is_trace else "pass one that it saved"

@@ -16,6 +16,7 @@ _NOTHING = GROWTH**ZERO_BUCKET
 
 SUMS = (
     "unmeasured",
+    "squares",
     "inner",
     "host_total",
     "bad",
@@ -32,7 +33,7 @@ class Statistics:
 
     def __init__(self) -> None:
         self.measured = self.unmeasured = 0  # spans with and without a figure
-        self.total = self.host_total = 0.0
+        self.total = self.squares = self.host_total = 0.0
         self.inner = 0.0  # the part of `total` spent in child spans
         self.minimum = self.maximum = self.first = math.nan
         self.buckets: dict[int, int] = {}
@@ -68,6 +69,7 @@ class Statistics:
             following = bisect_right(ordered, GROWTH**index, position + 1)
             buckets[index] = buckets.get(index, 0) + following - position
             position = following
+        self.squares += math.hypot(*ordered) ** 2
         self._extend(size, sum(ordered), ordered[0], ordered[-1], seconds[0])
 
     def _extend(self, count: int, total: float, least: float, most: float, first: float) -> None:
@@ -84,9 +86,9 @@ class Statistics:
         for name in SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.ended = max(self.ended, other.ended)
-        buckets = self.buckets
+        buckets, so_far = self.buckets, self.buckets.get
         for index, count in other.buckets.items():
-            buckets[index] = buckets.get(index, 0) + count
+            buckets[index] = so_far(index, 0) + count
 
     def _middle(self, index: int) -> float:
         middle = 0.0 if index == ZERO_BUCKET else GROWTH ** (index - 0.5)
@@ -97,7 +99,7 @@ class Statistics:
         if not self.measured:
             return [math.nan] * len(shares)
         indices = sorted(self.buckets)
-        reached = list(accumulate(self.buckets[index] for index in indices))
+        reached = list(accumulate(map(self.buckets.__getitem__, indices)))
 
         def nth(rank: int) -> float:
             if not 0 < rank < reached[-1] - 1:
@@ -113,9 +115,7 @@ class Statistics:
             return (self.mean if self.measured else 0.0), 0.0
         count = self.measured - 1
         mean = (self.total - self.first) / count
-        squares = sum(n * (GROWTH ** (i - 0.5) - mean) ** 2 for i, n in self.buckets.items())
-        if self.first > _NOTHING:
-            squares -= (GROWTH ** (math.ceil(math.log(self.first) * _PER_LOG) - 0.5) - mean) ** 2
+        squares = self.squares - self.first**2 - count * mean**2
         return mean, max(0.0, squares) / (count - 1) / count
 
 

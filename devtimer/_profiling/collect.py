@@ -45,7 +45,7 @@ def this_process(patience: float, with_trace: bool = True) -> Process:
         steps=feed.steps,
         step_times=merged([feed.step_times]),
         still_running=still_running,
-        trace=sorted(trace, key=lambda e: e.began + e.span.host_elapsed)[-_settings.trace :],
+        trace=sorted(trace, key=lambda entry: entry.on_host[1])[-_settings.trace :],
         epoch=epoch,
     )
 

@@ -26,6 +26,7 @@ class _Figures(Struct):
     buckets: list[Annotated[int, Meta(ge=ZERO_BUCKET, le=LAST_BUCKET)]]
     counts: list[Count]
     unmeasured: Count
+    squares: Annotated[float, Meta(ge=0)]
     inner: Seconds
     host_total: Seconds
     bad: Count
@@ -60,6 +61,8 @@ class _Process(Struct):
     def __post_init__(self) -> None:
         if len({(row.path, row.device) for row in self.rows}) < len(self.rows):
             raise ValueError("a path and device have two rows")
+        if any(min(c.tick, c.covered, c.busy, c.caught_up) < 0 for c in self.clocks):
+            raise ValueError("a clock has a negative time")
 
 
 class _File(Struct):

@@ -23,7 +23,7 @@ class _Slice(NamedTuple):
 
 
 def chrome_json(processes: list[Process]) -> bytes:
-    origin = min(p.epoch + entry.began for p in processes for entry in p.trace)
+    origin = min(p.epoch + entry.on_host[0] for p in processes for entry in p.trace)
     numbers = itertools.count(1)
     events = [
         event
@@ -39,9 +39,7 @@ def _process_events(
 ) -> Iterator[Event]:
     tracks: dict[tuple[str, str], list[_Slice]] = defaultdict(list)
     for entry, number in zip(process.trace, numbers, strict=False):
-        places = {
-            ("host", f"host {entry.thread}"): (entry.began, entry.began + entry.span.host_elapsed)
-        }
+        places = {("host", f"host {entry.thread}"): entry.on_host}
         if entry.on_device:
             places["device", f"{entry.span.device} stream {entry.stream}"] = entry.on_device
         for track, times in places.items():

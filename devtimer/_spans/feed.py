@@ -42,7 +42,7 @@ class TraceEntry(NamedTuple):
     span: SpanRecord
     name: str
     thread: str
-    began: float  # perf_counter
+    on_host: tuple[float, float]  # perf_counter
     stream: int
     on_device: tuple[float, float] | None  # the same axis
 
@@ -247,7 +247,8 @@ def trace_entry(ticket: Ticket, reading: Reading) -> TraceEntry:
     span = SpanRecord(
         ticket.path, ticket.device, seconds, verdict, reading.source, host_elapsed, ticket.number
     )
-    return TraceEntry(span, ticket.name, ticket.thread, reading.began, ticket.stream, on_device)
+    on_host = (reading.start.submitted if on_device else reading.began, reading.ended)
+    return TraceEntry(span, ticket.name, ticket.thread, on_host, ticket.stream, on_device)
 
 
 feed = Feed()

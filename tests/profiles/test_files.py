@@ -54,11 +54,10 @@ def test_every_format_version_has_a_sample_that_loads():
         assert "20 steps" in str(profile)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_again_on_windows(path, encoding):
+def test_a_file_saved_again_on_windows(path):
     expected = repr(Profile.load(path).rows())
     text = json.dumps(json.loads(path.read_bytes()), indent=2, ensure_ascii=False)
-    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert repr(Profile.load(path).rows()) == expected
 
 
@@ -68,6 +67,7 @@ def test_a_file_saved_again_on_windows(path, encoding):
         (lambda data: data[: len(data) // 2], "truncated"),
         (lambda data: data[:5], "truncated"),
         (lambda data: b"", "empty"),
+        (lambda data: data.decode().encode("utf-16"), "not UTF-8"),
         (lambda data: b"\x89PNG\r\n\x1a\n\xff", "not a devtimer file"),
         (lambda data: b"[" * 100_000, "not a devtimer file"),
         (lambda data: b'{"traceEvents": []}', "Perfetto"),

@@ -31,10 +31,10 @@ def test_the_table(clock):
         "On cpu\n"
         "span     count   median     p99   total     self  share  bound\n"
         "step         5  35.0 ms  546 ms  707 ms  50.0 ms   100%      -\n"
-        "  solve      5  25.0 ms  536 ms  657 ms   657 ms    93%      -\n"
+        "  solve      5  25.1 ms  536 ms  657 ms   657 ms    93%      -\n"
         "\n"
         "Slow first calls, included in the totals: 'step' 567 ms against 35.0 ms,\n"
-        "'step/solve' 557 ms against 25.0 ms.\n"
+        "'step/solve' 557 ms against 25.1 ms.\n"
         "Only the host was timed; 'step/solve' takes the most, 71% of the usual time.\n"
     )
 
