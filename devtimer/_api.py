@@ -33,7 +33,7 @@ def warmup(*devices: object) -> None:
     _settings.check_environment()
     with gate.runtime_access() as allowed:
         for each in (devices or (None,)) if allowed else ():
-            device, stream = routes.resolve(each, None, None)
+            device, stream, _ = routes.resolve(each, None, None)
             if device.label != rows.HOST and not device.backend.is_capturing(stream):
                 device.lane(stream)
     give_warnings()
@@ -50,7 +50,7 @@ def check(device: object = None, *, long: bool = False) -> ClockCheck:
     with gate.runtime_access() as allowed:
         if not allowed:
             raise RuntimeError("timing is off; call devtimer.enable() or unset DEVTIMER_ENABLED")
-        opened, stream = routes.resolve(device, None, None)
+        opened, stream, _ = routes.resolve(device, None, None)
         if opened.backend.is_capturing(stream):
             raise RuntimeError("a graph is being captured; check the clock before or after that")
         try:

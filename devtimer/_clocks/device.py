@@ -78,6 +78,7 @@ class Device:
         self.trust.probed(fault, time.perf_counter())
         for lane in list(self.lanes.values()):
             with lane.lock:
+                lane.batches = calibration.batches
                 lane.judge.recalibrate(calibration)
 
     def enlist(self, lane: Lane) -> None:
@@ -90,7 +91,8 @@ class Device:
 
     def capture_elsewhere(self) -> bool:
         """Whether the caller is capturing through another framework, which a poll would ruin."""
-        return any(backend.is_capturing(None) for backend in self._other_frameworks)
+        others = self._other_frameworks
+        return bool(others) and any(backend.is_capturing(None) for backend in others)
 
     def sweep(self, now: float) -> None:
         if now > _sweep_after:
@@ -106,6 +108,15 @@ class Device:
             streams = {backend.stream_key(s): s for s in (*known, backend.current_stream(), stream)}
             for marker in [backend.record(each) for each in streams.values()]:
                 backend.wait(marker)
+
+    def leftover(self, stream: Any) -> float:
+        """Drain, and return how long the device was still busy; 0 if that is lost in the noise."""
+        times = [time.perf_counter()]
+        for _ in range(3):
+            self.drain(stream)
+            times.append(time.perf_counter())
+        busy, *idle = (after - before for before, after in itertools.pairwise(times))
+        return busy - max(idle) if busy > 4 * max(idle) + 100e-6 else 0.0
 
 
 def open_device(name: str, adapter: type[Backend], index: int) -> Device:
@@ -186,7 +197,7 @@ def _tend(lane: Lane, now: float, crowded: bool) -> bool:
 
 def _retire(lane: Lane) -> None:
     lane.judge.give_up()
-    lane.listed = False
+    lane.listed, lane.poll_after = False, -math.inf  # a span still open on it lists it again
     with _lock:
         _lanes.remove(lane)
     if lane.device.lanes.get(lane.key) is lane:
@@ -222,7 +233,7 @@ def unconfirmed() -> list[Reading]:
 def still_running() -> int:
     """How many spans have ended on the host but not yet been seen to end on the device."""
     marks = (mark for lane in list(_lanes) for mark in list(lane.pending))
-    return sum(isinstance(mark.role, Reading) for mark in marks)
+    return sum(isinstance(mark, Reading) for mark in marks)
 
 
 def restart_load(since: float) -> None:

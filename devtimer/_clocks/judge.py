@@ -7,15 +7,16 @@ from typing import Any
 
 from ..backends import Backend
 from . import host
-from .calibration import Calibration, disagreement, read
+from .calibration import Calibration, disagreement
 from .load import Load
-from .reading import Mark, Reading, Verdict
+from .reading import Mark, Reading, Start, Verdict
 from .timeline import Finding, Timeline
 from .trust import JUMP, Trust
 
 _REFERENCE_LIFE = 1.0  # seconds; float32 milliseconds lose precision against an old marker
 MOST_UNCONFIRMED = 4096
-_MOST_SPARE = 256
+LONGEST_RUN = 256
+_MOST_SPARE = 1024
 
 _NEVER_CONFIRMED = "nothing contradicts the reading, but no checkpoint confirmed it"
 _FEW_TICKS = "the reading is only a few ticks of the device's clock long"
@@ -33,60 +34,79 @@ class Judge:
         self.open_starts: set[Mark] = set()  # kept here so that a forked child can retain them
         self.load = Load()
         self._timeline: Timeline | None = None
-        self._epoch = self._stretch = 0
-        self._break = ""  # why the last epoch ended
+        self._reference: Any = None
+        # Spans that started before the first time are across a break in the timeline; those
+        # before the second, across a doubt.
+        self._unbroken_since = self._undoubted_since = -math.inf
+        self._break = ""
+        self._clock_broke_it = False
 
     def recalibrate(self, calibration: Calibration) -> None:
-        self.calibration, self._timeline = calibration, None
-        self._break = "the device was calibrated during the span"
+        self.calibration = calibration
+        self._start_over("the device was calibrated")
 
-    def settle(self, mark: Mark) -> None:
-        """Take the next mark, whose bracket is complete."""
-        role, mark.role = mark.role, False
-        mark.epoch = -1  # stays so if the runtime raises
-        try:
-            timeline = self._place(mark, role)
-            self.load.place(mark, timeline)
-            if role is True:
-                self.open_starts.add(mark)
-            elif role is not False:
-                self._weigh(role, timeline)
-        except Exception as error:
-            if isinstance(role, Reading):
-                role.conclude(Verdict.BAD, f"the runtime raised {type(error).__name__}")
-            raise
-        finding = timeline.checkpoint(mark.unseen, mark.seen)
-        if finding is Finding.CONFIRMED:
-            self._checked = mark
-            self.load.offset = max(self.load.offset, timeline.likely_low)
-            self._confirm()
-        elif finding is Finding.UNCONFIRMABLE:
-            self.give_up()
-        if role is not True:
-            self._release(mark)
+    def _start_over(self, cause: str) -> None:
+        self._timeline, self._break, self._clock_broke_it = None, cause, False
 
-    def _place(self, mark: Mark, role: Reading | bool) -> Timeline:
+    def settle(self, pending: list[Mark], done: int) -> None:
+        """Take the first `done` marks, whose brackets are complete, off the list."""
+        while done:
+            # After a disagreement every stamp is read anew, so a bad clock gets short runs.
+            run = pending[: 1 if self.trust.distrust else min(done, LONGEST_RUN)]
+            try:
+                timeline = self._place(run)
+                self.load.place(run, timeline)
+                self._weigh(run, timeline)
+            except BaseException as error:  # also Ctrl-C: no mark may be taken twice, or never
+                self._drop(run, f"{type(error).__name__} was raised while it was being read")
+                raise
+            finally:
+                del pending[: len(run)]
+                done -= len(run)
+            self._try_checkpoint(run[-1], timeline)
+
+    def _drop(self, run: list[Mark], cause: str) -> None:
+        self.give_up()
+        self._start_over(cause)
+        for mark in run:
+            if isinstance(mark, Reading):
+                self.open_starts.discard(mark.start)
+                mark.elapsed, mark.source = math.nan, "none"
+                mark.conclude(Verdict.BAD, cause)
+
+    def _place(self, run: list[Mark]) -> Timeline:
+        """Stamp the marks, and cut the run short at any that needs attention."""
         timeline = self._timeline
         if timeline is None:
-            return self._restart(mark)
-        stamp = self._reference_stamp + read(self.backend, self._reference, mark.marker)
-        misfit = timeline.place(stamp, mark.submitted, mark.seen)
-        if misfit:
+            del run[1:]
+            return self._restart(run[0])
+        reference, base = self._reference, self._reference_stamp
+        elapsed, unit = self.backend._stopwatch()
+        try:
+            for mark in run:
+                mark.stamp = base + elapsed(reference, mark.marker) * unit
+        except NotImplementedError:
+            del run[1:]
+            run[0].stamp = math.nan
+        placed, misfit = timeline.place(run, until=base + _REFERENCE_LIFE)
+        del run[placed or 1 :]
+        mark = run[-1]
+        if not placed:
             slewed = host.slew() - self._slew_before
-            if stamp < timeline.stamp - timeline.slack or not 0 < misfit / (slewed or 1e-18) <= 1:
-                self._disagree(mark, role, stamp, timeline)
+            backwards = mark.stamp < timeline.stamp - timeline.slack
+            if backwards or not 0 < misfit / (slewed or 1e-18) <= 1:
+                self._disagree(mark, timeline)
                 return self._restart(mark)
-            timeline.rebase(stamp, mark.submitted, mark.unseen, mark.seen)  # NTP moved the host
-            self.give_up()
-        mark.stamp, mark.epoch, mark.stretch = stamp, self._epoch, self._stretch
+            timeline.rebase(mark.stamp, mark.submitted, mark.unseen, mark.seen)  # it was NTP
+            self._doubt(mark)
         self._last_submitted = mark.submitted
-        age = max(mark.submitted - self._reference_at, stamp - self._reference_stamp)
+        age = max(mark.submitted - self._reference_at, mark.stamp - base)
         if age > _REFERENCE_LIFE:
             self._refer_to(mark, forget_slew=age > 10 * _REFERENCE_LIFE)
         return timeline
 
     def _refer_to(self, mark: Mark, forget_slew: bool) -> None:
-        self._reference: Any = mark.marker
+        self._reference = mark.marker
         self._reference_at: float = mark.submitted
         self._reference_stamp: float = mark.stamp
         # Two renewals back, so that a slew that began just before the last one is seen whole.
@@ -95,11 +115,10 @@ class Judge:
         self._slew: float = slew
 
     def _restart(self, mark: Mark) -> Timeline:
-        self.give_up()
-        self._epoch += 1
-        self.load.offset = -math.inf
-        mark.stamp, mark.epoch, mark.stretch = 0.0, self._epoch, self._stretch
-        self._checked, self._last_submitted = mark, mark.submitted
+        self._doubt(mark)
+        mark.stamp, self.load.offset = 0.0, -math.inf
+        self._checked = mark
+        self._unbroken_since = self._last_submitted = mark.submitted
         self._refer_to(mark, forget_slew=True)
         calibration = self.calibration
         self._timeline = Timeline(
@@ -107,82 +126,128 @@ class Judge:
         )
         return self._timeline
 
-    def _disagree(self, mark: Mark, role: Reading | bool, stamp: float, timeline: Timeline) -> None:
-        since = self._checked
-        if isinstance(role, Reading) and role.start.epoch == self._epoch:
-            since = role.start
-        counted = stamp - since.stamp
+    def _disagree(self, mark: Mark, timeline: Timeline) -> None:
+        since, ends_span = self._checked, isinstance(mark, Reading)
+        if isinstance(mark, Reading) and mark.start.submitted >= self._unbroken_since:
+            since = mark.start
+        counted = mark.stamp - since.stamp
         nearest = min(max(counted, mark.submitted - since.seen), mark.seen - since.submitted)
         if nearest == counted or math.isnan(counted):  # the proof lies in earlier markers
             since = self._checked
-            counted, nearest = stamp - since.stamp, mark.submitted - since.submitted
-        self._break = disagreement(counted, max(0.0, nearest))
-        paused = mark.submitted - self._last_submitted > JUMP and not isinstance(role, Reading)
-        jumped = JUMP < abs(stamp - timeline.stamp) < math.inf
+            counted, nearest = mark.stamp - since.stamp, mark.submitted - since.submitted
+        self._break, self._clock_broke_it = disagreement(counted, max(0.0, nearest)), True
+        paused = mark.submitted - self._last_submitted > JUMP and not ends_span
+        jumped = JUMP < abs(mark.stamp - timeline.stamp) < math.inf
         if paused and self.trust.excuse_pause():
             return
         if not (jumped and self.trust.excuse_jump(id(self), self._last_submitted, mark.seen)):
-            self._strike(mark)
+            self._strike(self._break, mark)
 
-    def _strike(self, mark: Mark) -> None:
-        self.trust.strike(self._break, mark.seen)
-        self._conclude_all(Verdict.BAD, self._break)
+    def _strike(self, cause: str, mark: Mark) -> None:
+        self.trust.strike(cause, mark.seen)
+        self._conclude_all(Verdict.BAD, cause)
 
-    def _weigh(self, reading: Reading, timeline: Timeline) -> None:
-        start, end = reading.start, reading.end
-        self.open_starts.discard(start)
-        reading.device_elapsed = seconds = read(self.backend, start.marker, end.marker)
-        self._release(start)
-        expected = end.stamp - start.stamp if start.epoch == end.epoch else None
-        if expected is not None and not (
-            seconds >= 0 and abs(seconds - expected) <= timeline.slack + 1e-6 * seconds
-        ):
-            self._break = disagreement(seconds, end.submitted - start.submitted)
-            self._strike(end)
-        if self.trust.distrust:
-            reading.condemn(f"the clock is distrusted: {self.trust.distrust}", self.calibration)
-        elif start.epoch < 0:
-            reading.condemn("the runtime failed to read the span's start", self.calibration)
-        elif expected is None:
-            self.trust.warn(self._break)
-            reading.condemn(f"the clocks disagreed during it: {self._break}", self.calibration)
-        else:
-            reading.elapsed, reading.source = seconds, "device"
-            reading.bound = self.load.bound(start, end, seconds, timeline.spin)
-            if seconds < self.calibration.shortest:
-                reading.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
-            elif start.stretch != end.stretch or timeline.low + start.stamp > start.due:
-                # Doubt fell within the span, or an idle stream ran its start marker late.
-                reading.conclude(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
+    def _weigh(self, run: list[Mark], timeline: Timeline) -> None:
+        """Read each span that ends in the run. The ordinary ones then await a checkpoint."""
+        elapsed, unit = self.backend._stopwatch()
+        open_starts, trust = self.open_starts, self.trust
+        slack, low, shortest = timeline.slack, timeline.low, self.calibration.shortest
+        undoubted_since, finished, ordinary = self._undoubted_since, [], []
+        for mark in run:
+            kind = mark.__class__
+            if kind is Start:
+                open_starts.add(mark)
+                continue
+            finished.append(mark)
+            if kind is Mark:
+                continue
+            end: Reading = mark  # type: ignore[assignment]
+            start = end.start
+            open_starts.discard(start)
+            finished.append(start)
+            try:
+                seconds = elapsed(start.marker, end.marker) * unit
+            except NotImplementedError:
+                seconds = math.nan
+            end.device_elapsed = end.elapsed = seconds
+            end.source = "device"
+            if (
+                start.submitted >= undoubted_since
+                and seconds >= shortest
+                and -slack <= seconds - (end.stamp - start.stamp) <= slack
+                and low + start.stamp <= start.due
+                and not trust.distrust
+            ):
+                self.unconfirmed.append(end)
+                ordinary.append(end)
             else:
-                self.unconfirmed.append(reading)
-                if len(self.unconfirmed) > MOST_UNCONFIRMED:
-                    self._conclude_all(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
-        if reading.outer is not None:
-            reading.outer.inner += reading.elapsed
-            reading.outer = None
+                self._weigh_unusual(end, timeline)
+            if end.outer is not None:
+                end.outer.inner += end.elapsed
+                end.outer = None
+        if ordinary and not trust.distrust:
+            self.load.attribute(ordinary, timeline.spin)
+        self._release(finished)
 
-    def _release(self, mark: Mark) -> None:
-        marker, mark.marker = mark.marker, None
-        reusable = self.backend.reuses_markers and marker is not self._reference
-        if reusable and len(self.spare) < _MOST_SPARE:
-            self.spare.append(marker)
+    def _weigh_unusual(self, end: Reading, timeline: Timeline) -> None:
+        start, seconds, calibration = end.start, end.elapsed, self.calibration
+        unbroken = start.submitted >= self._unbroken_since
+        mismatch = abs(seconds - (end.stamp - start.stamp)) if unbroken else 0.0
+        if unbroken and not (seconds >= 0 and mismatch <= timeline.slack + 1e-6 * seconds):
+            self._strike(disagreement(seconds, end.submitted - start.submitted), end)
+        if self.trust.distrust:
+            end.condemn(f"the clock is distrusted: {self.trust.distrust}", calibration)
+        elif not unbroken:
+            if self._clock_broke_it:
+                self.trust.warn(self._break)
+            end.condemn(f"the timeline broke during it: {self._break}", calibration)
+        else:
+            self.load.attribute([end], timeline.spin)
+            if seconds < calibration.shortest:
+                end.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
+            elif start.submitted < self._undoubted_since or timeline.low + start.stamp > start.due:
+                # Doubt fell within the span, or an idle stream ran its start marker late.
+                end.conclude(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
+            else:
+                self.unconfirmed.append(end)
 
-    def _confirm(self) -> None:
-        if self.trust.distrust:  # found on another stream, or by a probe
-            self._conclude_all(Verdict.BAD, f"the clock is distrusted: {self.trust.distrust}")
-        elif self.unconfirmed:
-            self._conclude_all(Verdict.OK, None)
+    def _release(self, marks: list[Mark]) -> None:
+        spare, reference = self.spare, self._reference
+        reusable = self.backend.reuses_markers and len(spare) < _MOST_SPARE
+        for mark in marks:
+            if reusable and mark.marker is not reference:
+                spare.append(mark.marker)
+            mark.marker = None
+
+    def _try_checkpoint(self, mark: Mark, timeline: Timeline) -> None:
+        """Only a run's last mark is tried, since none of the others has a narrower bracket."""
+        finding = timeline.checkpoint(mark.unseen, mark.seen)
+        if finding is Finding.UNCONFIRMABLE:
+            self._doubt(mark)
+        elif finding is Finding.CONFIRMED:
+            self._checked = mark
+            self.load.offset = max(self.load.offset, timeline.likely_low)
+            if self.trust.distrust:  # found on another stream, or by a probe
+                self._conclude_all(Verdict.BAD, f"the clock is distrusted: {self.trust.distrust}")
+            else:
+                self._conclude_all(Verdict.OK, None)
+        elif len(self.unconfirmed) > MOST_UNCONFIRMED:
+            self.give_up()
+
+    def _doubt(self, mark: Mark) -> None:
+        """No span that began before this mark will be confirmed."""
+        self._undoubted_since = mark.submitted
+        self.give_up()
 
     def give_up(self) -> None:
-        """No span that began before now will be confirmed."""
-        self._stretch += 1
         self._conclude_all(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
 
     def _conclude_all(self, verdict: Verdict, cause: str | None) -> None:
         readings, self.unconfirmed = self.unconfirmed, []
-        for reading in readings:
-            if cause and verdict is Verdict.BAD:
+        if cause and verdict is Verdict.BAD:
+            for reading in readings:
                 reading.condemn(cause, self.calibration)
-            else:
-                reading.conclude(verdict, cause)
+        elif readings:
+            for reading in readings:
+                reading.verdict, reading.cause = verdict, cause
+            readings[0].publish(readings)

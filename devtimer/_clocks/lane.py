@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,15 @@ from .. import _settings
 from . import host
 from .calibration import UNCALIBRATED, StreamBusyError, probe
 from .judge import Judge
-from .reading import Mark, Reading, Verdict
+from .reading import Mark, Reading, Start, Verdict
 
 if TYPE_CHECKING:
     from .device import Device
 
 MOST_PENDING = 16384
-_POLL_GAP = 200e-6
+_POLL_GAP = 1e-3
+_BUSY_GAP = 200e-6  # a stream found busy is not asked again sooner
+_NEVER = math.inf
 
 
 class Lane:
@@ -34,61 +35,96 @@ class Lane:
         self.number = number
         self.borrowed = self.backend.is_borrowed(stream)
         self.judge = Judge(self.backend, self.trust, device.calibration)
-        self.pending: deque[Mark] = deque()
+        self.spare = self.judge.spare
+        self.batches = device.calibration.batches
+        self.pending: list[Mark] = []
         self.lock = threading.RLock()  # makes the order of `pending` the order on the stream
         self.poll_after = -math.inf
         self.listed = False  # in the list that sweeps go through
         self.inherited = False  # from the parent of a forked process
-        self._last_unseen = -math.inf
+        self._last_unseen = self._latest = self._busy_until = -math.inf
+
+    # `begin` and `end` spell out what `_checkpoint_mark` does, to save a call in every span.
 
     def begin(self, reading: Reading, stream: Any) -> bool:
         """Record a span's start. False if too many markers are pending to take another."""
-        trust = self.trust
-        now = time.perf_counter()
+        trust, pending = self.trust, self.pending
         idle = False
-        if trust.distrust or now > trust.spin_after or len(self.pending) >= MOST_PENDING:
+        now = time.perf_counter()
+        if now > trust.spin_after or trust.distrust or len(pending) >= MOST_PENDING:
             idle = self._prepare(reading, stream, now)
-            if len(self.pending) >= MOST_PENDING:
+            if len(pending) >= MOST_PENDING:
                 return False
-        reading.start = start = self._mark(stream, True)
+            now = time.perf_counter()
+        reading.start = start = Start()
+        start.seen = 0.0
+        with self.lock:
+            # Read before the lock, it is still a lower bound, but must keep the marks' order.
+            start.submitted = self._latest = now if now > self._latest else time.perf_counter()
+            if self.spare:
+                start.marker = marker = self.spare.pop()
+                self.backend.record_again(marker, stream)
+            else:
+                start.marker = marker = self.backend.record(stream)
+            pending.append(start)
+            if self.batches:
+                self.backend.is_done(marker)
         reading.began = now = time.perf_counter()
-        start.due = now + self.judge.calibration.spin if idle else math.inf
+        start.due = now + self.judge.calibration.spin if idle else _NEVER
         return True
+
+    def end(self, reading: Reading, stream: Any, failing: bool) -> None:
+        """Record a span's end. While an exception is passing, do nothing more."""
+        with self.lock:
+            reading.submitted = self._latest = now = time.perf_counter()
+            if self.spare:
+                marker = self.spare.pop()
+                self.backend.record_again(marker, stream)
+            else:
+                marker = self.backend.record(stream)
+            reading.marker = marker
+            self.pending.append(reading)
+            if failing:
+                reading.fenced = False
+            elif self.batches:
+                self.backend.is_done(marker)
+        if now > self.poll_after or reading.fenced:
+            self._follow_up(reading, now, failing)
+
+    def _follow_up(self, reading: Reading, now: float, failing: bool) -> None:
+        if not self.listed:
+            self.device.enlist(self)
+        if failing or self.device.capture_elsewhere():
+            reading.fenced = False
+            return
+        self.poll_after = now + _POLL_GAP
+        if reading.fenced:
+            reading.fenced = self._fence(reading)
+        elif not self.poll() and self._may_spin_at_end(reading, now):
+            self._spin_for(reading, time.perf_counter())
+        self.device.sweep(now)
 
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:
         """Add a checkpoint before a span if one is called for. True if the stream is idle."""
         trust = self.trust
-        if self.device.capture_elsewhere():
+        fences = trust.distrust and _settings.fallback and now > trust.fence_after
+        if (now < self._busy_until and not fences) or self.device.capture_elsewhere():
             return False
-        if trust.distrust and _settings.fallback and now > trust.fence_after:
-            idle = self._fence(self._mark(stream, False))
-        elif self.poll() and now > trust.spin_after:
+        if fences:
+            idle = self._fence(self._checkpoint_mark(stream))
+        elif not self.poll():
+            self._busy_until = now + _BUSY_GAP
+            return False
+        elif now > trust.spin_after:
             began = time.perf_counter()
-            idle = self._spin_for(self._mark(stream, False), began)
+            idle = self._spin_for(self._checkpoint_mark(stream), began)
         else:
             return False
         if idle and time.perf_counter() > trust.probe_after:
             self._probe(stream)
-            idle = self._fence(self._mark(stream, False))
+            idle = self._fence(self._checkpoint_mark(stream))
         reading.fenced = idle and bool(trust.distrust) and _settings.fallback
         return idle
-
-    def end(self, reading: Reading, stream: Any, failing: bool) -> None:
-        """Record a span's end. While an exception is passing, do nothing more."""
-        end = self._mark(stream, reading, poll_allowed=not failing)
-        now = end.submitted
-        fenced, reading.fenced = reading.fenced, False
-        if not self.listed:
-            self.device.enlist(self)
-        if failing or not (fenced or now > self.poll_after) or self.device.capture_elsewhere():
-            return
-        self.poll_after = now + _POLL_GAP
-        if fenced:
-            reading.fenced = True
-            reading.fenced = self._fence(end)
-        elif not self.poll() and self._may_spin_at_end(reading, now):
-            self._spin_for(end, time.perf_counter())
-        self.device.sweep(now)
 
     def _may_spin_at_end(self, reading: Reading, now: float) -> bool:
         """An end marker that is next in line may be a checkpoint for the price of a short spin."""
@@ -98,40 +134,51 @@ class Lane:
             and now - reading.began > 100 * self.judge.calibration.trip
         )
 
-    def _mark(self, stream: Any, role: Reading | bool, poll_allowed: bool = True) -> Mark:
+    def _checkpoint_mark(self, stream: Any) -> Mark:
         mark = Mark()
-        mark.role = role
         mark.seen = 0.0
-        backend, judge = self.backend, self.judge
         with self.lock:
-            spare = judge.spare
-            mark.submitted = time.perf_counter()
-            if spare:
-                mark.marker = marker = spare.pop()
-                backend.record_again(marker, stream)
+            mark.submitted = self._latest = time.perf_counter()
+            if self.spare:
+                mark.marker = self.spare.pop()
+                self.backend.record_again(mark.marker, stream)
             else:
-                mark.marker = marker = backend.record(stream)
-            if role.__class__ is not bool:
-                role.end, role.ended = mark, mark.submitted  # type: ignore[union-attr]
+                mark.marker = self.backend.record(stream)
             self.pending.append(mark)
-            if judge.calibration.batches and poll_allowed:
-                backend.is_done(marker)
         return mark
 
     def poll(self) -> bool:
         """Settle the markers that are done. True if none is left."""
-        pending, is_done, settle = self.pending, self.backend.is_done, self.judge.settle
+        pending = self.pending
         with self.lock:
-            while pending:
-                mark = pending[0]
-                asked = time.perf_counter()
-                if not is_done(mark.marker):
-                    self._last_unseen = asked
-                    return False
-                mark.seen = time.perf_counter()
-                mark.unseen = max(mark.submitted, self._last_unseen)
-                settle(pending.popleft())
-        return True
+            if pending and (done := self._count_done()):
+                self.judge.settle(pending, done)
+            return not pending
+
+    def _count_done(self) -> int:
+        """Poll, and complete the brackets of the marks that are done."""
+        pending, is_done, last_unseen = self.pending, self.backend.is_done, self._last_unseen
+        done, beyond = 0, len(pending)
+        # Where a later marker's being done vouches for all before it, a few polls find the edge.
+        leaps = self.backend._done_in_order and beyond > 4
+        position = 0
+        while done < beyond:
+            asked = time.perf_counter()
+            if is_done(pending[position].marker):
+                seen = time.perf_counter()
+                for mark in pending[done : position + 1]:
+                    mark.seen = seen
+                    mark.unseen = last_unseen if last_unseen > mark.submitted else mark.submitted
+                done = position + 1
+            else:
+                beyond, self._last_unseen = position, asked
+            if not leaps:
+                position = done
+            else:  # on an idle stream only the newest is still running
+                position = (
+                    beyond - 2 if done == 1 and beyond == len(pending) else (done + beyond) // 2
+                )
+        return done
 
     def wait_for(self, mark: Mark, patience: float) -> bool:
         return host.poll_until(lambda: self.poll() or mark.seen > 0, patience)
@@ -161,7 +208,7 @@ class Lane:
             self.trust.probe_after = time.perf_counter() + 100 * host.PATIENCE
 
     def checkpoint(self, stream: Any, patience: float) -> bool:
-        return self.wait_for(self._mark(stream, False), patience)
+        return self.wait_for(self._checkpoint_mark(stream), patience)
 
     def confirm(self) -> None:
         """If the stream is idle, add the checkpoint that its last readings are waiting for."""
@@ -176,7 +223,7 @@ class Lane:
 
     def resolve(self, reading: Reading, confirm: bool) -> None:
         """Wait for one span's end, and for nothing queued after it."""
-        if self.wait_for(reading.end, math.inf) and confirm and reading.verdict is None:
+        if self.wait_for(reading, math.inf) and confirm and reading.verdict is None:
             self.confirm()
 
     def drain(self, patience: float) -> None:
@@ -189,6 +236,9 @@ class Lane:
     def abandon(self, reading: Reading, cause: str) -> None:
         """Drop a span whose end cannot be recorded."""
         with self.lock:
-            reading.start.role = False
-            self.judge.open_starts.discard(reading.start)
+            start = reading.start
+            self.judge.open_starts.discard(start)
+            if start in self.pending:  # a checkpoint takes its place, which waits for no end
+                mark = self.pending[self.pending.index(start)] = Mark()
+                mark.marker, mark.submitted, mark.seen = start.marker, start.submitted, 0.0
         reading.conclude(Verdict.SKIPPED, cause)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from .reading import Mark
+from .reading import Mark, Reading
 from .timeline import DRIFT, Timeline
 
 _CLOSE_BEHIND = 1 / 3  # of the time since the last marker
@@ -37,42 +37,51 @@ class Load:
         self.last: Mark | None = None
         self.longest = 0.0
 
-    def place(self, mark: Mark, timeline: Timeline) -> None:
-        stamp, submitted = mark.stamp, mark.submitted
-        at = stamp + self.offset
-        if not submitted <= at <= mark.seen:
-            at = submitted if at < submitted else mark.seen
-            self.offset = at - stamp
-        step = at - self.at
-        if step < 0:
-            at = self.at
-        elif step < math.inf:
-            delay, spin = at - submitted, timeline.spin
-            if delay > spin:
-                self.busy += delay if delay < step else step
-            else:
-                delay = 0.0
-            at_most = stamp + timeline.high - timeline.slack - submitted
-            allowed = spin + _CLOSE_BEHIND * step + DRIFT * (at - timeline.checked_at)
-            if delay < step and at_most <= allowed:
-                self.caught_up += step - delay
-                if step - delay > self.longest and self.first is not None:
-                    self.longest = step - delay
-        mark.at = self.at = at
-        mark.busy = self.busy
-        mark.caught_up = self.caught_up
+    def place(self, marks: list[Mark], timeline: Timeline) -> None:
+        offset, last, busy, caught_up = self.offset, self.at, self.busy, self.caught_up
+        spin, longest = timeline.spin, self.longest if self.first else math.inf
+        # A marker's delay is at most its stamp, less its submission, plus this.
+        unchecked = max(0.0, marks[-1].submitted - timeline.checked_at)
+        margin = timeline.high - timeline.slack - spin - DRIFT * unchecked
+        for mark in marks:
+            stamp, submitted = mark.stamp, mark.submitted
+            at = stamp + offset
+            if at < submitted:
+                at, offset = submitted, submitted - stamp
+            elif at > mark.seen:
+                at, offset = mark.seen, mark.seen - stamp
+            step, delay = at - last, at - submitted
+            if step <= 0.0:
+                at = last
+            elif delay > spin and delay >= step:
+                busy += step
+            elif step < 1e300:  # not the first
+                if delay > spin:
+                    busy += delay
+                    step -= delay
+                if stamp - submitted + margin <= _CLOSE_BEHIND * (at - last):
+                    caught_up += step
+                    if step > longest:
+                        self.longest = longest = step
+            mark.at = last = at
+            mark.busy = busy
+            mark.caught_up = caught_up
+        self.offset, self.at, self.busy, self.caught_up = offset, last, busy, caught_up
 
-    def bound(self, start: Mark, end: Mark, seconds: float, spin: float) -> str | None:
-        """What a span's length was set by, if its markers show it."""
+    def attribute(self, readings: list[Reading], spin: float) -> None:
+        """Note what each span's length was set by, if its markers show it."""
+        for end in readings:
+            start = end.start
+            half = (end.at - start.at) * 0.5
+            fell_behind = end.elapsed - (end.submitted - start.submitted)
+            if end.busy - start.busy > half or (fell_behind > spin and fell_behind > half):
+                end.bound = "device"
+            elif end.caught_up - start.caught_up > half:
+                end.bound = "host"
+        if self.first is None:  # a first span is seldom typical, so the count begins after it
+            self.first = next((end for end in readings if end.start.submitted > self.since), None)
         if self.first is not None:
-            self.last = end
-        elif start.submitted > self.since:
-            self.first = end  # a first span is seldom typical, so the count begins after it
-        fell_behind = seconds - (end.submitted - start.submitted)
-        length = end.at - start.at
-        if end.busy - start.busy > length / 2 or fell_behind > max(spin, seconds / 2):
-            return "device"
-        return "host" if end.caught_up - start.caught_up > length / 2 else None
+            self.last = readings[-1]
 
     def occupancy(self) -> Occupancy:
         """Without the longest single wait for the host, which is usually start-up."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import enum
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 from .._text import duration
 from .calibration import Calibration
+
+R = TypeVar("R", bound="Reading")
+_NAN = math.nan
 
 
 class Verdict(str, enum.Enum):
@@ -23,45 +26,35 @@ class Verdict(str, enum.Enum):
 
 
 class Mark:
-    """A marker and its bracket. The attributes are set by the lane, as it learns them."""
+    """A marker and its bracket. Used as it is, a checkpoint.
 
-    __slots__ = (
-        "marker",
-        "role",
-        "submitted",
-        "unseen",
-        "seen",
-        "stamp",
-        "epoch",
-        "stretch",
-        "due",
-        "at",
-        "busy",
-        "caught_up",
-    )
+    Marks have no __init__, whose call would be a tenth of a span's cost. The lane and the judge
+    set the attributes as they learn them.
+    """
 
-    marker: Any  # None once the lane has no more use for it
-    role: Reading | bool  # the reading that it ends, True for a start, False for a checkpoint
+    __slots__ = ("marker", "submitted", "unseen", "seen", "stamp", "at", "busy", "caught_up")
+
+    marker: Any  # None once the judge has no more use for it
     submitted: float
     unseen: float  # when it was last seen not done
     seen: float  # when it was first seen done; 0 until then
     stamp: float
-    epoch: int  # marks of one epoch share a timeline
-    stretch: int  # nothing cast doubt on the clock between marks of one stretch
-    due: float  # starts only: the latest that it should run; infinite if the stream was busy
     at: float  # when it ran, on the host's clock
     busy: float  # the stream's running totals at that moment
     caught_up: float
 
 
-class Reading:
-    """One span's figures and verdict, filled in by its lane."""
+class Start(Mark):
+    __slots__ = ("due",)
+    due: float  # the latest that it should run; infinite if the stream was busy
+
+
+class Reading(Mark):
+    """A span's figures and verdict, and the mark at its end. Make one with `blank`."""
 
     __slots__ = (
         "start",
-        "end",
         "began",
-        "ended",
         "device_elapsed",
         "elapsed",
         "verdict",
@@ -73,33 +66,42 @@ class Reading:
         "bound",
     )
 
-    start: Mark
-    end: Mark
-    began: float  # host time, at the top of the block
-    ended: float
+    start: Start
+    began: float  # the host's time at the top of the block; `submitted` is that at the bottom
+    device_elapsed: float
+    elapsed: float
     verdict: Verdict | None  # None while it can still change
+    source: str
     cause: str | None
+    fenced: bool  # the host waited at both ends
+    outer: Reading | None  # the enclosing reading on the same stream
+    inner: float  # the time of those that this one encloses
     bound: str | None
 
-    def __init__(self) -> None:
-        self.device_elapsed = self.elapsed = math.nan
-        self.verdict = self.cause = self.bound = None
+    def blank(self: R) -> R:
+        self.device_elapsed = self.elapsed = _NAN
+        self.seen = self.inner = 0.0
+        self.marker = self.verdict = self.cause = self.outer = self.bound = None
         self.source = "none"
-        self.fenced = False  # the host waited at both ends
-        self.outer: Reading | None = None  # the enclosing reading on the same stream
-        self.inner = 0.0  # the time of those that this one encloses
+        self.fenced = False
+        return self
 
-    def publish(self) -> None:
-        """Called once, when the verdict can no longer change."""
+    @property
+    def host_elapsed(self) -> float:
+        return self.submitted - self.began
+
+    @staticmethod
+    def publish(readings: list[Any]) -> None:
+        """Called once for each reading, when its verdict can no longer change."""
 
     def conclude(self, verdict: Verdict, cause: str | None) -> None:
         if self.verdict is None:
             self.verdict, self.cause = verdict, cause
-            self.publish()
+            self.publish([self])
 
     def condemn(self, cause: str, calibration: Calibration) -> None:
         """Mark it bad, and use the host's figure if the host saw both ends closely."""
-        start, end, self.bound = self.start, self.end, None
+        start, end, self.bound = self.start, self, None
         if start.due < math.inf:
             began, doubt = start.submitted + calibration.trip, 0.0
         else:
@@ -122,7 +124,7 @@ class Reading:
         sentence = cause[0].upper() + cause[1:]
         if self.verdict is Verdict.SKIPPED:
             return sentence + "."
-        host_time = self.elapsed if self.source == "host" else self.ended - self.began
+        host_time = self.elapsed if self.source == "host" else self.host_elapsed
         return (
             f"{sentence} (this span: device {duration(self.device_elapsed)}, "
             f"host {duration(host_time)})."

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Iterable
+from typing import Protocol
 
 DRIFT = 0.005  # the clocks' rates may differ by this much
 SLACK = 100e-6  # allowed in each comparison, unless the device's tick is longer
@@ -16,6 +18,12 @@ NARROW = 0.01  # a checkpoint's bracket, as a share of the stretch that it confi
 # Healthy queues have shown a marker as done 16 ms after stamping it. Far beyond that, the
 # evidence is still too weak to accuse, but the stretch should not be confirmed later either.
 _LONGEST_LAG = 0.05
+
+
+class Stamped(Protocol):
+    stamp: float
+    submitted: float
+    seen: float
 
 
 class Finding(enum.Enum):
@@ -55,28 +63,42 @@ class Timeline:
         # A stretch that begins with a wide bracket proves a rate only once it is long.
         self.confirmable_at = seen + (seen - unseen - self.spin) / NARROW
 
-    def place(self, stamp: float, submitted: float, seen: float) -> float:
-        """Add a marker and return 0, or change nothing and return by how much it cannot fit.
+    def place(self, marks: Iterable[Stamped], until: float = math.inf) -> tuple[int, float]:
+        """Add markers, up to the first that is stamped after `until` or cannot fit.
 
-        The misfit is positive if the device's clock fell behind, negative if it ran ahead, and
-        infinite if the stamp is not a number.
+        Return how many were added, and by how much the next cannot fit: positive if the device's
+        clock fell behind, negative if it ran ahead, infinite if the stamp is not a number.
         """
-        slack = self.slack
-        step = stamp - self.stamp
-        if not -slack <= step < math.inf:
-            return -step if step < 0 else math.inf
-        widening = DRIFT * step if step > 0 else 0.0
-        low, high = self.low - widening, self.high + widening
-        earliest, latest = submitted - stamp - slack, seen - stamp + slack
-        if earliest > high:
-            return earliest - high
-        if latest < low:
-            return latest - low
-        self.low = earliest if earliest > low else low
-        self.high = latest if latest < high else high
-        self.likely_low -= widening
-        self.stamp = stamp
-        return 0.0
+        slack, last = self.slack, self.stamp
+        low, high, likely_low = self.low, self.high, self.likely_low
+        placed, misfit, backwards = 0, 0.0, -slack
+        for mark in marks:
+            stamp = mark.stamp
+            step = stamp - last
+            if not backwards <= step < 1e300:
+                misfit = -step if step < 0.0 else math.inf
+                break
+            if step > 0.0:
+                widening = DRIFT * step
+                low -= widening
+                high += widening
+                likely_low -= widening
+            earliest, latest = mark.submitted - stamp - slack, mark.seen - stamp + slack
+            if earliest > high or latest < low:
+                misfit = earliest - high if earliest > high else latest - low
+                low, high = low + DRIFT * max(step, 0), high - DRIFT * max(step, 0)
+                likely_low += DRIFT * max(step, 0)
+                break
+            if earliest > low:
+                low = earliest
+            if latest < high:
+                high = latest
+            last = stamp
+            placed += 1
+            if stamp > until:
+                break
+        self.stamp, self.low, self.high, self.likely_low = last, low, high, likely_low
+        return placed, misfit
 
     def rebase(self, stamp: float, submitted: float, unseen: float, seen: float) -> None:
         """Forget the bounds but keep the stamps, after the host's clock has moved."""

@@ -10,7 +10,7 @@ from . import host
 
 JUMP = 1.0  # seconds: a longer pause or jump may have an innocent cause
 CLEAN = 10.0  # seconds without a disagreement before a probe may restore trust
-SPIN_BUDGET = 0.005  # the share of the program's time that checkpoints may take
+SPIN_BUDGET = 0.0025  # the share of the program's time that checkpoints may take
 
 
 class Trust:

@@ -10,7 +10,7 @@ from .._clocks.load import Occupancy
 from .._environment import environment
 from .._spans import generators, rows
 from .._spans.feed import feed, trace_entry
-from .._spans.span import RowReading
+from .._spans.rows import RowReading
 from .._statistics import merged
 from . import launchers
 from .data import Clock, Process
@@ -24,7 +24,8 @@ def this_process(patience: float, with_trace: bool = True) -> Process:
         unconfirmed = device.unconfirmed()
         for reading in generators.as_calls(unconfirmed):
             if reading.row in copies:  # else it began before a reset
-                copies[reading.row].take(reading)
+                reading.row = copies[reading.row]
+                RowReading.publish([reading])
         still_running = device.still_running()
         trace = []
         if with_trace and _settings.trace:

@@ -15,7 +15,7 @@ from typing import Any
 from .. import _settings
 from .._spans import observed
 from .._spans.observed import ObservedSpan, innermost
-from .._spans.span import _NEW, Span, current, is_compiling
+from .._spans.span import _NEW, Span, current, is_compiling, open_span
 
 _LEAF_NODE = 2**64 - 1  # the sequence number of every node that accumulates a gradient
 
@@ -53,7 +53,7 @@ class _Call:
     def close(self, failing: bool = False) -> None:
         span, self.span = self.span, None
         if span is not None:
-            mine = current.get() is span
+            mine = open_span() is span
             span.__exit__(Exception if failing else None, None, None)
             if mine:
                 current.set(self.before)
@@ -150,7 +150,7 @@ class Watch:
 
     def _program_span(self, thread: int) -> Span | None:
         """The span that the program has open, also when autograd's own thread asks."""
-        for span in current.get(), innermost.get(thread):
+        for span in open_span(), innermost.get(thread):
             found = span
             while found is not None and (found._state < 0 or isinstance(found, _LayerSpan)):
                 found = found._parent
@@ -167,7 +167,7 @@ class Watch:
             if self._thread != threading.get_ident():
                 innermost.pop(self._thread, None)
             self._thread = threading.get_ident()
-            innermost[self._thread] = current.get()
+            innermost[self._thread] = open_span()
         stack.append(
             call := _Call(name, outer, self._device_of(module, (args, kwargs)), self._thread)
         )

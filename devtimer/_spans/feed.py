@@ -240,14 +240,14 @@ class Feed:
 def trace_entry(ticket: Ticket, reading: Reading) -> TraceEntry:
     seconds, on_device = reading.elapsed, None
     if reading.source == "device":
-        on_device = (reading.start.at, reading.end.at)
-    elif reading.source == "host" and hasattr(reading, "end"):
-        on_device = (reading.end.seen - seconds, reading.end.seen)
-    verdict, host_elapsed = reading.verdict or Verdict.UNVERIFIED, reading.ended - reading.began
+        on_device = (reading.start.at, reading.at)
+    elif reading.source == "host" and hasattr(reading, "start"):
+        on_device = (reading.seen - seconds, reading.seen)
+    verdict, host_elapsed = reading.verdict or Verdict.UNVERIFIED, reading.host_elapsed
     span = SpanRecord(
         ticket.path, ticket.device, seconds, verdict, reading.source, host_elapsed, ticket.number
     )
-    on_host = (reading.start.submitted if on_device else reading.began, reading.ended)
+    on_host = (reading.start.submitted if on_device else reading.began, reading.submitted)
     return TraceEntry(span, ticket.name, ticket.thread, on_host, ticket.stream, on_device)
 
 

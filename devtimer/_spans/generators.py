@@ -8,10 +8,9 @@ from typing import Any
 
 from .. import _fork
 from .._clocks.reading import Reading, Verdict
-from .feed import feed
 from .observed import ObservedSpan
-from .rows import Row
-from .span import _NEW, _ON_HOST, Request, RowReading, Span, current
+from .rows import Row, RowReading
+from .span import _NEW, _ON_HOST, Request, Span, current, open_span
 
 _WORST_FIRST = (Verdict.BAD, Verdict.SKIPPED, Verdict.UNVERIFIED, Verdict.OK)
 
@@ -30,18 +29,21 @@ class Run:
 
     def __enter__(self) -> None:
         self._consumer = current.get()
-        self._span = span = _Resumption()
-        span._request, span._state, span._run = self._request, _NEW, self
+        self._span = span = ObservedSpan()
+        span._request, span._state = self._request, _NEW
         span.__enter__()
         if span._state == _ON_HOST:
             # A host span adds itself straight to its row, so it is given a stand-in.
             self._host_row, span._row = span._row, span._row.stand_in()
+        elif span._state > 0:
+            span._reading.run = self
+            self.expect(span._row)
         if self._left_open is not None:  # a `with timed` block around the generator's yield
             current.set(self._left_open)
 
     def __exit__(self, *exception: Any) -> None:
-        span, innermost = self._span, current.get()
-        self._left_open = None if innermost in (span, self._consumer) else innermost
+        span, innermost = self._span, open_span()
+        self._left_open = None if innermost is span or span._state < 0 else innermost
         on_host = span._state == _ON_HOST
         try:
             span.__exit__(*exception)
@@ -71,13 +73,13 @@ class Run:
             self._awaited -= 1
             if not self._awaited and self._sum is not None:
                 _unfinished.discard(self)
-                self._sum.publish()
+                RowReading.publish([self._sum])
 
 
 def _nothing_yet(row: Row) -> RowReading:
-    total = RowReading()
-    total.row, total.verdict, total.ticket = row, Verdict.OK, None
-    total.elapsed = total.began = total.ended = 0.0
+    total = RowReading().blank()
+    total.row, total.verdict, total.ticket, total.run = row, Verdict.OK, None, None
+    total.elapsed = total.began = total.submitted = 0.0
     return total
 
 
@@ -86,36 +88,14 @@ def _add(total: Reading, part: Reading) -> None:
     total.verdict = min(verdicts, key=_WORST_FIRST.index)
     total.elapsed += part.elapsed
     total.inner += part.inner
-    total.began = part.began - (total.ended - total.began)  # keeps the host's sum as the length
-    total.ended = part.ended
+    total.began = part.began - total.host_elapsed  # so that the host's times add up too
+    total.submitted = part.submitted
     if total.source != "host":
         total.source = part.source
 
 
-class _Part(RowReading):
-    __slots__ = ("run",)
-    run: Run
-
-    def publish(self) -> None:
-        self.run.absorb(self)
-        if self.ticket:
-            feed.finish(self.ticket, self)
-
-
-class _Resumption(ObservedSpan):
-    __slots__ = ("_run",)
-    _run: Run
-
-    def _new_reading(self, above: Row, name: str, label: str) -> RowReading:
-        part = _Part()
-        part.ticket = None
-        part.row, part.run = super()._new_reading(above, name, label).row, self._run
-        self._run.expect(part.row)
-        return part
-
-
-def as_calls(unconfirmed: Iterable[Reading]) -> list[RowReading]:
-    """Those readings, with each unfinished generator as one call that took its time so far."""
+def as_calls(unconfirmed: Iterable[Any]) -> list[RowReading]:
+    """Copies of those readings, with each unfinished generator as one call of its time so far."""
     sums = {}
     for run in list(_unfinished):
         if run._sum is not None:
@@ -123,12 +103,13 @@ def as_calls(unconfirmed: Iterable[Reading]) -> list[RowReading]:
             _add(sums[run], run._sum)
     calls = []
     for reading in unconfirmed:
-        if not isinstance(reading, _Part):
-            assert isinstance(reading, RowReading)
-            calls.append(reading)
+        if reading.run is None:
+            calls.append(call := _nothing_yet(reading.row))
+            _add(call, reading)
+            call.bound, call.at = reading.bound, reading.at
         elif reading.run in sums:
             _add(sums[reading.run], reading)
-    return calls + [total for total in sums.values() if total.ended]
+    return calls + [total for total in sums.values() if total.submitted]
 
 
 _fork.in_child(_unfinished.clear)

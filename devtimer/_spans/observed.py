@@ -11,7 +11,7 @@ from .._clocks.reading import Reading
 from .._text import printable
 from . import ranges, span
 from .feed import Ticket, feed
-from .span import _ON_HOST, Span, current
+from .span import _ON_HOST, Span, open_span
 
 # Each thread's innermost span, for autograd's threads to nest under. Kept while a model is watched.
 innermost: dict[int, Span | None] = {}
@@ -53,7 +53,7 @@ class ObservedSpan(Span):
         if listening and state == _ON_HOST and (ticket := self._ticket(reading := self._peek())):
             feed.finish(ticket, reading)
         if innermost and get_ident() in innermost:
-            innermost[get_ident()] = current.get()
+            innermost[get_ident()] = open_span()
         if kind is None:
             feed.upkeep(outermost=self._parent is None)
 

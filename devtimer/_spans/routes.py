@@ -8,14 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _fork
-from .._clocks.device import Device, open_device
+from .._clocks.device import KEPT_LANES, Device, open_device
+from .._clocks.lane import Lane
 from .._errors import queued_warnings
 from ..backends import _selection
 from ..backends._selection import Choice
 
 _MOST_ROUTES = 1024
 
-_routes: dict[tuple[str, str | None], _Route] = {}
+_modules = sys.modules
+_routes: dict[object, _Route] = {}
+_known_streams: dict[object, tuple[Lane, object]] = {}
 _exit_hooks: list[Callable[[], None]] = []
 _hooked: set[type] = set()
 _warned_of_rivals = False
@@ -42,42 +45,62 @@ def _open(choice: Choice) -> Device:
 class _Route:
     """What a device string means, until the program imports something more."""
 
-    __slots__ = ("choice", "rivals", "modules", "devices")
+    __slots__ = ("choice", "index", "current_device", "rivals", "modules", "devices")
 
     def __init__(self, text: str, backend: str | None) -> None:
         self.choice = _selection.by_text(text, backend)
+        self.index = self.choice.device
+        self.current_device = self.choice.adapter._device_getter()
         ambiguous = backend is None and self.choice is not _selection.HOST
         self.rivals = _selection.rivals(text, self.choice) if ambiguous else []
         self.modules = len(sys.modules)
         self.devices: dict[int, Device] = {}
 
 
-def resolve(device: object, stream: object, backend: str | None) -> tuple[Device, Any]:
-    if stream is not None:
-        choice = _selection.on_stream(device, stream, backend)
-    elif isinstance(device, str):
-        route = _routes.get((device, backend))
-        if route is None or route.modules != len(sys.modules):
+def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, Lane | None]:
+    """The device, the stream, and the stream's lane if it has one yet."""
+    if stream is None and spec.__class__ is str:
+        key = spec if backend is None else (spec, backend)
+        route = _routes.get(key)
+        if route is None or route.modules != len(_modules):
             if len(_routes) >= _MOST_ROUTES:
                 _routes.clear()
-            route = _routes[device, backend] = _Route(device, backend)
-        choice = route.choice
-        index = choice.device
+            route = _routes[key] = _Route(spec, backend)
+        index = route.index
         if index is None:
-            index = choice.adapter.current_device()
-        opened = route.devices.get(index)
-        if opened is None:
-            opened = route.devices[index] = _open(choice)
-        stream = opened.backend.current_stream()
+            index = route.current_device()
+        device = route.devices.get(index)
+        if device is None:
+            device = route.devices[index] = _open(route.choice)
+        adapter = device.backend
+        stream = adapter.current_stream()
         if route.rivals and not _warned_of_rivals:
-            _compare_queues(device, opened, stream, route.rivals)
-        return opened, stream
-    elif device is None:
+            _compare_queues(spec, device, stream, route.rivals)
+        return device, stream, device.lanes.get(adapter.stream_key(stream))
+    # A stream that its lane holds cannot be freed, so its id is a safe key.
+    known = (id(spec), backend) if stream is None else (id(stream), backend, id(spec))
+    entry = _known_streams.get(known)
+    if entry is not None and entry[0].listed:
+        lane = entry[0]
+        return lane.device, lane.stream, lane
+    if isinstance(spec, str) and stream is None:  # such as a member of a StrEnum
+        return resolve("".join(spec), None, backend)
+    if stream is not None:
+        choice = _selection.on_stream(spec, stream, backend)
+    elif spec is None:
         choice = _selection.by_default(backend)
     else:
-        choice = _selection.by_object(device, backend)
-    opened = _open(choice)
-    return opened, opened.backend.current_stream() if choice.stream is None else choice.stream
+        choice = _selection.by_object(spec, backend)
+    device = _open(choice)
+    found = device.backend.current_stream() if choice.stream is None else choice.stream
+    found_lane = device.lanes.get(device.backend.stream_key(found))
+    named = spec if stream is None else stream if isinstance(spec, str | None) else None
+    fixed = named is not None and choice.device is not None
+    if fixed and found_lane is not None and named is found_lane.stream:
+        if len(_known_streams) >= KEPT_LANES:
+            _known_streams.clear()
+        _known_streams[known] = (found_lane, spec)
+    return device, found, found_lane
 
 
 def _compare_queues(text: str, device: Device, stream: Any, rivals: list[Choice]) -> None:
@@ -102,6 +125,7 @@ def _compare_queues(text: str, device: Device, stream: Any, rivals: list[Choice]
 def forget() -> None:
     global _warned_of_rivals
     _routes.clear()
+    _known_streams.clear()
     _warned_of_rivals = False
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Hashable
+from typing import Any
 
 from .. import _fork, _settings
 from .._clocks.reading import Reading, Verdict
 from .._errors import queued_warnings
 from .._statistics import Statistics
+from .feed import Ticket, feed
 
 BATCH = 256
 HOST = "cpu"
 OVERFLOW = "(other)"
+_OK = Verdict.OK
 
 _table: dict[tuple[str, str], Row] = {}
 _with_cached_children: list[Row] = []
@@ -42,35 +45,6 @@ class Row:
                 total = sum(seconds)
                 self.statistics.host_total += total
 
-    def take(self, reading: Reading) -> None:
-        """Add a reading. One whose verdict is still open counts as unverified."""
-        statistics, seconds, verdict = self.statistics, reading.elapsed, reading.verdict
-        if verdict is Verdict.SKIPPED:
-            statistics.skipped += 1
-        elif verdict is Verdict.BAD:
-            statistics.bad += 1
-        elif verdict is not Verdict.OK:
-            statistics.unverified += 1
-        on_device = self.device != HOST
-        if on_device and verdict is not Verdict.SKIPPED:
-            statistics.host_total += reading.ended - reading.began
-        if math.isnan(seconds):
-            statistics.unmeasured += 1
-            return
-        if on_device and reading.source == "host":
-            statistics.host_timed += 1
-        if reading.bound == "device":
-            statistics.device_bound += 1
-        elif reading.bound == "host":
-            statistics.host_bound += 1
-        self.ended = reading.end.at if reading.bound else reading.ended
-        inner = reading.inner
-        if inner:  # children that overlap, or have no figure, leave no time of its own
-            statistics.inner += inner if inner < seconds else seconds
-        self.batch.append(seconds)
-        if len(self.batch) >= BATCH:
-            self.fold()
-
     def stand_in(self) -> Row:
         """A row that nothing reads, under which spans still nest as they would here."""
         twin = Row(self.path, self.device)
@@ -87,6 +61,64 @@ class Row:
 
 
 ROOT = Row("", "")
+
+
+class RowReading(Reading):
+    __slots__ = ("row", "ticket", "run")
+    row: Row
+    ticket: Ticket | None  # set if anything was listening when the span ended
+    run: Any  # the generator's call that it is one resumption of, if any
+
+    @staticmethod
+    def publish(readings: list[RowReading]) -> None:
+        """Add readings to their rows. One whose verdict is still open counts as unverified."""
+        for reading in readings:
+            if reading.ticket is not None:
+                feed.finish(reading.ticket, reading)
+            if reading.run is not None:
+                reading.run.absorb(reading)
+                continue
+            row, seconds = reading.row, reading.elapsed
+            statistics = row.statistics
+            if reading.verdict is not _OK or reading.source != "device":
+                if not _count_unusual(reading, statistics):
+                    continue
+            else:
+                statistics.host_total += reading.submitted - reading.began
+            bound = reading.bound
+            if bound is None:
+                row.ended = reading.submitted
+            elif bound == "host":
+                statistics.host_bound += 1
+                row.ended = reading.at
+            else:
+                statistics.device_bound += 1
+                row.ended = reading.at
+            inner = reading.inner
+            if inner:  # children that overlap, or have no figure, leave no time of its own
+                statistics.inner += inner if inner < seconds else seconds
+            row.batch.append(seconds)
+            if len(row.batch) >= BATCH:
+                row.fold()
+
+
+def _count_unusual(reading: RowReading, statistics: Statistics) -> bool:
+    """Count a reading that is not an ok device figure. True if it has a figure at all."""
+    verdict, on_device = reading.verdict, reading.row.device != HOST
+    if verdict is Verdict.SKIPPED:
+        statistics.skipped += 1
+    elif verdict is Verdict.BAD:
+        statistics.bad += 1
+    elif verdict is not Verdict.OK:
+        statistics.unverified += 1
+    if on_device and verdict is not Verdict.SKIPPED:
+        statistics.host_total += reading.host_elapsed
+    if math.isnan(reading.elapsed):
+        statistics.unmeasured += 1
+        return False
+    if on_device and reading.source == "host":
+        statistics.host_timed += 1
+    return True
 
 
 def find(parent: Row, name: str, device: str, cache_key: Hashable) -> Row:

@@ -21,15 +21,14 @@ from .._clocks.reading import Reading, Verdict
 from .._errors import give_warnings, queued_warnings
 from .._text import duration, printable
 from . import drain, routes, rows
-from .feed import Ticket, feed
-from .rows import BATCH, HOST, ROOT, Row
+from .rows import BATCH, HOST, ROOT, Row, RowReading
 
 F = TypeVar("F", bound=Callable[..., Any])
 Request = tuple[Any, "str | None", Any, "str | None", bool]  # device, name, stream, backend, drain
 
 # A span's state. It is a parent to new spans while the state is above zero.
 _NEW, _ON_HOST, _ON_DEVICE, _SKIPPING = 0, 1, 2, 3
-_OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE = -1, -2, -3, -4
+_OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE, _FAILED = -1, -2, -3, -4, -5
 
 _CAPTURING = "a graph was being captured"
 _DISABLED = "timing was off"
@@ -39,15 +38,12 @@ _call_sites: dict[tuple[str, int], str] = {}
 _modules = sys.modules
 
 
-class RowReading(Reading):
-    __slots__ = ("row", "ticket")
-    row: Row
-    ticket: Ticket | None  # set if anything was listening when the span ended
-
-    def publish(self) -> None:
-        self.row.take(self)
-        if self.ticket:
-            feed.finish(self.ticket, self)
+def open_span() -> Span | None:
+    """The caller's innermost open span. One that ends stays in `current`, which saves a write."""
+    span = current.get()
+    while span is not None and span._state < 0:
+        span = span._parent
+    return span
 
 
 class Span:
@@ -87,20 +83,54 @@ class Span:
             self._state = _OFF
             return self
         parent = current.get()
-        while parent is not None and parent._state < 0:  # it ended before its task or generator
+        while parent is not None and parent._state < 0:  # as open_span does
             parent = parent._parent
         self._parent = parent
         above = ROOT if parent is None else parent._row
-        device, name, stream, backend, _ = self._request
-        if device is not HOST or stream is not None or backend is not None:
-            if self._enter_device(above, name or self._name_late()):
-                return self
-            name = self._request[1]
-        row = above.children.get(name)
-        if row is None:
-            name = name or self._name_late()
-            row = rows.find(above, name, HOST, name)
-        self._row = row
+        spec, name, stream, backend, drains = self._request
+        if name is None:
+            name = self._name_late()
+        if spec is not HOST or stream is not None or backend is not None:
+            thread = get_ident()
+            if thread in inside:
+                label = spec if isinstance(spec, str) else "?"
+                return self._skip(above, name, label, "it interrupted devtimer's own bookkeeping")
+            try:
+                inside[thread] = True
+                if not _settings.enabled:
+                    self._state = _OFF
+                    return self
+                device, stream, lane = routes.resolve(spec, stream, backend)
+                label = device.label
+                if label != HOST:
+                    if spec.__class__ is not str:  # `current` must not keep an array alive
+                        self._request = (None, name, None, backend, drains)
+                    if device.backend.is_capturing(stream):
+                        return self._skip(above, name, label, _CAPTURING)
+                    if lane is None and (lane := device.lane(stream)) is None:
+                        return self._skip(above, name, label, "too many streams had spans pending")
+                    self._reading = reading = RowReading().blank()
+                    reading.ticket = reading.run = None
+                    key = (name, label)
+                    row = above.children.get(key) or rows.find(above, name, label, key)
+                    reading.row = self._row = row
+                    self._lane, self._stream = lane, stream
+                    if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
+                        reading.outer = parent._reading
+                    if drains:
+                        device.drain(stream)
+                    self._state = _ON_DEVICE
+                    current.set(self)  # first, so that its cost is not in the reading
+                    if not lane.begin(reading, stream):
+                        return self._skip(above, name, label, "too many spans were pending")
+                    return self
+                self._request = (HOST, name, None, None, drains)
+            except BaseException:
+                self._state = _FAILED
+                raise
+            finally:
+                del inside[thread]
+        self._row = above.children.get(name) or rows.find(above, name, HOST, name)
         self._inner = 0.0
         self._state = _ON_HOST
         current.set(self)
@@ -115,41 +145,51 @@ class Span:
     ) -> None:
         state = self._state
         if state == _ON_HOST:
-            self._ended = ended = time.perf_counter()
+            row = self._row
+            row.ended = self._ended = ended = time.perf_counter()
             self._state = _HOST_DONE
             seconds = ended - self._began
-            row = self._row
-            row.ended = ended
-            batch = row.batch
-            batch.append(seconds)
+            row.batch.append(seconds)
             if self._inner:
                 row.statistics.inner += self._inner if self._inner < seconds else seconds
-            if len(batch) >= BATCH:
+            if len(row.batch) >= BATCH:
                 row.fold()
         elif state == _OFF:
             self._state = _OFF_DONE
             return
         elif state > 0:
-            try:
-                seconds = self._exit_device(kind is not None)
-            except BaseException:
-                self._leave()
-                raise
+            self._state = _DEVICE_DONE
+            reading, lane, stream, thread = self._reading, self._lane, self._stream, get_ident()
+            self._stream = None
+            if lane is None or lane.inherited or thread in inside:
+                self._end_unrecorded()
+            else:
+                try:
+                    inside[thread] = True
+                    if not _settings.enabled or lane.backend.is_capturing(stream):
+                        self._abandon(lane, _CAPTURING if _settings.enabled else _DISABLED)
+                    else:
+                        lane.end(reading, stream, kind is not None)
+                        if self._request[4] and kind is None:
+                            self._untimed = drain.untimed_after(lane, reading, stream)
+                except BaseException as failure:
+                    if reading.marker is None and not reading.seen:
+                        self._abandon(lane, f"recording its end raised {type(failure).__name__}")
+                    if kind is None or not isinstance(failure, Exception):
+                        raise
+                finally:
+                    del inside[thread]
+            seconds = reading.submitted - reading.began
         else:
             raise RuntimeError("this span is not open; use it in a `with` statement")
-        parent = self._leave()
-        if parent is not None and parent._state == _ON_HOST:
-            parent._inner += seconds
+        parent = self._parent
+        if parent is not None:
+            while parent is not None and parent._state < 0:  # or overlapping spans would chain up
+                parent = self._parent = parent._parent
+            if parent is not None and parent._state == _ON_HOST:
+                parent._inner += seconds
         if queued_warnings and kind is None:
             give_warnings()
-
-    def _leave(self) -> Span | None:
-        parent = self._parent
-        while parent is not None and parent._state < 0:
-            parent = self._parent = parent._parent
-        if current.get() is self:
-            current.set(parent)
-        return parent
 
     def _discard(self) -> None:
         """Leave this open span on the host out of the profile."""
@@ -163,94 +203,24 @@ class Span:
         self._request = cast(Request, (device, name, *rest))
         return name
 
-    def _enter_device(self, above: Row, name: str) -> bool:
-        """Begin the span, unless its device turns out to be the host."""
-        spec, _, stream, backend, drains = self._request
-        thread = get_ident()
-        if thread in inside:
-            label = spec if isinstance(spec, str) else "?"
-            return self._skip(above, name, label, "it interrupted devtimer's own bookkeeping")
-        try:
-            inside[thread] = True
-            if not _settings.enabled:
-                self._state = _OFF
-                return True
-            device, stream = routes.resolve(spec, stream, backend)
-            label = device.label
-            if label == HOST:
-                return False
-            adapter = device.backend
-            if adapter.is_capturing(stream):
-                return self._skip(above, name, label, _CAPTURING)
-            lane = device.lanes.get(adapter.stream_key(stream)) or device.lane(stream)
-            if lane is None:
-                return self._skip(above, name, label, "too many streams had spans pending")
-            self._reading = reading = self._new_reading(above, name, label)
-            self._lane, self._stream = lane, stream
-            parent = self._parent
-            if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
-                reading.outer = parent._reading
-            if drains:
-                device.drain(stream)
-            if not lane.begin(reading, stream):
-                reading.cause, self._lane = "too many spans were pending on its stream", None
-                reading.began = time.perf_counter()
-            self._state = _SKIPPING if self._lane is None else _ON_DEVICE
-            current.set(self)
-            return True
-        finally:
-            del inside[thread]
-
-    def _new_reading(self, above: Row, name: str, label: str) -> RowReading:
-        reading = RowReading()
-        reading.ticket = None
-        key = (name, label)
-        reading.row = self._row = above.children.get(key) or rows.find(above, name, label, key)
-        return reading
-
-    def _skip(self, above: Row, name: str, label: str, cause: str) -> bool:
-        self._reading = reading = self._new_reading(above, name, label)
+    def _skip(self, above: Row, name: str, label: str, cause: str) -> Span:
+        self._reading = reading = RowReading().blank()
+        reading.row = self._row = rows.find(above, name, label, (name, label))
+        reading.ticket = reading.run = self._lane = self._stream = None
         reading.cause, reading.began = cause, time.perf_counter()
-        self._lane, self._state = None, _SKIPPING
+        self._state = _SKIPPING
         current.set(self)
-        return True
+        return self
 
-    def _exit_device(self, failing: bool) -> float:
-        """End the span, and return the host's time across it."""
-        reading, lane = self._reading, self._lane
-        self._state = _DEVICE_DONE
-        thread = get_ident()
-        if lane is None or lane.inherited or thread in inside:
-            reading.ended = time.perf_counter()
-            self._lane = None
-            forked = lane is not None and lane.inherited
-            cause = "the process forked during it" if forked else "it ended in a finaliser"
-            reading.conclude(Verdict.SKIPPED, reading.cause or cause)
-            return reading.ended - reading.began
-        stream, self._stream = self._stream, None
-        try:
-            inside[thread] = True
-            if not _settings.enabled:
-                self._abandon(lane, _DISABLED)
-            elif lane.backend.is_capturing(stream):
-                self._abandon(lane, _CAPTURING)
-            else:
-                lane.end(reading, stream, failing)
-                if self._request[4] and not failing:
-                    self._untimed = untimed = drain.untimed_after(lane, reading, stream)
-                    if untimed:
-                        drain.warn_of_untimed(self._row.path, self._row.device, untimed)
-        except BaseException as error:
-            if not hasattr(reading, "end"):
-                self._abandon(lane, f"recording its end raised {type(error).__name__}")
-            if not (failing and isinstance(error, Exception)):
-                raise
-        finally:
-            del inside[thread]
-        return reading.ended - reading.began
+    def _end_unrecorded(self) -> None:
+        reading, lane, self._lane = self._reading, self._lane, None
+        reading.submitted = time.perf_counter()
+        forked = lane is not None and lane.inherited
+        cause = "the process forked during it" if forked else "it ended in a finaliser"
+        reading.conclude(Verdict.SKIPPED, reading.cause or cause)
 
     def _abandon(self, lane: Lane, cause: str) -> None:
-        self._reading.ended = time.perf_counter()
+        self._reading.submitted = time.perf_counter()
         self._lane = None
         lane.abandon(self._reading, cause)
 
@@ -267,13 +237,13 @@ class Span:
         state = self._state
         if state == _DEVICE_DONE:
             return self._reading
-        reading = Reading()
+        reading = Reading().blank()
         if state == _HOST_DONE:
-            reading.began, reading.ended = self._began, self._ended
+            reading.began, reading.submitted = self._began, self._ended
             reading.elapsed = reading.device_elapsed = self._ended - self._began
             reading.verdict, reading.source = Verdict.OK, "host"
         elif state == _OFF_DONE:
-            reading.began = reading.ended = math.nan
+            reading.began = reading.submitted = math.nan
             reading.verdict, reading.cause = Verdict.SKIPPED, _DISABLED
         else:
             raise RuntimeError("this span has not ended; read it after its `with` block")
@@ -320,8 +290,7 @@ class Span:
     @property
     def host_elapsed(self) -> float:
         """perf_counter across the block. Never waits."""
-        reading = self._peek()
-        return reading.ended - reading.began
+        return self._peek().host_elapsed
 
     @property
     def untimed(self) -> float | None:
@@ -336,13 +305,13 @@ class Span:
         if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
             return False
         reading = self._peek()
-        if reading.verdict is not None or reading.end.seen:
+        if reading.verdict is not None or reading.seen:
             return True
         if (lane := self._lane) and not lane.inherited:
             with gate.runtime_access() as allowed:
                 if allowed and may_poll(lane.device):
                     lane.poll()
-        return reading.end.seen > 0
+        return reading.seen > 0
 
     def _title(self) -> tuple[str, str]:
         spec, name = self._request[:2]
@@ -444,8 +413,14 @@ def timed(
         backend: The adapter to use, where several serve the device.
         drain: Wait for the whole device at both ends, and warn of work on other streams.
     """
-    if "torch" in _modules and is_compiling():
-        return InertSpan()
+    if "torch" in _modules:
+        try:  # Only Dynamo minds a disabled span, and it is the quicker one to ask.
+            compiler = _modules["torch"].compiler
+            if compiler.is_dynamo_compiling() or (_settings.enabled and compiler.is_compiling()):
+                return InertSpan()
+        except AttributeError:
+            if is_compiling():
+                return InertSpan()
     if name is None and _settings.enabled:
         name = call_site(2)
     span = new_span()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
 from .._errors import DeviceUnavailableError
@@ -99,7 +99,7 @@ class Backend(ABC):
     def locate(cls, thing: object) -> tuple[int | None, Any] | None:
         """(device index, stream or None) for one of the framework's devices, streams or arrays.
 
-        The index is None for a stream that exists on every device. Return None for any other
+        The index is None for one that means whichever device is current. Return None for any other
         object. Called only once `modules` are imported.
         """
         return None
@@ -148,3 +148,16 @@ class Backend(ABC):
     def facts(self) -> dict[str, str]:
         """The device's `name`, its `driver` and the versions in play, for reports."""
         return {}
+
+    # Short cuts for the built-in adapters. They are not part of the contract.
+
+    _done_in_order = False  # a marker that is done proves that all before it are
+
+    def _stopwatch(self) -> tuple[Callable[[Any, Any], float], float]:
+        """`elapsed`, or a quicker function and its unit in seconds."""
+        return self.elapsed, 1.0
+
+    @classmethod
+    def _device_getter(cls) -> Callable[[], int]:
+        """`current_device`, or a quicker function."""
+        return cls.current_device

@@ -14,11 +14,18 @@ _NOT_READY = 600
 _PER_THREAD_STREAM = 2
 
 
+class _Event(int):
+    """An event's handle, as the runtime's functions take it, keeping the event alive."""
+
+    owner: Any
+
+
 class CupyBackend(Backend):
     kinds = ("cuda",)
     modules = ("cupy",)
     install_hint = "pip install the CuPy wheel for your toolkit, such as cupy-cuda12x"
     reuses_markers = True
+    _done_in_order = True
 
     @classmethod
     def device_count(cls) -> int:
@@ -60,20 +67,29 @@ class CupyBackend(Backend):
             return found.device_id if found.device_id >= 0 else None, found
         return None
 
+    @classmethod
+    def _device_getter(cls) -> Any:
+        return sys.modules["cupy"].cuda.runtime.getDevice
+
     def open(self) -> None:
         self._cuda = sys.modules["cupy"].cuda
         self._runtime = self._cuda.runtime
         self._get_device = self._runtime.getDevice
+        self._get_stream = self._cuda.get_current_stream
+        self._record_event = self._runtime.eventRecord
+        self._stream_is_capturing = self._runtime.streamIsCapturing
 
     def _on_device(self, function: Any, *arguments: Any) -> Any:
-        """CuPy never switches device by itself."""
+        """CuPy never switches device by itself. The methods that every span calls check first."""
         if self._get_device() == self.index:
             return function(*arguments)
         with self._cuda.Device(self.index):
             return function(*arguments)
 
     def current_stream(self) -> Any:
-        return self._on_device(self._cuda.get_current_stream)
+        if self._get_device() == self.index:
+            return self._get_stream()
+        return self._on_device(self._get_stream)
 
     def stream_key(self, stream: Any) -> Hashable:
         pointer: int = stream.ptr
@@ -85,37 +101,47 @@ class CupyBackend(Backend):
     def is_borrowed(self, stream: Any) -> bool:
         return stream.ptr == _PER_THREAD_STREAM or isinstance(stream, self._cuda.ExternalStream)
 
-    def record(self, stream: Any) -> Any:
+    def record(self, stream: Any) -> _Event:
         event = self._on_device(self._cuda.Event)
-        self.record_again(event, stream)
-        return event
+        marker = _Event(event.ptr)
+        marker.owner = event
+        self.record_again(marker, stream)
+        return marker
 
-    def record_again(self, marker: Any, stream: Any) -> None:
-        self._on_device(marker.record, stream)
+    def record_again(self, marker: _Event, stream: Any) -> None:
+        if self._get_device() == self.index:
+            self._record_event(marker, stream.ptr)
+        else:
+            self._on_device(self._record_event, marker, stream.ptr)
 
-    def is_done(self, marker: Any) -> bool:
+    def is_done(self, marker: _Event) -> bool:
         # Event.done turns every error into False, and would be polled for ever.
-        status = self._runtime.eventQuery(marker.ptr)
+        status = self._runtime.eventQuery(marker)
         if status and status != _NOT_READY:
             raise self._runtime.CUDARuntimeError(status)
         return not status
 
-    def wait(self, marker: Any) -> None:
-        marker.synchronize()
+    def wait(self, marker: _Event) -> None:
+        marker.owner.synchronize()
 
-    def elapsed(self, start: Any, end: Any) -> float:
-        return float(self._cuda.get_elapsed_time(start, end)) / 1e3
+    def elapsed(self, start: _Event, end: _Event) -> float:
+        return float(self._runtime.eventElapsedTime(start, end)) / 1e3
 
-    def is_capturing(self, stream: Any) -> bool:
-        current = self._cuda.get_current_stream()
-        # Asking about the null stream would start a device that the program never used.
-        if current.ptr and current is not stream and self._captures(current):
-            return True
-        return bool(self._on_device(self._captures, stream or self.current_stream()))
+    def _stopwatch(self) -> tuple[Any, float]:
+        if type(self) is CupyBackend:  # a subclass may have an `elapsed` of its own
+            return self._runtime.eventElapsedTime, 1e-3
+        return super()._stopwatch()
 
-    def _captures(self, stream: Any) -> bool:
+    def is_capturing(self, stream: Any) -> Any:
+        current = self._get_stream()
         try:
-            return bool(stream.is_capturing())
+            # Asking about the null stream could start a device that the program never used.
+            if current is not stream and current.ptr and self._stream_is_capturing(current.ptr):
+                return True
+            pointer = (self.current_stream() if stream is None else stream).ptr
+            if self._get_device() == self.index:
+                return self._stream_is_capturing(pointer)
+            return self._on_device(self._stream_is_capturing, pointer)
         except self._runtime.CUDARuntimeError as error:
             # The null stream while another captures, or a capture that has already failed.
             if 900 <= error.status <= 908:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
 from typing import Any
 
 from ._contract import Backend
+
+_existing: set[tuple[type, int | None]] = set()
 
 
 class TorchBackend(Backend):
@@ -28,22 +29,25 @@ class TorchBackend(Backend):
         return cls.current_device() if runtime and runtime.is_initialized() else None
 
     @classmethod
-    def locate(cls, thing: object) -> tuple[int, Any] | None:
+    def locate(cls, thing: object) -> tuple[int | None, Any] | None:
         torch = sys.modules["torch"]
         # torch.xpu.Event.record does not check its argument, so only real streams may pass.
         is_stream = isinstance(thing, (torch.Stream, getattr(cls.runtime(), "Stream", ())))
         found: Any = thing
         device: Any = found.device if is_stream or isinstance(thing, torch.Tensor) else found
-        if not isinstance(device, torch.device) or device.type != cls.kinds[0]:
+        is_device = isinstance(device, torch.device)
+        if not is_device or device.type != cls.kinds[0]:
             return None
         if is_stream:
             return device.index, cls._own_stream(found)
         if device is not thing:
             return device.index, None
-        from ._selection import by_text
+        if (cls, device.index) not in _existing:
+            from ._selection import by_text
 
-        index = by_text(str(device), f"torch.{cls.kinds[0]}").device
-        return cls.current_device() if index is None else index, None
+            by_text(str(device), f"torch.{cls.kinds[0]}")  # raises if there is no such device
+            _existing.add((cls, device.index))
+        return device.index, None
 
     @classmethod
     def _own_stream(cls, stream: Any) -> Any:
@@ -60,12 +64,13 @@ class TorchBackend(Backend):
     def open(self) -> None:
         self._runtime = self.runtime()
         self._runtime.init()
+        self._current_is_capturing = getattr(self._runtime, "is_current_stream_capturing", bool)
 
     def current_stream(self) -> Any:
         return self._runtime.current_stream(self.index)
 
-    def stream_key(self, stream: Any) -> Hashable:
-        return int(stream.stream_id)
+    def stream_key(self, stream: Any) -> Any:
+        return stream.stream_id
 
     def is_borrowed(self, stream: Any) -> bool:
         # torch never destroys its own streams. An external one has its address, which is even,
@@ -87,19 +92,24 @@ class TorchBackend(Backend):
         return float(start.elapsed_time(end)) / 1e3
 
     def is_capturing(self, stream: Any) -> bool:
-        current_is_capturing = getattr(self._runtime, "is_current_stream_capturing", None)
-        if current_is_capturing is None:
-            return False
-        if current_is_capturing():
+        if self._current_is_capturing():
             return True
-        if stream is None or self.stream_key(stream) == self.stream_key(self.current_stream()):
-            if self.index == self._runtime.current_device():
-                return False
-            stream = self.current_stream()
-        if not stream.stream_id:  # a default stream cannot be captured
+        if stream is None or not stream.stream_id:  # a default stream cannot be captured
             return False
+        return self._is_captured_aside(stream)
+
+    def _is_captured_aside(self, stream: Any) -> bool:
+        if self._current_is_capturing is bool:  # this torch has no graphs
+            return False
+        if (
+            stream.stream_id == self.current_stream().stream_id
+            and self.index == self.current_device()
+        ):
+            return False
+        if hasattr(stream, "is_capturing"):
+            return bool(stream.is_capturing())
         with self._runtime.device(self.index), self._runtime.stream(stream):
-            return bool(current_is_capturing())
+            return bool(self._current_is_capturing())
 
     def drain(self) -> None:
         self._runtime.synchronize(self.index)

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
 from ._torch import TorchBackend
 
+_BINDINGS = {
+    "_stream_in_use": "_cuda_getCurrentStream",
+    "_current_is_capturing": "_cuda_isCurrentStreamCapturing",
+    "_event_class": "_CudaEventBase",
+}
+
 
 class TorchCudaBackend(TorchBackend):
     kinds = ("cuda",)
     reuses_markers = True
+    _done_in_order = True
 
     @classmethod
     def device_count(cls) -> int:
@@ -28,11 +36,46 @@ class TorchCudaBackend(TorchBackend):
             )
         return int(count)
 
+    @classmethod
+    def _device_getter(cls) -> Callable[[], int]:
+        """Safe before torch.cuda.init(), unlike most of the bindings."""
+        bindings = getattr(sys.modules["torch"], "_C", None)
+        return getattr(bindings, "_cuda_getDevice", cls.current_device)
+
+    def open(self) -> None:
+        super().open()
+        self._streams: dict[object, Any] = {}
+        self._stream_in_use: Callable[[int], object] = self._runtime.current_stream
+        self._event_class = self._runtime.Event
+        # torch.cuda's Python wrappers cost several times what the calls under them do. Those
+        # are private, so each is used only if it is there.
+        bindings = getattr(sys.modules["torch"], "_C", None)
+        for ours, theirs in _BINDINGS.items():
+            setattr(self, ours, getattr(bindings, theirs, getattr(self, ours)))
+        if type(self) is TorchCudaBackend:  # a subclass may have methods of its own
+            vars(self).update(
+                record_again=self._event_class.record, is_done=self._event_class.query
+            )
+
+    def current_stream(self) -> Any:
+        key = self._stream_in_use(self.index)
+        stream = self._streams.get(key)
+        if stream is None:
+            if len(self._streams) > 1024:
+                self._streams.clear()
+            stream = self._streams[key] = self._runtime.current_stream(self.index)
+        return stream
+
     def native_handle(self, stream: Any) -> int:
         return int(stream.cuda_stream)
 
     def record_again(self, marker: Any, stream: Any) -> None:
         marker.record(stream)
+
+    def _stopwatch(self) -> tuple[Callable[[Any, Any], float], float]:
+        if type(self) is TorchCudaBackend:
+            return self._event_class.elapsed_time, 1e-3
+        return super()._stopwatch()
 
     def facts(self) -> dict[str, str]:
         version = sys.modules["torch"].version

@@ -1,5 +1,6 @@
 """Random schedules, held against what the simulation really did."""
 
+import collections
 import random
 import time
 
@@ -8,6 +9,8 @@ from support import caught
 
 import devtimer
 from devtimer._clocks.timeline import Timeline
+
+Stamped = collections.namedtuple("Stamped", "stamp submitted seen")
 
 
 def random_program(rng, sim, clock, monkeypatch, midway=lambda: None):
@@ -66,7 +69,8 @@ def test_an_honest_clock_is_never_bad_and_never_wrong(sim, clock, monkeypatch, s
     sim.tick = rng.choice([0, 80e-9, 32e-6, 1e-3])
     sim.marker_time = rng.choice([1e-6, 30e-6, 400e-6])
     sim.latency = rng.choice([3e-6, 50e-6])
-    late = rng.choice([0, 0.05])
+    sim.backend._done_in_order = seed % 2
+    late = 0 if seed % 2 else rng.choice([0, 0.05])
     sim.lag = lambda: rng.uniform(0, 0.016) if rng.random() < late else 0.0
     finished = random_program(rng, sim, clock, monkeypatch)
     assert any(span.verdict == "ok" for span, _ in finished)
@@ -98,9 +102,9 @@ def test_the_timelines_bounds_hold_the_true_offset(seed):
     for _ in range(500):
         now += 10 ** rng.uniform(-6, 2)
         submitted, seen = now - rng.expovariate(100), now + rng.expovariate(100)
-        assert timeline.place(now * rate, submitted, seen) == 0
+        assert timeline.place([Stamped(now * rate, submitted, seen)]) == (1, 0)
         assert timeline.low <= now - now * rate <= timeline.high
     stamp = timeline.stamp
-    assert timeline.place(stamp, now + 1, now + 2) > 0
-    assert timeline.place(stamp + 1, now, now + 0.1) < 0
+    assert timeline.place([Stamped(stamp, now + 1, now + 2)])[1] > 0
+    assert timeline.place([Stamped(stamp + 1, now, now + 0.1)])[1] < 0
     assert timeline.stamp == stamp

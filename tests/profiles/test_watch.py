@@ -143,7 +143,7 @@ def test_outputs_and_gradients_are_unchanged(checkpointing, depth):
     expected = {"shared": 2, "backward/shared": 2, "backward/first": 1, "backward/layers.0": 1}
     assert counts.items() >= expected.items()
     assert any("shared (recomputed)" in path for path in counts) == (checkpointing is not None)
-    assert devtimer._spans.span.current.get() is None
+    assert devtimer._spans.span.open_span() is None
 
 
 @pytest.mark.parametrize("failing", ["forward", "backward"])

@@ -1,0 +1,311 @@
+"""A span's whole cost beside each peer's, interleaved in one process at the default settings.
+
+    python benchmarks/overhead.py [CASE...]
+
+Each batch ends by reading everything that it timed, so settling and statistics are counted.
+A figure is the median over the rounds, and a ratio the median of the rounds' own ratios.
+"""
+
+import contextlib
+import importlib.util
+import os
+import random
+import statistics
+import sys
+import time
+
+import common
+
+import devtimer
+
+SIMULATED = "CUDASIM_KIND" in os.environ
+SPANS, ROUNDS = 2000, 41
+
+
+def interleave(*batches, rounds=ROUNDS):
+    """The seconds that each function took in each round. The order is shuffled every round."""
+    times, rng = {batch: [] for batch in batches}, random.Random(0)
+    for _ in range(rounds + 1):
+        for batch in rng.sample(batches, len(batches)):
+            began = time.perf_counter()
+            batch()
+            times[batch].append(time.perf_counter() - began)
+    return [each[1:] for each in times.values()]
+
+
+def median_ratio(ours, theirs):
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def race(case, ours, peer, target):
+    mine, theirs = interleave(ours, peer)
+    ratio = median_ratio(mine, theirs)
+    each = [f"{statistics.median(times) / SPANS * 1e6:.2f} us" for times in (mine, theirs)]
+    figure = f"{ratio:.2f}x, {each[0]} against {each[1]}"
+    common.verdict(case, figure, f"{target}x", ratio <= target)
+
+
+def spans_on(device):
+    def batch():
+        for _ in range(SPANS):
+            with devtimer.timed(device, "span"):
+                pass
+        devtimer.snapshot()
+
+    return batch
+
+
+def with_torch():
+    """Every span then asks whether torch.compile is tracing."""
+    return ", torch imported" * ("torch" in sys.modules)
+
+
+def cpu():
+    import codetiming
+
+    def peer():
+        for _ in range(SPANS):
+            with codetiming.Timer("span", logger=None):
+                pass
+        codetiming.Timer.timers.clear()
+
+    race(f"cpu{with_torch()}, against codetiming.Timer", spans_on("cpu"), peer, 1.25)
+
+
+def disabled():
+    def ours():
+        for _ in range(SPANS):
+            with devtimer.timed("cuda", "span"):
+                pass
+
+    def peer():
+        for _ in range(SPANS):
+            with contextlib.nullcontext():
+                pass
+
+    devtimer.disable()
+    race(f"disabled{with_torch()}, against nullcontext", ours, peer, 1.5)
+    devtimer.enable()
+
+
+def dpctl_queue():
+    import dpctl
+
+    queue = dpctl.SyclQueue(property=("in_order", "enable_profiling"))
+
+    def peer():
+        timer = dpctl.SyclTimer()
+        for _ in range(SPANS):
+            with timer(queue):
+                pass
+        return timer.dt
+
+    race("dpctl, against SyclTimer", spans_on(queue), peer, 1.2)
+
+
+class TorchCuda:
+    name, target = "torch.cuda", 0.5
+
+    def __init__(self):
+        import torch
+
+        self.torch, self.new_stream = torch, torch.cuda.Stream
+
+    def by_hand(self, count, body):
+        event, pairs = self.torch.cuda.Event, []
+        for _ in range(count):
+            start, end = event(enable_timing=True), event(enable_timing=True)
+            start.record()
+            body and body()
+            end.record()
+            pairs.append((start, end))
+        end.synchronize()
+        return [start.elapsed_time(end) / 1e3 for start, end in pairs]
+
+    def launch(self, seconds):
+        self.torch.cuda._sleep(int(seconds * 1e9))  # cycles; a GPU is somewhat quicker
+
+
+class Cupy:
+    name, target = "cupy", 3 if SIMULATED else 1.5
+
+    def __init__(self):
+        import cupy
+
+        self.cupy, self.new_stream = cupy, cupy.cuda.Stream
+        source = """extern "C" __global__ void spin(long long cycles) {
+            for (long long began = clock64(); clock64() - began < cycles;) {}
+        }"""
+        self.spin = cupy.RawKernel(source, "spin")
+
+    def by_hand(self, count, body):
+        cuda, pairs = self.cupy.cuda, []
+        for _ in range(count):
+            start, end = cuda.Event(), cuda.Event()
+            start.record()
+            body and body()
+            end.record()
+            pairs.append((start, end))
+        end.synchronize()
+        return [cuda.get_elapsed_time(start, end) / 1e3 for start, end in pairs]
+
+    def launch(self, seconds):
+        if SIMULATED:
+            importlib.import_module("cudasim").launch(None, seconds)
+        else:
+            self.spin((1,), (1,), (self.cupy.int64(seconds * 1e9),))
+
+
+def cuda():
+    for framework in TorchCuda, Cupy:
+        if devtimer.devices(framework.name):
+            gpu = framework()
+            where = f"{gpu.name} on {'the simulator' if SIMULATED else 'a GPU'}"
+            race(where, spans_on(gpu.name), lambda: gpu.by_hand(SPANS, None), gpu.target)  # noqa: B023
+            short_kernel(gpu)
+            flatness(gpu)
+            step_of_kernels(gpu)
+
+
+def short_kernel(gpu):
+    """Behind earlier work, where events show the kernel alone, and on an idle stream."""
+
+    def kernel():
+        gpu.launch(20e-6)
+
+    def checked(count, body):
+        spans = []
+        for _ in range(count):
+            with devtimer.timed(gpu.name, "kernel") as span:
+                body()
+            spans.append(span)
+        return [span.elapsed for span in spans]
+
+    for situation, backlog, count in ("queued", 0.01, 50), ("idle", 0, 1):
+        readings = {checked: [], gpu.by_hand: []}
+        for _ in range(1000 // count):
+            for timer, figures in readings.items():
+                backlog and gpu.launch(backlog)
+                figures.extend(timer(count, kernel))
+        ours, raw = (statistics.median(figures) * 1e6 for figures in readings.values())
+        low, _, high = (q * 1e6 for q in statistics.quantiles(readings[gpu.by_hand]))
+        figure = f"{ours:.1f} us; raw events {raw:.1f} us, quartiles {low:.1f} to {high:.1f}"
+        met = ours <= raw + max(high - low, 0.05 * raw)
+        common.verdict(f"  a 20 us kernel, {situation}", figure, "no longer than raw", met)
+
+
+def flatness(gpu):
+    plain, streams = spans_on(gpu.name), [gpu.new_stream() for _ in range(32)]
+
+    def nested():
+        with contextlib.ExitStack() as stack:
+            for _ in range(20):
+                stack.enter_context(devtimer.timed(gpu.name, "level"))
+            plain()
+
+    def across(chosen):
+        def batch():
+            for number in range(SPANS):
+                with devtimer.timed(name="span", stream=chosen[number % len(chosen)]):
+                    pass
+            devtimer.snapshot()
+
+        return batch
+
+    def pending():
+        gpu.launch(0.1)
+        for _ in range(SPANS):
+            with devtimer.timed(gpu.name, "span"):
+                pass
+        waiting = time.perf_counter()
+        gpu.by_hand(1, None)
+        waits.append(time.perf_counter() - waiting)
+        devtimer.snapshot()
+
+    waits = []
+    base, deep, one, many, behind = interleave(
+        plain, nested, across(streams[:1]), across(streams), pending, rounds=15
+    )
+    behind = [total - wait for total, wait in zip(behind, waits[1:], strict=True)]
+    cases = {"20 deep": (deep, base), "32 streams": (many, one), "2,000 pending": (behind, base)}
+    for case, pair in cases.items():
+        ratio = median_ratio(*pair)
+        common.verdict(f"  cost with {case}", f"{ratio:.2f}x the plain cost", "flat", ratio < 1.3)
+
+
+def step_overhead(case, device, part, finish, profiler):
+    """A step of 30 parts: untimed, with a span around each, and under torch.profiler."""
+
+    def untimed():
+        for _ in range(30):
+            part()
+        finish()
+
+    def timed():
+        for number in range(30):
+            with devtimer.timed(device, names[number]):
+                part()
+        devtimer.step()
+        finish()
+
+    def profiled():
+        with profiler():
+            untimed()
+
+    names = [f"part {number}" for number in range(30)]
+    base, ours = interleave(untimed, timed, rounds=300)
+    slower = median_ratio(ours, base) - 1
+    figure = f"{slower:+.2%} on {statistics.median(base) * 1e3:.0f} ms"
+    if profiler:
+        figure += f"; torch.profiler {median_ratio(*interleave(profiled, untimed)) - 1:+.1%}"
+    common.verdict(case, figure, "under 1%", slower < 0.01)
+
+
+def step_of_kernels(gpu):
+    """Limited by the host, the worst case: a span's cost cannot hide behind the device."""
+
+    def part():
+        until = time.perf_counter() + 0.07 / 30
+        gpu.launch(1e-3)
+        while time.perf_counter() < until:
+            pass
+
+    step_overhead("  a host-bound step", gpu.name, part, lambda: gpu.by_hand(1, None), None)
+
+
+def training_step():
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() and not SIMULATED else "cpu"
+    width = 4096 if device == "cuda" else 256
+    layers = (torch.nn.Linear(width, width), torch.nn.GELU(), torch.nn.Linear(width, width))
+    model, x = torch.nn.Sequential(*layers).to(device), torch.randn(width, width, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+
+    def part():
+        model(x).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    finish = getattr(torch, device).synchronize
+    step_overhead(f"a training step on {device}", device, part, finish, torch.profiler.profile)
+
+
+def available():
+    installed = importlib.util.find_spec
+    if installed("codetiming"):
+        yield cpu
+    yield disabled
+    if devtimer.devices("dpctl"):
+        yield dpctl_queue
+    yield cuda
+    if installed("torch") and not SIMULATED:
+        importlib.import_module("torch")
+        yield from (cpu, disabled) if installed("codetiming") else (disabled,)
+        yield training_step
+
+
+if __name__ == "__main__":
+    for run_case in [globals()[name] for name in sys.argv[1:]] or available():
+        run_case()
+    common.finish()
