@@ -7,6 +7,7 @@ A figure is the median over the rounds, and a ratio the median of the rounds' ow
 """
 
 import contextlib
+import functools
 import importlib.util
 import os
 import random
@@ -17,6 +18,7 @@ import time
 import common
 
 import devtimer
+from devtimer._spans import routes
 
 SIMULATED = "CUDASIM_KIND" in os.environ
 SPANS, ROUNDS = 2000, 41
@@ -37,12 +39,41 @@ def median_ratio(ours, theirs):
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
-def race(case, ours, peer, target):
-    mine, theirs = interleave(ours, peer)
+def race(case, ours, peer, target, device=None):
+    """With a device, also the floor: what the same spans cost with no bookkeeping at all."""
+    mine, theirs, *floor = interleave(ours, peer, *([bare_calls(device)] if device else []))
     ratio = median_ratio(mine, theirs)
     each = [f"{statistics.median(times) / SPANS * 1e6:.2f} us" for times in (mine, theirs)]
     figure = f"{ratio:.2f}x, {each[0]} against {each[1]}"
+    figure += f"; floor {median_ratio(floor[0], theirs):.2f}x" if floor else ""
     common.verdict(case, figure, f"{target}x", ratio <= target)
+
+
+def bare_calls(device):
+    """The calls to the runtime and the host clock that the check needs, in a `with` block."""
+    devtimer.warmup(device)
+    opened, stream, lane = routes.resolve(device, None, None)
+    adapter, is_capturing, now = opened.backend, lane.is_capturing, time.perf_counter
+    (elapsed, _), reference = adapter._stopwatch(), adapter.record(stream)
+    reuses = adapter.reuses_markers
+    markers = [adapter.record(stream) for _ in range(100)]
+
+    def batch():
+        for _ in range(SPANS // 50):
+            for position in range(0, 100, 2):
+                with contextlib.nullcontext():
+                    adapter.current_stream(), now()
+                    for place in position, position + 1:
+                        is_capturing(), now()
+                        if reuses:
+                            adapter.record_again(markers[place], stream)
+                        else:
+                            markers[place] = adapter.record(stream)
+            adapter.wait(markers[-1])
+            for start, end in zip(markers[::2], markers[1::2], strict=True):
+                elapsed(reference, start), elapsed(reference, end), elapsed(start, end)
+
+    return batch
 
 
 def spans_on(device):
@@ -100,7 +131,7 @@ def dpctl_queue():
                 pass
         return timer.dt
 
-    race("dpctl, against SyclTimer", spans_on(queue), peer, 1.2)
+    race("dpctl, against SyclTimer", spans_on(queue), peer, 1.2, queue)
 
 
 class TorchCuda:
@@ -161,7 +192,8 @@ def cuda():
         if devtimer.devices(framework.name):
             gpu = framework()
             where = f"{gpu.name} on {'the simulator' if SIMULATED else 'a GPU'}"
-            race(where, spans_on(gpu.name), lambda: gpu.by_hand(SPANS, None), gpu.target)  # noqa: B023
+            peer = functools.partial(gpu.by_hand, SPANS, None)
+            race(where, spans_on(gpu.name), peer, gpu.target, gpu.name)
             short_kernel(gpu)
             flatness(gpu)
             step_of_kernels(gpu)

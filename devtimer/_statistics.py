@@ -51,6 +51,11 @@ class Statistics:
         return self.total / self.measured if self.measured else math.nan
 
     @property
+    def unconfirmed(self) -> int:
+        """Unverified device readings. Host-timed spans that are not bad have no such reading."""
+        return max(0, self.unverified - max(0, self.host_timed - self.bad))
+
+    @property
     def bound(self) -> str | None:
         """What two thirds of the spans were limited by, if they agree."""
         if self.device_bound * 3 >= self.measured * 2 > 0:

@@ -18,13 +18,17 @@ if intel_cpu_runtime():
 
 
 @pytest.fixture(autouse=True)
-def fresh_devtimer():
+def fresh_devtimer(monkeypatch):
+    # Once a test has used one of these, it would be every later test's default device.
+    for name in "dpctl", "jax":
+        monkeypatch.setattr(_registry.adapters()[name], "initialized_device", lambda: None)
     settings = {name: getattr(_settings, name) for name in _settings._PARSERS}
     yield
     _settings.apply(settings)
     device.forget()
     routes.forget()
     _registry._registered.clear()
+    _registry.changed()
     _errors.queued_warnings.clear()
     feed.start_afresh()
     devtimer.configure()

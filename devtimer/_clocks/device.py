@@ -19,6 +19,7 @@ from .calibration import UNCALIBRATED, StreamBusyError, calibrate, probe
 from .lane import Lane
 from .reading import Reading
 from .trust import Trust
+from .waiting import WaitingLane
 
 KEPT_LANES = 64  # idle streams beyond these are forgotten
 MOST_LANES = 4096
@@ -58,6 +59,11 @@ class Device:
                 _sweep(time.perf_counter(), 3)
                 if len(_lanes) >= MOST_LANES:
                     return None
+            if not self.backend.has_clock:
+                self.facts = self.facts or _registry.facts_of(self.backend)
+                self.drain(stream)  # the first one is slow
+                self.enlist(waiting := WaitingLane(self, stream, key, next(self._lane_numbers)))
+                return waiting
             first = self.facts is None
             if first:
                 try:
@@ -233,7 +239,7 @@ def unconfirmed() -> list[Reading]:
 def still_running() -> int:
     """How many spans have ended on the host but not yet been seen to end on the device."""
     marks = (mark for lane in list(_lanes) for mark in list(lane.pending))
-    return sum(isinstance(mark, Reading) for mark in marks)
+    return sum(mark.start is not None for mark in marks)
 
 
 def restart_load(since: float) -> None:

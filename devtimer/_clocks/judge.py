@@ -9,14 +9,14 @@ from ..backends import Backend
 from . import host
 from .calibration import Calibration, disagreement
 from .load import Load
-from .reading import Mark, Reading, Start, Verdict
+from .reading import Mark, Reading, Verdict
 from .timeline import Finding, Timeline
 from .trust import JUMP, Trust
 
 _REFERENCE_LIFE = 1.0  # seconds; float32 milliseconds lose precision against an old marker
 MOST_UNCONFIRMED = 4096
 LONGEST_RUN = 256
-_MOST_SPARE = 1024
+_MOST_SPARE = 384
 
 _NEVER_CONFIRMED = "nothing contradicts the reading, but no checkpoint confirmed it"
 _FEW_TICKS = "the reading is only a few ticks of the device's clock long"
@@ -69,7 +69,7 @@ class Judge:
         self.give_up()
         self._start_over(cause)
         for mark in run:
-            if isinstance(mark, Reading):
+            if isinstance(mark, Reading) and mark.start is not None:
                 self.open_starts.discard(mark.start)
                 mark.elapsed, mark.source = math.nan, "none"
                 mark.conclude(Verdict.BAD, cause)
@@ -127,8 +127,8 @@ class Judge:
         return self._timeline
 
     def _disagree(self, mark: Mark, timeline: Timeline) -> None:
-        since, ends_span = self._checked, isinstance(mark, Reading)
-        if isinstance(mark, Reading) and mark.start.submitted >= self._unbroken_since:
+        since, ends_span = self._checked, mark.start is not None
+        if ends_span and mark.start.submitted >= self._unbroken_since:
             since = mark.start
         counted = mark.stamp - since.stamp
         nearest = min(max(counted, mark.submitted - since.seen), mark.seen - since.submitted)
@@ -147,24 +147,16 @@ class Judge:
         self.trust.strike(cause, mark.seen)
         self._conclude_all(Verdict.BAD, cause)
 
-    def _weigh(self, run: list[Mark], timeline: Timeline) -> None:
+    def _weigh(self, run: list[Any], timeline: Timeline) -> None:
         """Read each span that ends in the run. The ordinary ones then await a checkpoint."""
         elapsed, unit = self.backend._stopwatch()
-        open_starts, trust = self.open_starts, self.trust
-        slack, low, shortest = timeline.slack, timeline.low, self.calibration.shortest
-        undoubted_since, finished, ordinary = self._undoubted_since, [], []
-        for mark in run:
-            kind = mark.__class__
-            if kind is Start:
-                open_starts.add(mark)
-                continue
-            finished.append(mark)
-            if kind is Mark:
-                continue
-            end: Reading = mark  # type: ignore[assignment]
+        slack, low, least = timeline.slack, timeline.low, self.calibration.shortest
+        undoubted_since = math.inf if self.trust.distrust else self._undoubted_since
+        reference, finished, ordinary = self._reference, [], []
+        for end in run:
             start = end.start
-            open_starts.discard(start)
-            finished.append(start)
+            if start is None:
+                continue
             try:
                 seconds = elapsed(start.marker, end.marker) * unit
             except NotImplementedError:
@@ -173,21 +165,31 @@ class Judge:
             end.source = "device"
             if (
                 start.submitted >= undoubted_since
-                and seconds >= shortest
-                and -slack <= seconds - (end.stamp - start.stamp) <= slack
+                and seconds >= least
+                and abs(seconds - end.stamp + start.stamp) <= slack
                 and low + start.stamp <= start.due
-                and not trust.distrust
             ):
-                self.unconfirmed.append(end)
                 ordinary.append(end)
             else:
+                self._accept(ordinary, timeline)
                 self._weigh_unusual(end, timeline)
+                undoubted_since = math.inf if self.trust.distrust else undoubted_since
             if end.outer is not None:
                 end.outer.inner += end.elapsed
                 end.outer = None
-        if ordinary and not trust.distrust:
-            self.load.attribute(ordinary, timeline.spin)
-        self._release(finished)
+            if start.marker is not reference:
+                finished.append(start.marker)
+            if end.marker is not reference:
+                finished.append(end.marker)
+            start.marker = end.marker = None
+        self._accept(ordinary, timeline)
+        self._release(run, finished)
+
+    def _accept(self, readings: list[Reading], timeline: Timeline) -> None:
+        if readings:
+            self.load.attribute(readings, timeline.spin)
+            self.unconfirmed += readings
+            readings.clear()
 
     def _weigh_unusual(self, end: Reading, timeline: Timeline) -> None:
         start, seconds, calibration = end.start, end.elapsed, self.calibration
@@ -211,13 +213,19 @@ class Judge:
             else:
                 self.unconfirmed.append(end)
 
-    def _release(self, marks: list[Mark]) -> None:
-        spare, reference = self.spare, self._reference
-        reusable = self.backend.reuses_markers and len(spare) < _MOST_SPARE
-        for mark in marks:
-            if reusable and mark.marker is not reference:
-                spare.append(mark.marker)
+    def _release(self, run: list[Mark], finished: list[Any]) -> None:
+        """Take back the markers that are no longer needed."""
+        if self.open_starts:
+            self.open_starts.difference_update([mark.start for mark in run])
+        for mark in [mark for mark in run if mark.marker is not None]:
+            if mark.due is not None:
+                self.open_starts.add(mark)
+                continue
+            if mark.marker is not self._reference:
+                finished.append(mark.marker)
             mark.marker = None
+        if self.backend.reuses_markers and len(self.spare) < _MOST_SPARE:
+            self.spare += finished
 
     def _try_checkpoint(self, mark: Mark, timeline: Timeline) -> None:
         """Only a run's last mark is tried, since none of the others has a narrower bracket."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
@@ -12,7 +13,7 @@ from .. import _settings
 from . import host
 from .calibration import UNCALIBRATED, StreamBusyError, probe
 from .judge import Judge
-from .reading import Mark, Reading, Start, Verdict
+from .reading import Mark, Reading, Verdict
 
 if TYPE_CHECKING:
     from .device import Device
@@ -21,6 +22,11 @@ MOST_PENDING = 16384
 _POLL_GAP = 1e-3
 _BUSY_GAP = 200e-6  # a stream found busy is not asked again sooner
 _NEVER = math.inf
+
+
+def _release_if_held(lock: threading.RLock) -> None:
+    with contextlib.suppress(RuntimeError):  # Ctrl-C may have come while it was being acquired
+        lock.release()
 
 
 class Lane:
@@ -34,6 +40,7 @@ class Lane:
         self.key = key
         self.number = number
         self.borrowed = self.backend.is_borrowed(stream)
+        self.is_capturing = self.backend._capture_check(stream)
         self.judge = Judge(self.backend, self.trust, device.calibration)
         self.spare = self.judge.spare
         self.batches = device.calibration.batches
@@ -56,9 +63,11 @@ class Lane:
             if len(pending) >= MOST_PENDING:
                 return False
             now = time.perf_counter()
-        reading.start = start = Start()
-        start.seen = 0.0
-        with self.lock:
+        reading.start = start = reading.__class__()
+        start.seen, start.start, start.due = 0.0, None, _NEVER
+        lock = self.lock
+        try:  # `with` costs twice as much
+            lock.acquire()
             # Read before the lock, it is still a lower bound, but must keep the marks' order.
             start.submitted = self._latest = now if now > self._latest else time.perf_counter()
             if self.spare:
@@ -69,13 +78,20 @@ class Lane:
             pending.append(start)
             if self.batches:
                 self.backend.is_done(marker)
+        except BaseException:
+            _release_if_held(lock)
+            raise
+        lock.release()
         reading.began = now = time.perf_counter()
-        start.due = now + self.judge.calibration.spin if idle else _NEVER
+        if idle:
+            start.due = now + self.judge.calibration.spin
         return True
 
     def end(self, reading: Reading, stream: Any, failing: bool) -> None:
         """Record a span's end. While an exception is passing, do nothing more."""
-        with self.lock:
+        lock = self.lock
+        try:
+            lock.acquire()
             reading.submitted = self._latest = now = time.perf_counter()
             if self.spare:
                 marker = self.spare.pop()
@@ -88,6 +104,10 @@ class Lane:
                 reading.fenced = False
             elif self.batches:
                 self.backend.is_done(marker)
+        except BaseException:
+            _release_if_held(lock)
+            raise
+        lock.release()
         if now > self.poll_after or reading.fenced:
             self._follow_up(reading, now, failing)
 
@@ -136,7 +156,7 @@ class Lane:
 
     def _checkpoint_mark(self, stream: Any) -> Mark:
         mark = Mark()
-        mark.seen = 0.0
+        mark.seen, mark.start, mark.due = 0.0, None, None
         with self.lock:
             mark.submitted = self._latest = time.perf_counter()
             if self.spare:
@@ -214,7 +234,7 @@ class Lane:
         """If the stream is idle, add the checkpoint that its last readings are waiting for."""
         if self.borrowed or not self.poll() or not self.judge.unconfirmed:
             return
-        if self.backend.is_capturing(self.stream):
+        if self.is_capturing():
             return
         for _ in range(3):  # the host may be pre-empted, which widens the bracket
             spin = self.judge.calibration.spin
@@ -236,9 +256,6 @@ class Lane:
     def abandon(self, reading: Reading, cause: str) -> None:
         """Drop a span whose end cannot be recorded."""
         with self.lock:
-            start = reading.start
-            self.judge.open_starts.discard(start)
-            if start in self.pending:  # a checkpoint takes its place, which waits for no end
-                mark = self.pending[self.pending.index(start)] = Mark()
-                mark.marker, mark.submitted, mark.seen = start.marker, start.submitted, 0.0
+            self.judge.open_starts.discard(reading.start)
+            reading.start.due = None  # if it is still pending, it is now a mere checkpoint
         reading.conclude(Verdict.SKIPPED, cause)

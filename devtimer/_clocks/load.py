@@ -39,6 +39,8 @@ class Load:
 
     def place(self, marks: list[Mark], timeline: Timeline) -> None:
         offset, last, busy, caught_up = self.offset, self.at, self.busy, self.caught_up
+        if last == -math.inf:
+            last = marks[0].submitted
         spin, longest = timeline.spin, self.longest if self.first else math.inf
         # A marker's delay is at most its stamp, less its submission, plus this.
         unchecked = max(0.0, marks[-1].submitted - timeline.checked_at)
@@ -50,15 +52,14 @@ class Load:
                 at, offset = submitted, submitted - stamp
             elif at > mark.seen:
                 at, offset = mark.seen, mark.seen - stamp
-            step, delay = at - last, at - submitted
+            step = at - last
             if step <= 0.0:
                 at = last
-            elif delay > spin and delay >= step:
-                busy += step
-            elif step < 1e300:  # not the first
-                if delay > spin:
-                    busy += delay
-                    step -= delay
+            else:
+                if at - submitted > spin:
+                    queued = min(at - submitted, step)
+                    busy += queued
+                    step -= queued
                 if stamp - submitted + margin <= _CLOSE_BEHIND * (at - last):
                     caught_up += step
                     if step > longest:

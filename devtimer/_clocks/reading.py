@@ -26,14 +26,27 @@ class Verdict(str, enum.Enum):
 
 
 class Mark:
-    """A marker and its bracket. Used as it is, a checkpoint.
+    """A marker and its bracket: a span's start, a span's end, or a checkpoint.
 
     Marks have no __init__, whose call would be a tenth of a span's cost. The lane and the judge
     set the attributes as they learn them.
     """
 
-    __slots__ = ("marker", "submitted", "unseen", "seen", "stamp", "at", "busy", "caught_up")
+    __slots__ = (
+        "marker",
+        "start",
+        "due",
+        "submitted",
+        "unseen",
+        "seen",
+        "stamp",
+        "at",
+        "busy",
+        "caught_up",
+    )
 
+    start: Any  # on an end, the span's start; else None
+    due: Any  # on a start, the latest that it should run, infinite if busy; on a checkpoint None
     marker: Any  # None once the judge has no more use for it
     submitted: float
     unseen: float  # when it was last seen not done
@@ -44,16 +57,14 @@ class Mark:
     caught_up: float
 
 
-class Start(Mark):
-    __slots__ = ("due",)
-    due: float  # the latest that it should run; infinite if the stream was busy
-
-
 class Reading(Mark):
-    """A span's figures and verdict, and the mark at its end. Make one with `blank`."""
+    """A span's figures and verdict, and the mark at its end. Make one with `blank`.
+
+    Start marks are of this class too, with its own attributes unset: Python's attribute caches
+    hold one class, and a loop over two takes half as long again.
+    """
 
     __slots__ = (
-        "start",
         "began",
         "device_elapsed",
         "elapsed",
@@ -66,7 +77,6 @@ class Reading(Mark):
         "bound",
     )
 
-    start: Start
     began: float  # the host's time at the top of the block; `submitted` is that at the bottom
     device_elapsed: float
     elapsed: float
@@ -81,7 +91,7 @@ class Reading(Mark):
     def blank(self: R) -> R:
         self.device_elapsed = self.elapsed = _NAN
         self.seen = self.inner = 0.0
-        self.marker = self.verdict = self.cause = self.outer = self.bound = None
+        self.marker = self.start = self.verdict = self.cause = self.outer = self.bound = None
         self.source = "none"
         self.fenced = False
         return self

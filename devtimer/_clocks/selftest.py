@@ -53,6 +53,11 @@ class ClockCheck:
 
 
 def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool) -> ClockCheck:
+    if not backend.has_clock:
+        backend.wait(backend.record(stream))
+        diagnosis = "no device clock: spans wait at both ends and use the host's"
+        facts = _registry.facts_of(backend)
+        return ClockCheck(label, adapter, True, diagnosis, math.nan, 0.0, math.nan, facts=facts)
     calibration = calibrate(backend, stream)
     plan = [(seconds, work) for work in (False, True) for seconds in _SLEEPS]
     plan += [(seconds, False) for seconds in _LONG_SLEEPS if long]

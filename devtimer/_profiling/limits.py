@@ -21,7 +21,12 @@ def sentence(processes: list[Process], table: dict[Key, Statistics]) -> str:
     ]
     covered = sum(clock.covered for clock in busiest)
     if not covered:
-        why = "too few spans were timed" if busiest else "no device clock could be trusted"
+        by_host = all(row.host_timed == row.measured for row in on_device.values())
+        why = (
+            "no device clock could be used"
+            if by_host or not busiest
+            else "too few spans were timed"
+        )
         return f"What limits the step is unknown: {why}."
     busy = sum(clock.busy for clock in busiest) / covered
     caught_up = sum(clock.caught_up for clock in busiest) / covered

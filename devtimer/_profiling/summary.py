@@ -99,7 +99,7 @@ def _lines(table: dict[Key, Statistics]) -> Iterator[Line]:
             share = row.total / totals[parent] if totals[parent] and row.measured else None
             name = path.removeprefix(parent and parent + "/")
             yield Line(
-                as_dict(key, row), name, depth, share, row.host_timed > 0, row.unverified > 0
+                as_dict(key, row), name, depth, share, row.host_timed > 0, row.unconfirmed > 0
             )
 
 
@@ -132,7 +132,7 @@ def _slow_first_calls(processes: list[Process]) -> Iterator[str]:
 def _figure_notes(table: dict[Key, Statistics]) -> Iterator[str]:
     kinds: dict[str, Callable[[Statistics], int]] = {
         "* Host-timed, not by the device's clock": lambda row: row.host_timed,
-        "? Unconfirmed, though nothing contradicts them": lambda row: row.unverified,
+        "? Unconfirmed, though nothing contradicts them": lambda row: row.unconfirmed,
         "Bad, with no figure": lambda row: max(0, row.unmeasured - row.skipped),
         "Skipped": lambda row: row.skipped,
     }

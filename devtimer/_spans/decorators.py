@@ -116,8 +116,8 @@ def _wrap_function(function: Callable[..., Any], request: Request) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if ("torch" in _modules and is_compiling()) or not _settings.enabled:
             return function(*args, **kwargs)
-        with span_for_call(request, args, kwargs):
-            return function(*args, **kwargs)
+        with span_for_call(request, args, kwargs) as span:
+            return span._await(function(*args, **kwargs))
 
     return wrapper
 
@@ -125,8 +125,8 @@ def _wrap_function(function: Callable[..., Any], request: Request) -> Any:
 def _wrap_coroutine(function: Callable[..., Any], request: Request) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         tracing = "torch" in _modules and is_compiling()
-        with InertSpan() if tracing else span_for_call(request, args, kwargs):
-            return await function(*args, **kwargs)
+        with InertSpan() if tracing else span_for_call(request, args, kwargs) as span:
+            return span._await(await function(*args, **kwargs))
 
     return wrapper
 

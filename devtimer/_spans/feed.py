@@ -241,7 +241,7 @@ def trace_entry(ticket: Ticket, reading: Reading) -> TraceEntry:
     seconds, on_device = reading.elapsed, None
     if reading.source == "device":
         on_device = (reading.start.at, reading.at)
-    elif reading.source == "host" and hasattr(reading, "start"):
+    elif reading.source == "host" and reading.start is not None:
         on_device = (reading.seen - seconds, reading.seen)
     verdict, host_elapsed = reading.verdict or Verdict.UNVERIFIED, reading.host_elapsed
     span = SpanRecord(

@@ -11,7 +11,7 @@ from .._clocks.reading import Reading
 from .._text import printable
 from . import ranges, span
 from .feed import Ticket, feed
-from .span import _ON_HOST, Span, open_span
+from .span import _ON_HOST, OffSpan, Span, open_span
 
 # Each thread's innermost span, for autograd's threads to nest under. Kept while a model is watched.
 innermost: dict[int, Span | None] = {}
@@ -75,7 +75,7 @@ def refresh() -> None:
     if not watchers:
         innermost.clear()
     observed = feed.listening or feed.chores or watchers or _settings.annotate
-    span.new_span = ObservedSpan if observed else Span
+    span.new_span = OffSpan if not _settings.enabled else ObservedSpan if observed else Span
 
 
 _fork.in_child(innermost.clear)

@@ -45,7 +45,7 @@ def _open(choice: Choice) -> Device:
 class _Route:
     """What a device string means, until the program imports something more."""
 
-    __slots__ = ("choice", "index", "current_device", "rivals", "modules", "devices")
+    __slots__ = ("choice", "index", "current_device", "rivals", "modules", "devices", "last")
 
     def __init__(self, text: str, backend: str | None) -> None:
         self.choice = _selection.by_text(text, backend)
@@ -55,6 +55,7 @@ class _Route:
         self.rivals = _selection.rivals(text, self.choice) if ambiguous else []
         self.modules = len(sys.modules)
         self.devices: dict[int, Device] = {}
+        self.last: tuple[Any, Any, Any, Any, Any] = (None,) * 5  # most spans repeat the last
 
 
 def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, Lane | None]:
@@ -69,6 +70,9 @@ def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, L
         index = route.index
         if index is None:
             index = route.current_device()
+        last_index, current_stream, stream, lane, answer = route.last
+        if index == last_index and current_stream() is stream and lane.listed:
+            return answer  # type: ignore[no-any-return]
         device = route.devices.get(index)
         if device is None:
             device = route.devices[index] = _open(route.choice)
@@ -76,9 +80,13 @@ def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, L
         stream = adapter.current_stream()
         if route.rivals and not _warned_of_rivals:
             _compare_queues(spec, device, stream, route.rivals)
-        return device, stream, device.lanes.get(adapter.stream_key(stream))
+        lane = device.lanes.get(adapter.stream_key(stream))
+        if lane is not None and stream is lane.stream and not (lane.borrowed or route.rivals):
+            getter = adapter._stream_getter(on_current_device=route.index is None)
+            route.last = (index, getter, stream, lane, (device, stream, lane))
+        return device, stream, lane
     # A stream that its lane holds cannot be freed, so its id is a safe key.
-    known = (id(spec), backend) if stream is None else (id(stream), backend, id(spec))
+    known = id(spec) if stream is None and backend is None else (id(stream), backend, id(spec))
     entry = _known_streams.get(known)
     if entry is not None and entry[0].listed:
         lane = entry[0]

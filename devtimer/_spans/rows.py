@@ -13,7 +13,7 @@ from .._errors import queued_warnings
 from .._statistics import Statistics
 from .feed import Ticket, feed
 
-BATCH = 256
+BATCH = 512
 HOST = "cpu"
 OVERFLOW = "(other)"
 _OK = Verdict.OK
@@ -42,8 +42,7 @@ class Row:
             del self.batch[:size]
             self.statistics.add(seconds)
             if self.device == HOST:
-                total = sum(seconds)
-                self.statistics.host_total += total
+                self.statistics.host_total = self.statistics.total
 
     def stand_in(self) -> Row:
         """A row that nothing reads, under which spans still nest as they would here."""

@@ -24,13 +24,14 @@ from . import drain, routes, rows
 from .rows import BATCH, HOST, ROOT, Row, RowReading
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Request = tuple[Any, "str | None", Any, "str | None", bool]  # device, name, stream, backend, drain
 
 # A span's state. It is a parent to new spans while the state is above zero.
 _NEW, _ON_HOST, _ON_DEVICE, _SKIPPING = 0, 1, 2, 3
 _OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE, _FAILED = -1, -2, -3, -4, -5
 
-_CAPTURING = "a graph was being captured"
+_CAPTURING = "a graph was being captured or traced"
 _DISABLED = "timing was off"
 
 current: ContextVar[Span | None] = ContextVar("devtimer_span", default=None)
@@ -103,9 +104,9 @@ class Span:
                 device, stream, lane = routes.resolve(spec, stream, backend)
                 label = device.label
                 if label != HOST:
-                    if spec.__class__ is not str:  # `current` must not keep an array alive
+                    if spec.__class__ is not str and spec is not stream:  # or an array lingers
                         self._request = (None, name, None, backend, drains)
-                    if device.backend.is_capturing(stream):
+                    if lane.is_capturing() if lane else device.backend.is_capturing(stream):
                         return self._skip(above, name, label, _CAPTURING)
                     if lane is None and (lane := device.lane(stream)) is None:
                         return self._skip(above, name, label, "too many streams had spans pending")
@@ -166,7 +167,7 @@ class Span:
             else:
                 try:
                     inside[thread] = True
-                    if not _settings.enabled or lane.backend.is_capturing(stream):
+                    if not _settings.enabled or lane.is_capturing():
                         self._abandon(lane, _CAPTURING if _settings.enabled else _DISABLED)
                     else:
                         lane.end(reading, stream, kind is not None)
@@ -190,6 +191,14 @@ class Span:
                 parent._inner += seconds
         if queued_warnings and kind is None:
             give_warnings()
+
+    def _await(self, result: T) -> T:
+        """Where there is no device clock, a function is not done until its result is."""
+        if self._state == _ON_DEVICE and (lane := self._lane) and not lane.backend.has_clock:
+            with gate.runtime_access() as allowed:
+                if allowed and not lane.inherited:
+                    lane.backend.wait_for_result(result)
+        return result
 
     def _discard(self) -> None:
         """Leave this open span on the host out of the profile."""
@@ -339,7 +348,25 @@ class Span:
         return f"<Span {name!r} on {device}: {status}>"
 
 
-new_span: Callable[[], Span] = Span  # replaced while anything listens
+class OffSpan(Span):
+    """Made while timing is off. Its methods' small frames are what makes it cheap."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> Span:
+        if self._state or _settings.enabled:
+            return Span.__enter__(self)
+        self._state = _OFF
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if self._state == _OFF:
+            self._state = _OFF_DONE
+        else:
+            Span.__exit__(self, kind, error, traceback)
+
+
+new_span: Callable[[], Span] = Span  # another while timing is off or anything listens
 
 
 class InertSpan(Span):
@@ -413,13 +440,13 @@ def timed(
         backend: The adapter to use, where several serve the device.
         drain: Wait for the whole device at both ends, and warn of work on other streams.
     """
-    if "torch" in _modules:
-        try:  # Only Dynamo minds a disabled span, and it is the quicker one to ask.
-            compiler = _modules["torch"].compiler
-            if compiler.is_dynamo_compiling() or (_settings.enabled and compiler.is_compiling()):
+    if "torch.compiler" in _modules:
+        try:  # what torch.compiler.is_compiling() comes to, at a third of the cost
+            compiler = _modules["torch.compiler"]
+            if compiler.is_dynamo_compiling() or compiler._is_compiling_flag:
                 return InertSpan()
         except AttributeError:
-            if is_compiling():
+            if "torch" in _modules and is_compiling():
                 return InertSpan()
     if name is None and _settings.enabled:
         name = call_site(2)

@@ -27,6 +27,9 @@ class Backend(ABC):
     survives_fork: ClassVar[bool] = True
     """False if the runtime may hang, and not raise, in a child forked after its first use."""
 
+    has_clock: ClassVar[bool] = True
+    """False if the runtime is known to have no clock. Its spans then wait, with no warning."""
+
     index: int = 0
     """The device that this instance serves. Set before `open` is called."""
     reuses_markers: bool = False
@@ -142,6 +145,9 @@ class Backend(ABC):
         """Wait for the whole device. By default devtimer waits for the streams it has seen."""
         raise NotImplementedError
 
+    def wait_for_result(self, value: object) -> None:  # noqa: B027
+        """Without a clock: wait for what a decorated function returned."""
+
     def launch_trivial(self, stream: Any) -> None:  # noqa: B027
         """Queue a tiny piece of real work, leaving the current device and stream as they were."""
 
@@ -161,3 +167,11 @@ class Backend(ABC):
     def _device_getter(cls) -> Callable[[], int]:
         """`current_device`, or a quicker function."""
         return cls.current_device
+
+    def _stream_getter(self, on_current_device: bool) -> Callable[[], Any]:
+        """`current_stream`, or a quicker function."""
+        return self.current_stream
+
+    def _capture_check(self, stream: Any) -> Callable[[], bool]:
+        """`is_capturing` for one stream, or a quicker function."""
+        return lambda: self.is_capturing(stream)

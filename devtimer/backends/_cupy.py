@@ -91,6 +91,9 @@ class CupyBackend(Backend):
             return self._get_stream()
         return self._on_device(self._get_stream)
 
+    def _stream_getter(self, on_current_device: bool) -> Any:
+        return self._get_stream if on_current_device else self.current_stream
+
     def stream_key(self, stream: Any) -> Hashable:
         pointer: int = stream.ptr
         return (pointer, threading.get_ident()) if pointer == _PER_THREAD_STREAM else pointer
@@ -151,6 +154,20 @@ class CupyBackend(Backend):
             # CuPy's own word for an invalidated capture or, on ROCm before CuPy 14, for having
             # no capture at all.
             return not self._runtime.is_hip or "invalid" in str(error).lower()
+
+    def _capture_check(self, stream: Any) -> Any:
+        get_stream, get_device, ask = self._get_stream, self._get_device, self._stream_is_capturing
+        pointer, index = stream.ptr, self.index
+
+        def is_capturing() -> Any:
+            try:
+                if get_stream() is stream and get_device() == index:
+                    return ask(pointer)
+            except RuntimeError:
+                pass
+            return self.is_capturing(stream)
+
+        return is_capturing
 
     def drain(self) -> None:
         self._on_device(self._runtime.deviceSynchronize)

@@ -49,6 +49,7 @@ class DpctlBackend(Backend):
     modules = ("dpctl",)
     install_hint = "pip install dpctl"
     survives_fork = False
+    _done_in_order = True  # a barrier waits for all before it
 
     @classmethod
     def device_count(cls) -> int:
@@ -141,26 +142,33 @@ class DpctlBackend(Backend):
     def stream_key(self, stream: Any) -> Any:
         return stream
 
-    def record(self, stream: Any) -> Any:
+    def record(self, stream: Any) -> list[Any]:
+        """A marker is an event and, once it has been read, its stamp: reading one is slow."""
         if stream.has_enable_profiling:
-            return stream.submit_barrier()
+            return [stream.submit_barrier(), 0]
         # dpnp's queue has no profiling. Stamp on a twin that waits for it, then keep its later
         # work behind the stamp.
-        marker = self._profiling_twin(stream).submit_barrier([stream.submit_barrier()])
-        stream.submit_barrier([marker])
-        return marker
+        event = self._profiling_twin(stream).submit_barrier([stream.submit_barrier()])
+        stream.submit_barrier([event])
+        return [event, 0]
 
-    def is_done(self, marker: Any) -> bool:
-        return bool(marker.execution_status == self._complete)
+    def is_done(self, marker: list[Any]) -> bool:
+        return marker[0].execution_status is self._complete
 
-    def wait(self, marker: Any) -> None:
-        marker.wait()
+    def wait(self, marker: list[Any]) -> None:
+        marker[0].wait()
 
-    def elapsed(self, start: Any, end: Any) -> float:
-        began, ended = start.profiling_info_end, end.profiling_info_end
-        if not (began and ended):  # dpctl turns every error into 0
+    def elapsed(self, start: list[Any], end: list[Any]) -> Any:
+        if not start[1]:
+            start[1] = start[0].profiling_info_end
+        if not end[1]:
+            end[1] = end[0].profiling_info_end
+        if not (start[1] and end[1]):  # dpctl turns every error into 0
             raise NotImplementedError("dpctl gave no profiling stamp")
-        return float(ended - began) / 1e9
+        return (end[1] - start[1]) / 1e9
+
+    def _capture_check(self, stream: Any) -> Any:
+        return bool  # dpctl has no graphs
 
     def launch_trivial(self, stream: Any) -> None:
         import dpctl.memory

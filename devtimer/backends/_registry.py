@@ -16,11 +16,14 @@ BUILT_IN = {
     "torch.xpu": "devtimer.backends._torch_xpu:TorchXpuBackend",
     "cupy": "devtimer.backends._cupy:CupyBackend",
     "dpctl": "devtimer.backends._dpctl:DpctlBackend",
+    "torch.mps": "devtimer.backends._torch_mps:TorchMpsBackend",
+    "jax": "devtimer.backends._jax:JaxBackend",
 }
 
 _registered: dict[str, type[Backend]] = {}
 _discovered: dict[str, type[Backend]] | None = None
 _broken: dict[str, str] = {}
+_imported: tuple[int, dict[str, type[Backend]]] = (0, {})
 
 
 def _check(cls: object) -> type[Backend]:
@@ -77,15 +80,40 @@ def register(name: str, cls: type[Backend], replace: bool) -> None:
     if not replace and adapters().get(name, cls) is not cls:
         raise ValueError(f"an adapter named {name!r} exists; pass replace=True to replace it")
     _registered[name] = cls
+    changed()
 
 
 def unregister(name: str) -> None:
     _registered.pop(name, None)
+    changed()
 
 
 def is_imported(cls: type[Backend]) -> bool:
     """Whether the program has imported the adapter's framework."""
     return all(sys.modules.get(module) is not None for module in cls.modules)
+
+
+def imported() -> dict[str, type[Backend]]:
+    """The adapters that may know an object or have a device in use. Kept until the next import."""
+    global _imported
+    if _imported[0] != len(sys.modules):
+        found = {
+            name: cls
+            for name, cls in adapters().items()
+            if is_imported(cls)
+            and (overrides(cls, "locate") or overrides(cls, "initialized_device"))
+        }
+        _imported = (len(sys.modules), found)
+    return _imported[1]
+
+
+def overrides(cls: type[Backend], method: str) -> bool:
+    return next(base for base in cls.__mro__ if method in vars(base)) is not Backend
+
+
+def changed() -> None:
+    global _imported
+    _imported = (0, {})
 
 
 def why_unavailable(cls: type[Backend], error: BaseException) -> str:

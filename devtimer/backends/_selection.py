@@ -42,9 +42,14 @@ def _named(backend: str | None) -> Adapters:
     )
 
 
+def _imported(backend: str | None) -> Adapters:
+    if backend is None:
+        return _registry.imported()
+    return {name: cls for name, cls in _named(backend).items() if _registry.is_imported(cls)}
+
+
 def initialized_device(cls: type[Backend]) -> int | None:
-    if not _registry.is_imported(cls):
-        return None
+    """Of an adapter whose framework is imported."""
     if not cls.survives_fork and _fork.imported_by_parent.intersection(cls.modules):
         return None
     try:
@@ -71,7 +76,7 @@ def _serving(text: str, backend: str | None) -> list[tuple[str, type[Backend], s
         found.sort(
             key=lambda entry: (
                 not (entry[1].modules and _registry.is_imported(entry[1])),
-                initialized_device(entry[1]) is None,
+                not _registry.is_imported(entry[1]) or initialized_device(entry[1]) is None,
             )
         )
     return found
@@ -118,13 +123,13 @@ def rivals(text: str, chosen: Choice) -> list[Choice]:
 
 def _recognise(thing: object, adapters: Adapters) -> Choice | None:
     for name, cls in adapters.items():
-        if _registry.is_imported(cls) and (place := cls.locate(thing)) is not None:
+        if (place := cls.locate(thing)) is not None:
             return Choice(name, cls, *place)
     return None
 
 
 def by_object(thing: object, backend: str | None = None) -> Choice:
-    choice = _recognise(thing, _named(backend))
+    choice = _recognise(thing, _imported(backend))
     if choice is None:
         who = "no adapter recognises" if backend is None else f"{backend} does not recognise"
         raise UnknownObjectError(
@@ -136,17 +141,16 @@ def by_object(thing: object, backend: str | None = None) -> Choice:
 
 def by_default(backend: str | None = None) -> Choice:
     """The accelerator that the program has initialised, else the host or `backend`'s default."""
-    adapters = _named(backend)
-    for name, cls in adapters.items():
+    for name, cls in _imported(backend).items():
         if (index := initialized_device(cls)) is not None:
             return Choice(name, cls, index)
-    return HOST if backend is None else by_text(next(iter(adapters)), backend)
+    return HOST if backend is None else by_text(next(iter(_named(backend))), backend)
 
 
 def among(arguments: Iterable[object], backend: str | None) -> object | None:
     """The first of a call's arguments, or of their members, that lives on an accelerator."""
-    adapters = {name: cls for name, cls in _named(backend).items() if cls is not CpuBackend}
-    for argument in arguments:
+    adapters = {name: cls for name, cls in _imported(backend).items() if cls is not CpuBackend}
+    for argument in arguments if adapters else ():
         members: Iterable[object] = (argument,)
         if isinstance(argument, dict | list | tuple):
             # Only the head of a batch, so that a long list costs no more than a short one.
@@ -160,7 +164,7 @@ def among(arguments: Iterable[object], backend: str | None) -> object | None:
 
 def on_stream(device: object, stream: object, backend: str | None) -> Choice:
     """The choice for an explicit `stream=`, which must belong to `device` if that is given."""
-    owner = _recognise(stream, _registry.adapters())
+    owner = _recognise(stream, _imported(None))
     if owner is not None and owner.stream is None:
         raise TypeError(f"stream= got a {_type_name(stream)}; pass it as the device instead")
     if device is None:
@@ -176,7 +180,7 @@ def on_stream(device: object, stream: object, backend: str | None) -> Choice:
         wanted = by_text(device, owner.name)
     else:
         wanted = by_text(device, backend)
-    if owner is None and not _recognises_objects(wanted.adapter):
+    if owner is None and not _registry.overrides(wanted.adapter, "locate"):
         return wanted._replace(stream=stream)  # only the adapter can judge it
     if owner is None or owner.name != wanted.name:
         raise TypeError(
@@ -191,10 +195,6 @@ def on_stream(device: object, stream: object, backend: str | None) -> Choice:
             f"{wanted.device}; pass a stream of that device, or leave the device out"
         )
     return owner
-
-
-def _recognises_objects(cls: type[Backend]) -> bool:
-    return next(base for base in cls.__mro__ if "locate" in vars(base)) is not Backend
 
 
 def _type_name(thing: object) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 from ._contract import Backend
 
@@ -35,8 +35,7 @@ class TorchBackend(Backend):
         is_stream = isinstance(thing, (torch.Stream, getattr(cls.runtime(), "Stream", ())))
         found: Any = thing
         device: Any = found.device if is_stream or isinstance(thing, torch.Tensor) else found
-        is_device = isinstance(device, torch.device)
-        if not is_device or device.type != cls.kinds[0]:
+        if type(device) is not cast(object, torch.device) or device.type != cls.kinds[0]:
             return None
         if is_stream:
             return device.index, cls._own_stream(found)

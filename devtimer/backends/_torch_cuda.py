@@ -66,6 +66,11 @@ class TorchCudaBackend(TorchBackend):
             stream = self._streams[key] = self._runtime.current_stream(self.index)
         return stream
 
+    def _capture_check(self, stream: Any) -> Any:
+        if stream.stream_id or type(self) is not TorchCudaBackend:
+            return super()._capture_check(stream)
+        return self._current_is_capturing
+
     def native_handle(self, stream: Any) -> int:
         return int(stream.cuda_stream)
 

@@ -201,7 +201,8 @@ class BackendConformance:
                 warnings.simplefilter("error" if self.can_time else "ignore", BadClockWarning)
                 with timed(f"{_NAME}:{self.backend.selector(self.index)}", _NAME) as span:
                     time.sleep(0.03)
-                assert (span.verdict == "bad") != self.can_time, span.reason
+                is_bad = self.backend.has_clock and not self.can_time
+                assert (span.verdict == "bad") == is_bad, span.reason
                 assert span.elapsed > 0.02, span.reason
         finally:
             _registry.unregister(_NAME)

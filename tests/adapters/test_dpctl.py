@@ -19,12 +19,6 @@ def matrix(dpnp, queue=None, size=1000):
     return x
 
 
-@pytest.fixture(autouse=True)
-def _forget_used_queues(sycl):
-    yield
-    sycl[0].utils.SequentialOrderManager.clear()  # or later tests would default to this device
-
-
 @pytest.mark.usefixtures("sycl")
 class TestConformance(BackendConformance):
     backend = DpctlBackend
@@ -87,7 +81,7 @@ def test_a_decorator_times_the_queue_of_its_array(sycl):
     assert row["total"] > 1e-3
 
 
-def test_dpnp_in_use_makes_it_the_default_device():
+def test_dpnp_in_use_makes_it_the_default_device(sycl):
     code = """
         import dpnp, devtimer
         with devtimer.timed(name="a"): pass
@@ -125,7 +119,7 @@ def test_bad_input(sycl):
         pass
 
 
-def test_a_forked_child_is_kept_off_the_runtime():
+def test_a_forked_child_is_kept_off_the_runtime(sycl):
     code = """
         import os, dpnp, devtimer
         dpnp.ones(3)

@@ -39,7 +39,6 @@ def rig(request, monkeypatch, tmp_path):
         return
     dpctl, dpnp = request.getfixturevalue("sycl")
     yield Rig(xpu_doubles.install(request.param, dpctl, monkeypatch, tmp_path), dpnp)
-    dpctl.utils.SequentialOrderManager.clear()
 
 
 @pytest.fixture

@@ -126,5 +126,6 @@ def install(generation, dpctl, monkeypatch, folder):
     if generation == "torch-2.6":
         torch.version.xpu = "20250001"
     monkeypatch.setitem(sys.modules, "torch", torch)
-    monkeypatch.delitem(sys.modules, "torch._dynamo", raising=False)
+    for module in "torch._dynamo", "torch.compiler":
+        monkeypatch.delitem(sys.modules, module, raising=False)
     return torch

@@ -93,11 +93,11 @@ def test_nothing_is_claimed_without_evidence(sim):
         for _ in range(10):
             work(sim, 0.01)
         assert rows()["work"]["bound"] is None
-    assert conclusion().endswith("no device clock could be trusted.")
+    assert conclusion().endswith("no device clock could be used.")
 
 
 def test_on_a_real_queue(sycl):
-    dpctl, dpnp = sycl
+    _, dpnp = sycl
     x = dpnp.ones((800, 800), dtype="f4")
     for _ in range(10):
         with devtimer.timed("dpctl", "product"):
@@ -106,6 +106,5 @@ def test_on_a_real_queue(sycl):
     for _ in range(10):
         with devtimer.timed("dpctl", "sleep"):
             time.sleep(0.03)
-    dpctl.utils.SequentialOrderManager.clear()
     assert rows()["product"]["bound"] != "host"
     assert rows()["sleep"]["bound"] != "device"

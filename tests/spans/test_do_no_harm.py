@@ -84,7 +84,7 @@ def test_nothing_is_polled_during_a_capture(sim, monkeypatch, begins):
     with devtimer.timed("sim", "captured") as span:
         capturing = True
         calls = count_calls(monkeypatch, sim.backend, ("record", "is_done", "wait", "elapsed"))
-    assert (span.verdict, span.reason) == ("skipped", "A graph was being captured.")
+    assert (span.verdict, span.reason) == ("skipped", "A graph was being captured or traced.")
     assert older.verdict != "bad"
     assert rows()["captured"]["skipped"] == 1
     assert not calls

@@ -1,0 +1,166 @@
+"""A million spans on a real asynchronous device, under everything that a real job does.
+
+    python benchmarks/soak.py dpctl|pocl [SPANS]
+
+Threads and asyncio tasks share queues, spans raise, a timer signal times and reports,
+DataLoader workers fork, and another process keeps the host busy. It passes with no false alarm,
+no lost span, no hang and flat memory.
+"""
+
+import asyncio
+import collections
+import faulthandler
+import itertools
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+import warnings
+
+import common
+import torch
+
+import devtimer
+
+THREADS, TASKS, ROUNDS = 3, 4, 20
+
+
+def dpctl_queues():
+    import dpctl
+    import dpnp
+
+    arrays = [dpnp.ones(4096, dtype="f4")]  # on the default queue, which has no profiling
+    profiling = dpctl.SyclQueue(property=("in_order", "enable_profiling"))
+    arrays.append(dpnp.ones(4096, dtype="f4", sycl_queue=profiling))
+    lock = threading.Lock()  # dpnp's own ordering of work is shared between threads
+
+    def launcher(x):
+        def launch():
+            with lock:
+                return x + 1
+
+        return launch
+
+    return [(x.sycl_queue, launcher(x)) for x in arrays]
+
+
+def pocl_queues():
+    os.environ.pop("OCL_ICD_FILENAMES", None)
+    sys.path.insert(0, str(common.ROOT / "examples" / "devtimer-opencl"))
+    import numpy
+    import pyopencl as cl
+    from devtimer_opencl import OpenCLBackend
+
+    devtimer.register_backend("pyopencl", OpenCLBackend, replace=True)
+    context, size = cl.create_some_context(interactive=False), 1 << 18
+
+    def queue_and_launch():
+        queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
+        return queue, lambda: cl.enqueue_fill_buffer(queue, buffer, numpy.int32(1), 0, size)
+
+    return [queue_and_launch(), queue_and_launch()]
+
+
+class Items(torch.utils.data.Dataset):
+    def __len__(self):
+        return 8
+
+    @devtimer.profile(name="in a worker")
+    def __getitem__(self, index):
+        return sum(row["count"] for row in devtimer.snapshot().rows())
+
+
+class Soak:
+    def __init__(self, queues):
+        self.queues, self.entered = queues, itertools.count()
+        self.signals, self.seeds = itertools.count(), itertools.count()
+
+    def span(self, rng, name):
+        queue, launch = rng.choice(self.queues)
+        next(self.entered)
+        return devtimer.timed(queue, name), launch
+
+    def plain(self, count):
+        rng = random.Random(next(self.seeds))
+        for _ in range(count // 2):
+            outer, launch = self.span(rng, "outer")
+            try:
+                with outer, self.span(rng, "inner")[0]:
+                    luck = rng.random()
+                    if luck < 0.05:
+                        launch()
+                    elif luck < 0.06:
+                        raise KeyError
+                    elif luck < 0.0605:
+                        time.sleep(0.01)
+                if luck > 0.999:
+                    assert outer.elapsed >= 0
+            except KeyError:
+                pass
+
+    async def task(self, count):
+        rng = random.Random(next(self.seeds))
+        for _ in range(count):
+            span, launch = self.span(rng, "task")
+            with span:
+                rng.random() < 0.05 and launch()
+                await asyncio.sleep(0)
+
+    async def tasks(self, count):
+        await asyncio.gather(*(self.task(count // TASKS) for _ in range(TASKS)))
+
+    def on_signal(self, *_):
+        with self.span(random, "signal")[0]:
+            pass
+        if next(self.signals) % 50 == 0:
+            devtimer.snapshot()
+
+    def round(self, spans):
+        share = spans // (THREADS + 1)
+        threads = [threading.Thread(target=self.plain, args=(share,)) for _ in range(THREADS)]
+        for thread in threads:
+            thread.start()
+        loader = torch.utils.data.DataLoader(Items(), num_workers=2, multiprocessing_context="fork")
+        assert max(loader).item() < 8, "a worker inherited its parent's spans"
+        asyncio.run(self.tasks(share))
+        for thread in threads:
+            thread.join()
+
+
+def main(runtime, spans=1_000_000):
+    torch.set_num_threads(1)
+    soak, sizes = Soak({"dpctl": dpctl_queues, "pocl": pocl_queues}[runtime]()), []
+    busy = subprocess.Popen([sys.executable, "-c", "for _ in range(10**11): pass"])
+    began = time.perf_counter()
+    try:
+        with warnings.catch_warnings(record=True) as given:
+            warnings.simplefilter("always", devtimer.BadClockWarning)
+            signal.signal(signal.SIGALRM, soak.on_signal)
+            signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+            for _ in range(ROUNDS):
+                faulthandler.dump_traceback_later(300, exit=True)
+                soak.round(int(spans) // ROUNDS)
+                sizes.append(common.resident_mb())
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            rows = devtimer.snapshot().rows()
+    finally:
+        busy.kill()
+        faulthandler.cancel_dump_traceback_later()
+    totals = collections.Counter()
+    for row in rows:
+        totals.update({key: row[key] for key in ("count", "bad", "unverified", "skipped")})
+    alarms = [str(w.message) for w in given if w.category is devtimer.BadClockWarning]
+    entered, growth = next(soak.entered), max(sizes[ROUNDS // 2 :]) - max(sizes[: ROUNDS // 2])
+    print(f"{runtime}: {dict(totals)} in {time.perf_counter() - began:.0f} s", *alarms, sep="\n")
+    common.verdict("false alarms", totals["bad"] + len(alarms), 0, not (totals["bad"] or alarms))
+    common.verdict("lost spans", entered - totals["count"], 0, entered == totals["count"])
+    common.verdict("memory in the second half", f"{growth:+.1f} MB", "flat", growth < 10)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
+    common.finish()

@@ -1,0 +1,94 @@
+"""JAX, which has no timing events. Its spans wait at both ends and use the host clock."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import sys
+from typing import Any
+
+from ._contract import Backend
+
+
+class JaxBackend(Backend):
+    modules = ("jax",)
+    install_hint = "pip install jax"
+    survives_fork = False
+    has_clock = False
+
+    @classmethod
+    def device_count(cls) -> int:
+        import jax
+
+        return len(jax.local_devices())
+
+    @classmethod
+    def current_device(cls) -> int:
+        chosen = sys.modules["jax"].config.jax_default_device
+        place = cls.locate(chosen)
+        return (place and place[0]) or 0
+
+    @classmethod
+    def initialized_device(cls) -> int | None:
+        started = sys.modules["jax._src.xla_bridge"].backends_are_initialized()
+        return cls.current_device() if started else None
+
+    @classmethod
+    def locate(cls, thing: object) -> tuple[int | None, Any] | None:
+        jax = sys.modules["jax"]
+        found: Any = thing
+        if isinstance(thing, jax.core.Tracer):
+            return None, None
+        if not isinstance(thing, (jax.Array, jax.Device)):
+            return None
+        devices = {found} if isinstance(thing, jax.Device) else found.sharding.device_set
+        return next(
+            (i for i, each in enumerate(jax.local_devices()) if each in devices), None
+        ), None
+
+    def open(self) -> None:
+        self._jax = sys.modules["jax"]
+        self._device = self._jax.local_devices()[self.index]
+        # JAX has no lasting public way to ask whether it is tracing.
+        self._is_eager = importlib.import_module("jax._src.core").trace_state_clean
+
+    @functools.cached_property
+    def _queue_trivial(self) -> Any:
+        import numpy
+
+        zero = self._jax.device_put(numpy.zeros((), "float32"), self._device)
+        return functools.partial(self._jax.jit(lambda x: x + 1), zero)
+
+    def record(self, stream: Any) -> list[Any]:
+        """A new computation runs behind those whose results were dropped; arrays do the rest."""
+        arrays = self._jax.live_arrays(self._device.platform)
+        return [self._queue_trivial(), *(array for array in arrays if not _is_ready(array))]
+
+    def is_done(self, marker: list[Any]) -> bool:
+        return all(map(_is_ready, marker))
+
+    def wait(self, marker: list[Any]) -> None:
+        for array in marker:
+            with contextlib.suppress(RuntimeError):  # a failed array raises where it is used
+                array.block_until_ready()
+
+    def elapsed(self, start: Any, end: Any) -> float:
+        raise NotImplementedError("JAX has no timing events")
+
+    def wait_for_result(self, value: object) -> None:
+        leaves = self._jax.tree_util.tree_leaves(value)
+        self.wait([leaf for leaf in leaves if hasattr(type(leaf), "block_until_ready")])
+
+    def is_capturing(self, stream: Any) -> bool:
+        return not self._is_eager()
+
+    def facts(self) -> dict[str, str]:
+        return {"name": self._device.device_kind, "jax": self._jax.__version__}
+
+
+def _is_ready(array: Any) -> bool:
+    try:
+        return bool(array.is_deleted() or array.is_ready())
+    except RuntimeError:  # another thread donated it just now
+        return True
