@@ -244,25 +244,36 @@ def flatness(gpu):
 
         return batch
 
-    def pending():
-        gpu.launch(0.1)
-        for _ in range(SPANS):
-            with devtimer.timed(gpu.name, "span"):
-                pass
-        waiting = time.perf_counter()
-        gpu.by_hand(1, None)
-        waits.append(time.perf_counter() - waiting)
-        devtimer.snapshot()
+    def pending(count):
+        def batch():
+            gpu.launch(count * 40e-6)
+            for _ in range(count):
+                with devtimer.timed(gpu.name, "span"):
+                    pass
+            waiting = time.perf_counter()
+            gpu.by_hand(1, None)
+            waits[count].append(time.perf_counter() - waiting)
+            devtimer.snapshot()
 
-    waits = []
-    base, deep, one, many, behind = interleave(
-        plain, nested, across(streams[:1]), across(streams), pending, rounds=15
+        return batch
+
+    # Past a few hundred pending spans, each needs new events; the cost must not grow from there.
+    waits = {1000: [], 4000: []}
+    base, deep, one, many, *behind = interleave(
+        plain, nested, across(streams[:1]), across(streams), *map(pending, waits), rounds=15
     )
-    behind = [total - wait for total, wait in zip(behind, waits[1:], strict=True)]
-    cases = {"20 deep": (deep, base), "32 streams": (many, one), "2,000 pending": (behind, base)}
+    few, lots = (
+        [(total - wait) / count for total, wait in zip(totals, waits[count][1:], strict=True)]
+        for count, totals in zip(waits, behind, strict=True)
+    )
+    cases = {
+        "20 deep, against 1": (deep, base),
+        "32 streams, against 1": (many, one),
+        "4,000 pending, against 1,000": (lots, few),
+    }
     for case, pair in cases.items():
         ratio = median_ratio(*pair)
-        common.verdict(f"  cost with {case}", f"{ratio:.2f}x the plain cost", "flat", ratio < 1.3)
+        common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "flat", ratio < 1.3)
 
 
 def step_overhead(case, device, part, finish, profiler):

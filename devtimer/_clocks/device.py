@@ -24,7 +24,7 @@ from .waiting import WaitingLane
 KEPT_LANES = 64  # idle streams beyond these are forgotten
 MOST_LANES = 4096
 _SWEEP_GAP = 0.01
-_LEFT_AFTER = 0.05  # a stream without a span for this long is polled on its behalf
+_LEFT_AFTER = 0.25  # a stream without a span for this long is polled on its behalf
 _BORROWED_LIFE = 5.0
 
 _devices: dict[tuple[str, type[Backend], int], Device] = {}
@@ -177,7 +177,7 @@ def _sweep(now: float, count: int) -> None:
             _lanes.rotate(-1)
             lane = _lanes[-1]
         crowded = len(_lanes) >= KEPT_LANES
-        if (crowded or now - lane.poll_after > _LEFT_AFTER) and lane.lock.acquire(False):
+        if (crowded or now - lane.used_at > _LEFT_AFTER) and lane.lock.acquire(False):
             try:
                 if lane.listed and not _tend(lane, now, crowded):
                     _retire(lane)
@@ -194,7 +194,7 @@ def _tend(lane: Lane, now: float, crowded: bool) -> bool:
             began = time.perf_counter()
             lane.confirm()
             lane.trust.spun(time.perf_counter() - began, lane.judge.calibration.spin, now)
-    left_for = now - lane.poll_after
+    left_for = now - lane.used_at
     if lane.borrowed and left_for > _BORROWED_LIFE and lane.judge.unconfirmed:
         lane.judge.give_up()
     # A device's first stream is usually its main one, and worth keeping among passing ones.

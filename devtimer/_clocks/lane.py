@@ -12,15 +12,19 @@ from typing import TYPE_CHECKING, Any
 from .. import _settings
 from . import host
 from .calibration import UNCALIBRATED, StreamBusyError, probe
-from .judge import Judge
+from .judge import MOST_UNCONFIRMED, Judge
 from .reading import Mark, Reading, Verdict
 
 if TYPE_CHECKING:
     from .device import Device
 
 MOST_PENDING = 16384
-_POLL_GAP = 1e-3
-_BUSY_GAP = 200e-6  # a stream found busy is not asked again sooner
+# A poll's fixed cost is that of several spans. Under a backlog it hides behind the device, and
+# polls are the only evidence; otherwise checkpoints do the checking, and polls can be rare.
+_BUSY_POLL_GAP = 1e-3
+_POLL_GAP = 0.1
+_POLL_COUNT = 192
+_SPARSE = 8e-3  # spans further apart than this can each afford a poll
 _NEVER = math.inf
 
 
@@ -46,7 +50,8 @@ class Lane:
         self.batches = device.calibration.batches
         self.pending: list[Mark] = []
         self.lock = threading.RLock()  # makes the order of `pending` the order on the stream
-        self.poll_after = -math.inf
+        self.poll_after = self.used_at = -math.inf
+        self._poll_beyond = 0
         self.listed = False  # in the list that sweeps go through
         self.inherited = False  # from the parent of a forked process
         self._last_unseen = self._latest = self._busy_until = -math.inf
@@ -108,7 +113,9 @@ class Lane:
             _release_if_held(lock)
             raise
         lock.release()
-        if now > self.poll_after or reading.fenced:
+        gap, self.used_at = now - self.used_at, now
+        due = now > self.poll_after or gap > _SPARSE or len(self.pending) > self._poll_beyond
+        if due or reading.fenced:
             self._follow_up(reading, now, failing)
 
     def _follow_up(self, reading: Reading, now: float, failing: bool) -> None:
@@ -117,11 +124,14 @@ class Lane:
         if failing or self.device.capture_elsewhere():
             reading.fenced = False
             return
-        self.poll_after = now + _POLL_GAP
         if reading.fenced:
             reading.fenced = self._fence(reading)
         elif not self.poll() and self._may_spin_at_end(reading, now):
             self._spin_for(reading, time.perf_counter())
+        self.poll_after = now + (_BUSY_POLL_GAP if self._has_backlog(now) else _POLL_GAP)
+        # Only polls close together give the narrow bracket that will confirm these.
+        overdue = len(self.judge.unconfirmed) > MOST_UNCONFIRMED // 2
+        self._poll_beyond = len(self.pending) + (0 if overdue else _POLL_COUNT)
         self.device.sweep(now)
 
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:
@@ -133,11 +143,10 @@ class Lane:
         if fences:
             idle = self._fence(self._checkpoint_mark(stream))
         elif not self.poll():
-            self._busy_until = now + _BUSY_GAP
+            self._busy_until = self.poll_after = now + _BUSY_POLL_GAP
             return False
         elif now > trust.spin_after:
-            began = time.perf_counter()
-            idle = self._spin_for(self._checkpoint_mark(stream), began)
+            idle = self._spin_for(self._checkpoint_mark(stream), now)
         else:
             return False
         if idle and time.perf_counter() > trust.probe_after:
@@ -145,6 +154,10 @@ class Lane:
             idle = self._fence(self._checkpoint_mark(stream))
         reading.fenced = idle and bool(trust.distrust) and _settings.fallback
         return idle
+
+    def _has_backlog(self, now: float) -> bool:
+        oldest = self.pending[:1]
+        return bool(oldest) and now - oldest[0].submitted > self.judge.calibration.spin
 
     def _may_spin_at_end(self, reading: Reading, now: float) -> bool:
         """An end marker that is next in line may be a checkpoint for the price of a short spin."""
@@ -208,7 +221,7 @@ class Lane:
         calibration = self.judge.calibration
         done = self.wait_for(mark, 1.5 * calibration.trip)
         now = time.perf_counter()
-        self.trust.spun(min(now - began, calibration.spin), calibration.spin, now)
+        self.trust.spun(now - began, calibration.spin, now)
         return done
 
     def _fence(self, mark: Mark) -> bool:

@@ -10,7 +10,7 @@ from . import host
 
 JUMP = 1.0  # seconds: a longer pause or jump may have an innocent cause
 CLEAN = 10.0  # seconds without a disagreement before a probe may restore trust
-SPIN_BUDGET = 0.0025  # the share of the program's time that checkpoints may take
+SPIN_BUDGET = 0.001  # the share of the program's time that checkpoints may take
 
 
 class Trust:
@@ -73,9 +73,10 @@ class Trust:
         else:
             self.strike(fault, now)
 
-    def spun(self, seconds: float, burst: float, now: float) -> None:
-        """Charge a checkpoint to the budget, of which `burst` seconds can be saved up."""
-        self.spin_after = max(self.spin_after, now - burst / SPIN_BUDGET) + seconds / SPIN_BUDGET
+    def spun(self, seconds: float, usual: float, now: float) -> None:
+        """Charge a checkpoint to the budget. A few can be saved up; pre-emption is not charged."""
+        saved_since = max(self.spin_after, now - 8 * usual / SPIN_BUDGET)
+        self.spin_after = saved_since + min(seconds, 2 * usual) / SPIN_BUDGET
 
     def gave_up_waiting(self, now: float) -> None:
         """Stop waiting for long enough that such stalls cost 1% of the run at most."""

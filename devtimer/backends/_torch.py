@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, cast
+from typing import Any
 
 from ._contract import Backend
 
@@ -29,16 +29,15 @@ class TorchBackend(Backend):
         return cls.current_device() if runtime and runtime.is_initialized() else None
 
     @classmethod
-    def locate(cls, thing: object) -> tuple[int | None, Any] | None:
+    def locate(cls, thing: Any) -> tuple[int | None, Any] | None:
         torch = sys.modules["torch"]
         # torch.xpu.Event.record does not check its argument, so only real streams may pass.
         is_stream = isinstance(thing, (torch.Stream, getattr(cls.runtime(), "Stream", ())))
-        found: Any = thing
-        device: Any = found.device if is_stream or isinstance(thing, torch.Tensor) else found
-        if type(device) is not cast(object, torch.device) or device.type != cls.kinds[0]:
+        device = thing.device if is_stream or isinstance(thing, torch.Tensor) else thing
+        if not isinstance(device, torch.device) or device.type != cls.kinds[0]:
             return None
         if is_stream:
-            return device.index, cls._own_stream(found)
+            return device.index, cls._own_stream(thing)
         if device is not thing:
             return device.index, None
         if (cls, device.index) not in _existing:

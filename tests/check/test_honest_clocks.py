@@ -138,3 +138,15 @@ def test_the_tick_is_measured(sim, tick):
 
 def test_equal_marker_costs_are_not_taken_for_a_tick():
     assert tick_of([400e-6] * 12) == 0
+
+
+def test_tiny_spans_under_an_endless_backlog_are_confirmed(sim, clock):
+    devtimer.warmup("sim")
+    sim.launch(0.05)
+    start = clock.true
+    for number in range(30_000):
+        work(sim, 48e-6)
+        clock.advance(max(0, start + number * 50e-6 - clock.true))
+    row = rows()["work"]
+    assert row["bad"] == 0
+    assert row["unverified"] < 0.1 * row["count"]
