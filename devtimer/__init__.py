@@ -45,6 +45,9 @@ else:
         "Verdict": "_clocks.reading",
     }
 
+    # Before torch 2.3 Dynamo sees only what is already loaded, so these are loaded together.
+    _TRACED = {"timed", "profile", "step"}
+
     def __getattr__(name):
         from importlib import import_module
 
@@ -56,6 +59,9 @@ else:
         if home.startswith(("_spans", "_profiling")):
             import_module(f"{__name__}._profiling.lifecycle")  # saves, and finishes at exit
         value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+        if name in _TRACED:
+            for other in _TRACED - globals().keys():
+                __getattr__(other)
         return value
 
     def __dir__():

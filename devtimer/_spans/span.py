@@ -414,12 +414,11 @@ def call_site(depth: int) -> str:
 
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller. Call it only if torch is in sys.modules."""
-    try:
-        return _modules["torch"].compiler.is_compiling()  # type: ignore[no-any-return]
-    except AttributeError:  # torch before 2.3, or one that is still being imported
-        return hasattr(_modules.get("torch._dynamo"), "is_compiling") and bool(
-            _modules["torch"]._dynamo.is_compiling()
-        )
+    torch = _modules["torch"]
+    if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):
+        return torch.compiler.is_compiling()  # type: ignore[no-any-return]
+    # Before torch 2.3, whose Dynamo could not trace an except clause for this.
+    return getattr(getattr(torch, "_utils", None), "is_compiling", bool)()
 
 
 def timed(
@@ -441,13 +440,12 @@ def timed(
         drain: Wait for the whole device at both ends, and warn of work on other streams.
     """
     if "torch.compiler" in _modules:
-        try:  # what torch.compiler.is_compiling() comes to, at a third of the cost
-            compiler = _modules["torch.compiler"]
+        compiler = _modules["torch.compiler"]
+        if hasattr(compiler, "_is_compiling_flag"):  # is_compiling(), at a third of its cost
             if compiler.is_dynamo_compiling() or compiler._is_compiling_flag:
                 return InertSpan()
-        except AttributeError:
-            if "torch" in _modules and is_compiling():
-                return InertSpan()
+        elif "torch" in _modules and is_compiling():
+            return InertSpan()
     if name is None and _settings.enabled:
         name = call_site(2)
     span = new_span()

@@ -92,9 +92,7 @@ class TorchBackend(Backend):
     def is_capturing(self, stream: Any) -> bool:
         if self._current_is_capturing():
             return True
-        if stream is None or not stream.stream_id:  # a default stream cannot be captured
-            return False
-        return self._is_captured_aside(stream)
+        return stream is not None and self._is_captured_aside(stream)
 
     def _is_captured_aside(self, stream: Any) -> bool:
         if self._current_is_capturing is bool:  # this torch has no graphs

@@ -66,6 +66,10 @@ class TorchCudaBackend(TorchBackend):
             stream = self._streams[key] = self._runtime.current_stream(self.index)
         return stream
 
+    def _is_captured_aside(self, stream: Any) -> bool:
+        # Number 0 is the default stream, which cannot be captured. XPU has no such stream.
+        return bool(stream.stream_id) and super()._is_captured_aside(stream)
+
     def _capture_check(self, stream: Any) -> Any:
         if stream.stream_id or type(self) is not TorchCudaBackend:
             return super()._capture_check(stream)

@@ -30,6 +30,9 @@ class TorchXpuBackend(TorchBackend):
 
         if not count() and _IPEX not in sys.modules and importlib.util.find_spec(_IPEX):
             importlib.import_module(_IPEX)
+            # Older torch remembers the count from before the import.
+            if hasattr(torch, "xpu") and hasattr(torch.xpu.device_count, "cache_clear"):
+                torch.xpu.device_count.cache_clear()
         if count():
             return count()
         if not hasattr(torch, "xpu"):

@@ -4,6 +4,7 @@ import pytest
 from support import output, python, rows
 
 import devtimer
+from devtimer import timed
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_spans_inside_a_compiled_function_keep_one_graph(torch, compile_counting
     def function(x):
         with devtimer.timed("cpu", "a") as span:
             y = x.sin()
-            with devtimer.timed():
+            with timed():
                 y = helper(y) + sum(halves(x))
         return y, span.elapsed
 
@@ -120,7 +121,9 @@ def test_forked_dataloader_workers_start_clean():
     assert output(python(code)) == "item item/decode | epoch"
 
 
-def test_the_first_use_may_be_inside_a_compiled_function():
+def test_the_first_use_may_be_inside_a_compiled_function(torch):
+    if torch.__version__ < "2.3":
+        pytest.skip("its Dynamo does not see names that are loaded at first use")
     code = """
         import torch, devtimer
         @torch.compile(backend="eager", fullgraph=True)
