@@ -6,6 +6,8 @@ from ._version import __version__
 TYPE_CHECKING = False  # typing's own would take longer to import than all of this
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from ._api import (
         check,
         configure,
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
         snapshot,
         warmup,
     )
+    from ._benchmarking.harness import bench, compare
+    from ._benchmarking.results import Comparison, Measurement
     from ._clocks.reading import Verdict
     from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
     from ._profile import Profile
@@ -31,6 +35,10 @@ else:
     # Each name is loaded at its first use, so that importing costs next to nothing.
     _HOMES = {
         "Backend": "backends",
+        "bench": "_benchmarking.harness",
+        "compare": "_benchmarking.harness",
+        "Comparison": "_benchmarking.results",
+        "Measurement": "_benchmarking.results",
         "BadClockWarning": "_errors",
         "DeviceUnavailableError": "_errors",
         "UntimedWorkWarning": "_errors",
@@ -68,16 +76,27 @@ else:
         return __all__
 
 
+def load_ipython_extension(shell: "Any") -> None:
+    """Called by `%load_ext devtimer`."""
+    from ._integrations.ipython import DevtimerMagics
+
+    shell.register_magics(DevtimerMagics)
+
+
 __all__ = [
     "Backend",
     "BadClockWarning",
+    "Comparison",
     "DeviceUnavailableError",
+    "Measurement",
     "Profile",
     "Span",
     "UntimedWorkWarning",
     "Verdict",
     "__version__",
+    "bench",
     "check",
+    "compare",
     "configure",
     "devices",
     "disable",

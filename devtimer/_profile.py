@@ -71,6 +71,11 @@ class Profile:
         self.report(text := io.StringIO())
         return text.getvalue().rstrip()
 
+    def _repr_html_(self) -> str:
+        from ._render import formats, report
+
+        return formats.html(report.blocks(summary.summarise(self._processes)))
+
     def __repr__(self) -> str:
         rows = len({key for process in self._processes for key in process.rows})
         return f"<Profile: {rows} rows from {len(self._processes)} processes>"

@@ -11,9 +11,9 @@ from .. import _settings
 from .._errors import DeviceUnavailableError
 from .._text import printable
 from .._version import __version__
-from . import doctor, report, run
+from . import compare, doctor, report, run
 
-_COMMANDS = {"doctor": doctor, "run": run, "report": report}
+_COMMANDS = {"doctor": doctor, "run": run, "report": report, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

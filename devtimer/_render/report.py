@@ -79,20 +79,15 @@ def blocks(summary: Summary) -> list[formats.Block]:
 
 
 def write(summary: Summary, format: str, file: IO[str] | None) -> None:
-    rows = [line.row for line in summary.lines]
     if format == "table":
         terminal.show(_table(summary), file)
-    elif format == "markdown":
-        terminal.put(formats.markdown(blocks(summary)), file)
-    elif format == "csv":
-        terminal.put(formats.csv(list(as_dict(("", ""), Statistics())), rows), file)
-    elif format == "json":
-        document = {
-            "rows": rows,
-            "stragglers": [straggler._asdict() for straggler in summary.stragglers],
-            "notes": summary.notes,
-            "conclusion": summary.conclusion,
-        }
-        terminal.put(formats.json(document), file)
-    else:
-        raise ValueError(f"format={format!r} is not valid: use table, json, csv or markdown")
+        return
+    rows = [line.row for line in summary.lines]
+    document = {
+        "rows": rows,
+        "stragglers": [straggler._asdict() for straggler in summary.stragglers],
+        "notes": summary.notes,
+        "conclusion": summary.conclusion,
+    }
+    columns = list(as_dict(("", ""), Statistics()))
+    terminal.show_in(format, blocks(summary), columns, rows, document, file)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from rich import box
@@ -15,6 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from .._text import printable
+from . import formats
 
 WIDTH = 80
 Part = RenderableType
@@ -75,3 +76,33 @@ def show(parts: Iterable[Part], file: IO[str] | None = None) -> None:
         for part in parts:
             console.print(text(part) if isinstance(part, str) else part, crop=False)
     put("".join(line.rstrip() + "\n" for line in captured.get().splitlines()), stream)
+
+
+def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | None = None) -> None:
+    """Paragraphs and tables, as Markdown or for a terminal."""
+    if format == "markdown":
+        put(formats.markdown(blocks), file)
+    else:
+        parts: list[Part] = []
+        for block in blocks:
+            parts += [block] if isinstance(block, str) else [Grid(block), ""]
+        show(parts, file)
+
+
+def show_in(
+    format: str,
+    blocks: Iterable[formats.Block],
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    document: object,
+    file: IO[str] | None = None,
+) -> None:
+    """One result in any format: blocks for people, rows for CSV, and a document for JSON."""
+    if format == "json":
+        put(formats.json(document), file)
+    elif format == "csv":
+        put(formats.csv(columns, rows), file)
+    elif format in ("table", "markdown"):
+        show_blocks(blocks, format, file)
+    else:
+        raise ValueError(f"format={format!r} is not valid: use table, json, csv or markdown")

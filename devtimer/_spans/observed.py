@@ -11,6 +11,7 @@ from .._clocks.reading import Reading
 from .._text import printable
 from . import ranges, span
 from .feed import Ticket, feed
+from .rows import UNREAD
 from .span import _ON_HOST, OffSpan, Span, open_span
 
 # Each thread's innermost span, for autograd's threads to nest under. Kept while a model is watched.
@@ -63,7 +64,7 @@ class ObservedSpan(Span):
 
     def _ticket(self, reading: Reading) -> Ticket | None:
         row, lane = self._row, getattr(self, "_lane", None)
-        if self._discarded or (lane and lane.inherited):
+        if self._discarded or row is UNREAD or (lane and lane.inherited):
             return None
         name = str(self._request[1])
         return feed.ticket(row.path, row.device, name, lane.number if lane else 0, reading.began)

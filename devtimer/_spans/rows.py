@@ -46,6 +46,8 @@ class Row:
 
     def stand_in(self) -> Row:
         """A row that nothing reads, under which spans still nest as they would here."""
+        if self is UNREAD:
+            return self
         twin = Row(self.path, self.device)
         twin.children = self.children
         return twin
@@ -60,6 +62,7 @@ class Row:
 
 
 ROOT = Row("", "")
+UNREAD = Row("(benchmark)", "")  # takes the spans under it too, and is in no profile
 
 
 class RowReading(Reading):
@@ -125,6 +128,8 @@ def find(parent: Row, name: str, device: str, cache_key: Hashable) -> Row:
     _settings.check_environment()
     if not isinstance(name, str) or not name:
         raise TypeError(f"a span's name must be a string that is not empty, not {name!r}")
+    if parent is UNREAD:
+        return UNREAD
     name = name.encode(errors="backslashreplace").decode()  # no file can hold a lone surrogate
     prefix = parent.path and parent.path + "/"
     with _lock:

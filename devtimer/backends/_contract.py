@@ -151,6 +151,10 @@ class Backend(ABC):
     def launch_trivial(self, stream: Any) -> None:  # noqa: B027
         """Queue a tiny piece of real work, leaving the current device and stream as they were."""
 
+    def cache_flusher(self, stream: Any) -> Callable[[], object]:
+        """A function that queues enough memory traffic to empty the device's last cache."""
+        raise NotImplementedError
+
     def facts(self) -> dict[str, str]:
         """The device's `name`, its `driver` and the versions in play, for reports."""
         return {}

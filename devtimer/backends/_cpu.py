@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ._contract import Backend
+
+
+def host_cache_size() -> int:
+    """The largest cache's bytes, or a generous guess where the system does not say."""
+    from pathlib import Path
+
+    files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return max((int(file.read_text().strip("K\n")) << 10 for file in files), default=64 << 20)
 
 
 class CpuBackend(Backend):
@@ -35,6 +44,11 @@ class CpuBackend(Backend):
 
     def elapsed(self, start: float, end: float) -> float:
         return end - start
+
+    def cache_flusher(self, stream: Any) -> Callable[[], object]:
+        # A search and not a fill, since a large fill bypasses the cache.
+        filler = b"\1" * (2 * host_cache_size())
+        return lambda: filler.find(0)
 
     def facts(self) -> dict[str, str]:
         import platform

@@ -177,6 +177,11 @@ class CupyBackend(Backend):
         with self._cuda.Device(self.index), stream:
             self._cuda.alloc(4).memset_async(0, 4, stream)
 
+    def cache_flusher(self, stream: Any) -> Any:
+        size = 2 * (self._runtime.getDeviceProperties(self.index).get("l2CacheSize") or 128 << 20)
+        filler = self._on_device(self._cuda.alloc, size)
+        return lambda: self._on_device(filler.memset_async, 0, size, stream)
+
     def facts(self) -> dict[str, str]:
         return {
             "name": self._runtime.getDeviceProperties(self.index)["name"].decode(),

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._errors import DeviceUnavailableError
 from ._contract import Backend
+from ._cpu import host_cache_size
 
 # Root devices in dpctl's order, then any sub-devices that the program has shown us.
 _devices: list[Any] = []
@@ -175,6 +176,17 @@ class DpctlBackend(Backend):
 
         # dpctl has no kernels of its own. memset waits, which is harmless during warm-up.
         dpctl.memory.MemoryUSMDevice(64, queue=stream).memset()
+
+    def cache_flusher(self, stream: Any) -> Any:
+        import dpctl.memory
+
+        # A CPU device reports one core's cache.
+        size = host_cache_size() if self._device.is_cpu else self._device.global_mem_cache_size
+        source, target = (
+            dpctl.memory.MemoryUSMDevice(size or 128 << 20, queue=stream) for _ in "ab"
+        )
+        source.memset()
+        return lambda: stream.memcpy(target, source, source.nbytes)
 
     def facts(self) -> dict[str, str]:
         return {

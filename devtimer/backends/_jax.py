@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from ._contract import Backend
+from ._cpu import CpuBackend
 
 
 class JaxBackend(Backend):
@@ -82,6 +83,13 @@ class JaxBackend(Backend):
 
     def is_capturing(self, stream: Any) -> bool:
         return not self._is_eager()
+
+    def cache_flusher(self, stream: Any) -> Any:
+        if self._device.platform == "cpu":
+            return CpuBackend().cache_flusher(None)
+        # JAX does not say how large a GPU's cache is.
+        filler = self._jax.numpy.ones(64 << 20, "float32", device=self._device)
+        return filler.sum
 
     def facts(self) -> dict[str, str]:
         return {"name": self._device.device_kind, "jax": self._jax.__version__}

@@ -114,6 +114,20 @@ class TorchBackend(Backend):
         with self._runtime.device(self.index), self._runtime.stream(stream):
             sys.modules["torch"].empty(1, device=f"{self.kinds[0]}:{self.index}").fill_(1)
 
+    def cache_flusher(self, stream: Any) -> Any:
+        properties = self._runtime.get_device_properties(self.index)
+        sizes = (
+            getattr(properties, name, 0) for name in ("L2_cache_size", "last_level_cache_size")
+        )
+        size = 2 * (max(sizes) or 128 << 20)  # older torch does not say
+        filler = sys.modules["torch"].empty(size // 4, device=f"{self.kinds[0]}:{self.index}")
+
+        def flush() -> None:
+            with self._runtime.device(self.index), self._runtime.stream(stream):
+                filler.fill_(0)
+
+        return flush
+
     def facts(self) -> dict[str, str]:
         return {
             "name": self._runtime.get_device_properties(self.index).name,

@@ -63,5 +63,8 @@ class TorchMpsBackend(Backend):
     def drain(self) -> None:
         self._mps.synchronize()
 
+    def cache_flusher(self, stream: Any) -> Any:
+        return sys.modules["torch"].empty(48 << 20, device="mps").zero_  # torch gives no size
+
     def facts(self) -> dict[str, str]:
         return {"name": "Apple GPU", "torch": str(sys.modules["torch"].__version__)}

@@ -137,5 +137,8 @@ class _Adapter(Backend):
     def launch_trivial(self, stream: Any) -> None:
         self.device.launch(2e-6, stream)
 
+    def cache_flusher(self, stream: Any) -> Callable[[], None]:
+        return lambda: self.device.launch(1e-3, stream)
+
     def facts(self) -> dict[str, str]:
         return {"name": "simulated device"}

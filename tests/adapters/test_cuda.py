@@ -299,3 +299,11 @@ def test_nvtx_ranges_leave_spans_working(gpu):
     with gpu.timed("cuda") as span:
         gpu.launch(0.01)
     assert span.elapsed > 0.005
+
+
+def test_benchmarks_warm_and_cold(gpu):
+    short, long = (functools.partial(gpu.launch, seconds) for seconds in (1e-3, 2e-3))
+    result = devtimer.compare(short, long, gpu.adapter)
+    assert (result.outcome, result.a.source) == ("slower", "device")
+    assert 1.5 < result.ratio < 2.5
+    assert devtimer.bench(short, gpu.adapter, cold=True, runs=5).median > 0.5e-3

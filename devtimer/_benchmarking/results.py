@@ -1,0 +1,234 @@
+"""What `bench` and `compare` return."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .._clocks.reading import Verdict
+from .._text import duration, printable, rate
+from .intervals import Interval, Outcome, median_interval
+
+Path = str | os.PathLike[str]
+
+KIND = "benchmark"
+HEADINGS = ["name", "median", "95% interval", "p90", "first", "samples", "clock"]
+_STOPPED = {
+    "tight": "stopped when the interval was tight",
+    "time": "stopped when time was up",
+    "runs": "stopped after the runs asked for",
+    "decided": "stopped when the comparison was decided",
+}
+_LIMITS = {
+    "launch": "Limited by launch cost, or a call that blocks: the host took as long as the device.",
+    "markers": "Limited by the markers: the call takes little longer than an empty span.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement:
+    """The result of `devtimer.bench`. Times are seconds a call."""
+
+    name: str
+    device: str
+    samples: list[float]
+    """In the order taken. Each is the mean of `batch` calls."""
+    batch: int
+    first: float
+    host_time: float
+    """How long a call takes to return."""
+    verdict: Verdict
+    source: Literal["device", "host"]
+    reason: str | None
+    stopped: Literal["tight", "time", "runs", "decided"]
+    warmup: int
+    """The calls made before the first sample that was kept."""
+    limited_by: Literal["launch", "markers"] | None
+    untimed: float
+    """Work on other streams, which the figures leave out."""
+    cold: bool = False
+    bytes: float | None = None
+    flops: float | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.samples or not 0 < min(self.samples) <= max(self.samples) < 1e18:
+            raise ValueError("a measurement needs samples, all of them above zero")
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def interval(self) -> Interval:
+        """A 95% interval on the median."""
+        return median_interval(self.samples)
+
+    def percentile(self, percent: float) -> float:
+        if not 0 <= percent <= 100:
+            raise ValueError(f"percent={percent!r} is not valid: use a number from 0 to 100")
+        ordered = sorted(self.samples)
+        whole, part = divmod(percent / 100 * (len(ordered) - 1), 1)
+        below, above = ordered[int(whole)], ordered[min(int(whole) + 1, len(ordered) - 1)]
+        return below + (above - below) * part
+
+    @property
+    def p50(self) -> float:
+        return self.median
+
+    @property
+    def p90(self) -> float:
+        return self.percentile(90)
+
+    @property
+    def p99(self) -> float:
+        return self.percentile(99)
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self.bytes and self.bytes / self.median
+
+    @property
+    def flops_per_second(self) -> float | None:
+        return self.flops and self.flops / self.median
+
+    def _notes(self) -> list[str]:
+        rates = ((self.bytes_per_second, "B/s"), (self.flops_per_second, "FLOP/s"))
+        notes = [
+            ", ".join(rate(value, unit) for value, unit in rates if value),
+            self.reason,
+            self.limited_by and _LIMITS[self.limited_by],
+            self.untimed and f"Left out: {duration(self.untimed)} a call on other streams.",
+        ]
+        return [note for note in notes if isinstance(note, str) and note]
+
+    def _cells(self) -> list[str]:
+        times = (self.median, *self.interval, self.p90, self.first)
+        median, low, high, p90, first = map(duration, times)
+        clock = f"{self.source}, {self.verdict}"
+        return [self.name, median, f"{low} to {high}", p90, first, str(len(self.samples)), clock]
+
+    def __str__(self) -> str:
+        name, median, interval, p90, first, count, clock = self._cells()
+        calls = (
+            f"{self.batch} calls"
+            if self.batch > 1
+            else "one cold call"
+            if self.cold
+            else "one call"
+        )
+        lines = [
+            f"{name}: {median} on {self.device} (95%: {interval}; clock: {clock})",
+            f"p90 {p90}, p99 {duration(self.p99)}, first {first}, host {duration(self.host_time)}",
+            f"{count} samples of {calls}; {_STOPPED[self.stopped]}",
+            *self._notes(),
+        ]
+        return "\n  ".join(map(printable, lines))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from .._render import formats
+
+        return formats.html(blocks([self]))
+
+    def save(self, path: Path) -> None:
+        """Write it as JSON, atomically."""
+        self.save_all([self], path)
+
+    @staticmethod
+    def save_all(measurements: Iterable[Measurement], path: Path) -> None:
+        """Write several to one file. Their names must differ."""
+        from .. import _files
+
+        stored = [
+            dataclasses.asdict(each) | {"median": each.median, "interval": each.interval}
+            for each in measurements
+        ]
+        if len({each["name"] for each in stored}) < len(stored):
+            raise ValueError("two measurements have one name; give each its own with name=")
+        _files.write(path, _files.encode(KIND, measurements=stored))
+
+    @staticmethod
+    def load_all(path: Path) -> list[Measurement]:
+        from .. import _files
+
+        return _files.content(_files.read(path), KIND, File, path).measurements
+
+    @classmethod
+    def load(cls, path: Path) -> Measurement:
+        found = cls.load_all(path)
+        if len(found) != 1:
+            raise ValueError(f"{path} has {len(found)} measurements; use Measurement.load_all")
+        return found[0]
+
+    def plot(self, path: Path) -> None:
+        """Draw the samples as PNG or SVG. Needs matplotlib."""
+        plot([self], path)
+
+
+@dataclass
+class File:
+    measurements: list[Measurement]
+
+
+def blocks(measurements: list[Measurement]) -> list[str | list[list[str]]]:
+    devices = ", ".join(dict.fromkeys(each.device for each in measurements))
+    notes = [f"{each.name}: {note}" for each in measurements for note in each._notes()]
+    return [f"On {devices}", [HEADINGS, *(each._cells() for each in measurements)], *notes]
+
+
+def plot(measurements: list[Measurement], path: Path) -> None:
+    from .._render import plots
+
+    plots.distributions([(each.name, each.samples) for each in measurements], path)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The result of `devtimer.compare`."""
+
+    a: Measurement
+    b: Measurement
+    ratio: float
+    """The median, over adjacent pairs, of b's time over a's."""
+    interval: Interval
+    """At least 95%, allowing for the early looks."""
+    outcome: Outcome
+    """For b."""
+    threshold: float
+
+    def _sentence(self) -> str:
+        claim = {
+            "faster": "is faster than",
+            "slower": "is slower than",
+            "same": f"is the same, within {self.threshold * 100:g}%, as",
+            "inconclusive": "is inconclusive (allow more time or a wider threshold) against",
+        }[self.outcome]
+        low, high = self.interval
+        return (
+            f"{self.b.name} {claim} {self.a.name}: {self.ratio:.3f}x the time "
+            f"(95%: {low:.3f} to {high:.3f}; {len(self.a.samples)} pairs)"
+        )
+
+    def __str__(self) -> str:
+        return f"{printable(self._sentence())}\n{self.a}\n{self.b}"
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from .._render import formats
+
+        return formats.html([self._sentence(), *blocks([self.a, self.b])])
+
+    def save(self, path: Path) -> None:
+        """Write both measurements."""
+        Measurement.save_all([self.a, self.b], path)
+
+    def plot(self, path: Path) -> None:
+        """Draw both sets of samples as PNG or SVG. Needs matplotlib."""
+        plot([self.a, self.b], path)

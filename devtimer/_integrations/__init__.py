@@ -1,0 +1,1 @@
+"""Plugins for the tools that people work in."""
