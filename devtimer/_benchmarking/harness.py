@@ -16,7 +16,7 @@ from .._errors import UntimedWorkWarning, give_warnings, queued_warnings
 from .._render.progress import Progress
 from .._text import duration
 from ..backends import _registry
-from .intervals import PairedTest, is_falling, is_tight, outcome_of
+from .intervals import PairedTest, is_falling, is_tight
 from .results import Comparison, Measurement
 from .sampler import Sampler, Task, apart_from_the_profile, task_for
 
@@ -59,13 +59,13 @@ class _Budget:
         return self.past(share * min(1.0, _LONGEST_MINIMUM / self._seconds))
 
 
-def _warm_up(sampler: Sampler, calls: int | None, budget: _Budget) -> None:
+def _warm_up(sampler: Sampler, calls: int | None, budget: _Budget, most: float) -> None:
     tasks = sampler.tasks
     for task in tasks if calls != 0 else ():
         sampler.call_first(task)
     if calls is None:
         look_at = 12
-        while not budget.past(_WARM_AT_MOST):
+        while not budget.past(most):
             for task in tasks:
                 sampler.sample(task)
             count = min(len(task.samples) for task in tasks)
@@ -179,7 +179,7 @@ def bench(
         sampler = Sampler(device, stream, backend, cold)
         sampler.tasks.append(task)
         budget = _Budget(max_time or _DEFAULT_TIME, progress)
-        _warm_up(sampler, warmup, budget)
+        _warm_up(sampler, warmup, budget, _WARM_AT_MOST)
         if runs and not max_time:
             budget.lift()
         stopped = None
@@ -218,7 +218,7 @@ def compare(
         sampler = Sampler(device, stream, backend, cold)
         sampler.tasks += tasks
         budget = _Budget(max_time, progress)
-        _warm_up(sampler, None, budget)
+        _warm_up(sampler, None, budget, _WARM_AT_LEAST)  # pairs cancel what is left of it
         # Near rivals get one batch size, so that the markers weigh the same on both.
         sizes = [task.size for task in tasks]
         for task in tasks:
@@ -230,7 +230,7 @@ def compare(
     first, second = (_measurement(sampler, task, stopped, cold=bool(cold)) for task in tasks)
     interval = interval or test.last_look()
     # Work that escapes makes a function look quick.
-    outcome = "inconclusive" if first.untimed or second.untimed else outcome_of(interval, threshold)
+    outcome = "inconclusive" if first.untimed or second.untimed else test.outcome(interval)
     give_warnings()
     return Comparison(first, second, median(test.ratios), interval, outcome, threshold)
 

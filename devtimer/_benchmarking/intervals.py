@@ -77,7 +77,7 @@ def outcome_of(interval: Interval, threshold: float) -> Outcome:
 
 
 class PairedTest:
-    """Decides on the ratios of pairs. Early looks share 1% of error, and the last look has 4%."""
+    """Decides on the ratios of pairs. Early looks share 1% of error, and the last look has 2.5%."""
 
     _EARLY_LOOKS = 10
 
@@ -96,4 +96,12 @@ class PairedTest:
         return interval if decided else None
 
     def last_look(self) -> Interval:
-        return sign_interval(self.ratios, 0.96) or (0.0, math.inf)
+        return sign_interval(self.ratios, 0.975) or (0.0, math.inf)
+
+    def outcome(self, interval: Interval) -> Outcome:
+        """Pairs rule out a shared cause, so a sure direction and a ratio that matters suffice."""
+        direction = outcome_of(interval, 0.0)
+        ratio = median(self.ratios)
+        if direction == outcome_of((ratio, ratio), self._threshold) != "same":
+            return direction
+        return outcome_of(interval, self._threshold)

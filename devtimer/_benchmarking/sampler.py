@@ -209,7 +209,7 @@ class Sampler:
     def _batch_for(self, seconds: float) -> int:
         """Long enough that markers and ticks are about 2% of a sample."""
         calibration = self.device.calibration
-        length = max(100e-6, min(50 * self.empty, 5e-3))
+        length = max(100e-6, min(50 * self.empty, 2e-3))
         if self._has_clock:
             length = max(length, 20 * calibration.trip, 100 * calibration.tick)
         return min(_LARGEST_BATCH, math.ceil(length / max(seconds, 1e-9)))

@@ -128,7 +128,7 @@ def test_benchmarks_stay_out_of_the_profile(sim):
 
 
 @pytest.mark.parametrize(
-    ("factor", "outcome"), [(1, "same"), (1.05, "slower"), (0.95, "faster"), (1.01, "inconclusive")]
+    ("factor", "outcome"), [(1, "same"), (1.05, "slower"), (0.95, "faster"), (1.003, "same")]
 )
 def test_pairs_cancel_a_drift_far_larger_than_the_difference(clock, factor, outcome, monkeypatch):
     rng = random.Random(0)

@@ -8,7 +8,6 @@ from devtimer._benchmarking.intervals import (
     is_tight,
     median_interval,
     median_rank,
-    outcome_of,
 )
 
 
@@ -59,5 +58,5 @@ def test_stopping_early_does_not_inflate_false_findings():
         while interval is None and len(test.ratios) < 700:
             test.ratios.append(math.exp(rng.gauss(0, 0.1)))
             interval = test.look()
-        false += outcome_of(interval or test.last_look(), 0) in ("faster", "slower")
-    assert false <= 0.055 * 500
+        false += test.outcome(interval or test.last_look()) in ("faster", "slower")
+    assert false <= 0.05 * 500
