@@ -59,7 +59,7 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        if name in ("backends", "testing"):
+        if name in ("backends", "ops", "testing"):
             return import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'devtimer' has no attribute {name!r}")

@@ -18,8 +18,12 @@ VERSION = 1
 MOST_BYTES = 512 << 20
 
 
+def envelope(kind: str) -> dict[str, object]:
+    return {"format": FORMAT, "version": VERSION, "kind": kind}
+
+
 def encode(kind: str, **content: object) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, "version": VERSION, "kind": kind} | content)
+    return msgspec.json.encode(envelope(kind) | content)
 
 
 def write(path: PathLike, data: bytes) -> None:

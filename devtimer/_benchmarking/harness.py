@@ -29,7 +29,7 @@ _LONGEST_MINIMUM = 5.0  # seconds of max_time beyond which the two minimums stop
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 200_000
 
 
-def _require(
+def require(
     name: str, value: Any, least: float, whole: bool = False, or_equal: bool = False
 ) -> None:
     kind = numbers.Integral if whole else numbers.Real
@@ -169,9 +169,9 @@ def bench(
     _settings.check_environment()
     amounts = {"max_time": max_time, "precision": precision, "bytes": bytes, "flops": flops}
     for option, value in amounts.items():
-        _require(option, value, 0)
+        require(option, value, 0)
     for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("batch", batch, 1):
-        _require(option, count, least, whole=True)
+        require(option, count, least, whole=True)
     if (setup or cold) and (batch or 1) > 1:
         raise ValueError("setup and cold come before each call, so calls cannot be batched")
     task = task_for(fn, name, setup, 1 if setup or cold or (runs and not batch) else batch)
@@ -209,8 +209,8 @@ def compare(
     arguments are those of `bench`.
     """
     _settings.check_environment()
-    _require("max_time", 0 if max_time is None else max_time, 0)
-    _require("threshold", threshold, 0, or_equal=True)
+    require("max_time", 0 if max_time is None else max_time, 0)
+    require("threshold", threshold, 0, or_equal=True)
     tasks = [task_for(each, None, setup, 1 if setup or cold else None) for each in (a, b)]
     if tasks[0].name == tasks[1].name:
         tasks[0].name, tasks[1].name = "a", "b"

@@ -11,9 +11,9 @@ from .. import _settings
 from .._errors import DeviceUnavailableError
 from .._text import printable
 from .._version import __version__
-from . import compare, doctor, report, run
+from . import compare, doctor, ops, report, run
 
-_COMMANDS = {"doctor": doctor, "run": run, "report": report, "compare": compare}
+_COMMANDS = {"doctor": doctor, "run": run, "report": report, "compare": compare, "ops": ops}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -49,5 +49,9 @@ def _run_in(document: dict[str, Any], path: str) -> Run:
 
     if document["kind"] == storage.KIND:
         return regression.of_processes(storage.processes_in(document, path))
+    if document["kind"] == "ops":
+        from ..ops import Results
+
+        return _files.content(document, "ops", Results, path)._as_run()
     stored = _files.content(document, results.KIND, results.File, path)
     return regression.of_measurements(stored.measurements)

@@ -1,4 +1,4 @@
-"""Print saved files: profiles, which are merged, or benchmarks."""
+"""Print saved files: profiles, which are merged, benchmarks or operator runs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         plots.check(arguments.plot)
     documents = ((_files.read(path), path) for path in arguments.files)
     first = next(documents)
-    show = {"benchmark": _benchmarks}.get(first[0]["kind"], _profiles)
+    show = {"benchmark": _benchmarks, "ops": _operators}.get(first[0]["kind"], _profiles)
     series = show(itertools.chain([first], documents), arguments.format)
     if arguments.plot:
         plots.distributions(list(series), arguments.plot)
@@ -58,3 +58,20 @@ def _benchmarks(documents: Documents, format: str) -> Iterable[tuple[str, list[f
     rows = [{column: getattr(each, column) for column in columns} for each in measurements]
     terminal.show_in(format, results.blocks(measurements), columns, rows, {"measurements": rows})
     return [(each.name, each.samples) for each in measurements]
+
+
+def _operators(documents: Documents, format: str) -> Iterable[tuple[str, list[float]]]:
+    from .. import _files
+    from ..ops import Results
+
+    whole = Results([], {})
+    for document, path in documents:
+        part = _files.content(document, "ops", Results, path)
+        taken = {(result._case, result.framework) for result in whole}
+        if any((result._case, result.framework) in taken for result in part):
+            raise ValueError(f"{path} repeats a case of an earlier file; use `devtimer compare`")
+        whole.results += part.results
+        whole.environment |= part.environment
+        whole.not_run += part.not_run
+    whole.report(format=format)
+    return whole._series()

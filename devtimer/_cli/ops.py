@@ -1,0 +1,130 @@
+"""Measure what each operator costs in torch, NumPy, CuPy and dpnp."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import runpy
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .report import FORMATS
+
+if TYPE_CHECKING:
+    from ..ops import Results
+
+_BY_EXTENSION = {".csv": "csv", ".md": "markdown", ".json": "json"}
+_PASSED_ON = (
+    "category",
+    "framework",
+    "device",
+    "dtype",
+    "shape",
+    "config",
+    "warmup",
+    "runs",
+    "max_time",
+    "timeout",
+    "seed",
+)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="operators; by default all")
+    add("--category", action="append", metavar="C", help="a category; may be repeated")
+    add("--framework", action="extend", nargs="+", metavar="F", help="torch, numpy, cupy or dpnp")
+    add("--device", metavar="D", help="such as cpu, cuda:1 or dpctl:gpu")
+    add("--dtype", action="append", metavar="T", help="float32 by default; may be repeated")
+    add("--shape", action="append", metavar="S", help="such as 512x512; may be repeated")
+    add("--param", action="append", default=[], metavar="K=V", help="such as k=10 or topk.k=10")
+    add("--config", metavar="FILE", help="a TOML file of shapes, dtypes and parameters")
+    add(
+        "--load",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="Python that registers operators",
+    )
+    add("--warmup", type=int, metavar="N", help="a fixed number of warm-up calls")
+    add("--runs", type=int, metavar="N", help="a fixed number of timed calls")
+    add("--max-time", type=float, default=0.3, metavar="SECONDS", help="for each pass (0.3)")
+    add("--timeout", type=float, default=30, metavar="SECONDS", help="for each case (30)")
+    add("--seed", type=int, default=0, help="of the inputs")
+    add("--list", action="store_true", help="list the operators, and run nothing")
+    add("--format", choices=FORMATS, default="table")
+    add("-o", "--output", metavar="FILE", help="save after every case: JSON, .csv or .md")
+    add("--plot", metavar="FILE", help="draw the distributions as PNG or SVG")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from .. import _api, _files, ops
+    from .._render import plots
+
+    for path in arguments.load:
+        runpy.run_path(path)
+    if arguments.list:
+        return _list(arguments)
+    if arguments.plot:
+        plots.check(arguments.plot)
+    if arguments.output:
+        _files.check_writable(arguments.output)
+    _api.enable()
+    results = ops.run(
+        arguments.names,
+        params=dict(map(_parameter, arguments.param)),
+        on_result=lambda so_far: _save(so_far, arguments),
+        **{name: getattr(arguments, name) for name in _PASSED_ON},
+    )
+    results.report(format=arguments.format)
+    if arguments.format in ("json", "csv"):
+        from .._render import terminal
+
+        terminal.show(results._notes(), sys.stderr)
+    if arguments.plot and results._series():
+        results.plot(arguments.plot)
+    return 130 if results.not_run else int(any(result.status == "error" for result in results))
+
+
+def _parameter(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--param {text!r} is not valid: write it as k=10")
+    try:
+        return key.strip(), json.loads(value)
+    except ValueError:
+        return key.strip(), value.strip()
+
+
+def _save(results: Results, arguments: argparse.Namespace) -> None:
+    from .. import _files
+
+    if not arguments.output:
+        return
+    extension = os.path.splitext(arguments.output)[1].lower()
+    format = _BY_EXTENSION.get(extension, arguments.format.replace("table", "json"))
+    if format == "json":
+        results.save(arguments.output)
+    else:
+        results.report(text := io.StringIO(), format=format)
+        _files.write(arguments.output, text.getvalue().encode())
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    from .._render import terminal
+    from ..ops import _plan
+
+    rows = [
+        {
+            "op": op.name,
+            "category": op.category,
+            "shape": " ".join("x".join(map(str, shape)) for shape in op.shapes),
+            "params": " ".join(f"{key}={value}" for key, value in op.params.items()),
+        }
+        for op in _plan.choose(arguments.names, arguments.category)
+    ]
+    grid = [list(rows[0]), *(list(row.values()) for row in rows)]
+    terminal.show_in(arguments.format, [grid], grid[0], rows, {"operators": rows})
+    return 0

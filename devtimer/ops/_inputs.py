@@ -1,0 +1,68 @@
+"""Seeded inputs that are valid for an operator's domain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+Shape = tuple[int, ...]
+Params = dict[str, Any]
+ShapeOf = Callable[[Shape, Params], Shape]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One argument, made on the host by NumPy so that every framework gets the same values."""
+
+    values: Callable[[Any, Shape, Shape, Params], Any]  # generator, own shape, case's shape, params
+    shape: ShapeOf = lambda shape, params: shape
+    dtype: str | None = None  # None: the case's
+    differentiable: bool = True
+
+    def shaped(self, shape: ShapeOf) -> Input:
+        return replace(self, shape=shape)
+
+    @property
+    def constant(self) -> Input:
+        return replace(self, differentiable=False)
+
+
+def between(low: float, high: float) -> Input:
+    return Input(lambda rng, own, *_: rng.uniform(low, high, own))
+
+
+def below(limit: Callable[[Shape, Params], int], least: int = 0) -> Input:
+    """Indices."""
+    return Input(
+        lambda rng, own, shape, params: rng.integers(least, limit(shape, params), own),
+        dtype="int64",
+        differentiable=False,
+    )
+
+
+def _matrix(rng: Any, own: Shape, *_: object) -> Any:
+    """Symmetric and diagonally dominant, so positive definite and well conditioned."""
+    import numpy
+
+    noise = rng.uniform(-0.25, 0.25, own) / own[-1]
+    return noise + noise.T + numpy.eye(own[-1])
+
+
+def _lower(*arguments: Any) -> Any:
+    import numpy
+
+    return numpy.tril(_matrix(*arguments))
+
+
+ANY = Input(lambda rng, own, *_: rng.standard_normal(own))
+POSITIVE = between(0.5, 2)
+UNIT = between(-0.9, 0.9)
+NEAR_ONE = between(0.999, 1.001)
+BOOL = Input(lambda rng, own, *_: rng.random(own) < 0.5, dtype="bool", differentiable=False)
+DEFINITE = Input(_matrix)
+LOWER = Input(_lower)
+COLUMNS = below(lambda shape, _: shape[-1]).shaped(lambda shape, _: (*shape[:-1], 1))
+ROWS = below(lambda shape, _: shape[0]).shaped(lambda shape, _: shape[:1])
+
+DOMAINS = {"any": ANY, "positive": POSITIVE, "unit": UNIT, "bool": BOOL, "definite": DEFINITE}

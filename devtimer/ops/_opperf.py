@@ -1,0 +1,53 @@
+"""The page that maps MXNet opperf's operators to ours: python -m devtimer.ops._opperf"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ._operator import operators
+
+NO_COUNTERPART = {
+    "They read an array's description, and do no device work": "size_array shape_array",
+    "They belong to MXNet's graph or storage": (
+        "MakeLoss make_loss Custom cast_storage reset_arrays"
+    ),
+    "Mixed-precision and multi-tensor forms of updates that are covered": (
+        "mp_sgd_update mp_sgd_mom_update mp_nag_mom_update multi_sgd_update multi_sgd_mom_update "
+        "multi_mp_sgd_update multi_mp_sgd_mom_update preloaded_multi_sgd_update "
+        "preloaded_multi_sgd_mom_update preloaded_multi_mp_sgd_update "
+        "preloaded_multi_mp_sgd_mom_update"
+    ),
+    "None of the four frameworks has them as one operator": (
+        "Correlation SpatialTransformer ROIPooling ftml_update multi_lars linalg_maketrian "
+        "linalg_extracttrian"
+    ),
+    "Not in the catalogue": "shuffle",
+}
+
+
+def page() -> str:
+    ours: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for op in operators().values():
+        ours[op.category][", ".join(op.opperf) or "(none)"].append(f"`{op.name}`")
+    lines = [
+        "# From MXNet's opperf",
+        "",
+        "Generated from the catalogue by `python -m devtimer.ops._opperf > docs/opperf.md`.",
+        "",
+        "| Category | opperf | devtimer |",
+        "|---|---|---|",
+        *(
+            f"| {title} | {theirs} | {', '.join(names)} |"
+            for title, table in ours.items()
+            for theirs, names in table.items()
+        ),
+        "",
+        "## With no counterpart",
+        "",
+        *(f"- {why}: {', '.join(names.split())}." for why, names in NO_COUNTERPART.items()),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")
