@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 
 # For a GPU machine. They install nothing: PYTHON must have pytest and the framework.
 test-cuda:
-	$(PYTHON) -m pytest -q -m cuda tests/adapters/test_cuda.py
+	$(PYTHON) -m pytest -q -m cuda tests/adapters/test_cuda.py tests/ops/test_catalogue.py
 
 test-xpu:
 	$(PYTHON) -m pytest -q -m xpu tests/adapters/test_xpu.py

@@ -1,12 +1,13 @@
 """How often `compare` is wrong, beside torch.utils.benchmark, at one second a comparison.
 
-    python benchmarks/comparisons.py [RUNS]
+    python benchmarks/comparisons.py [cpu] [one-kernel] [many-launches]
 
-The true 5% difference is 21 repeats of some work against 20. torch.utils.benchmark has no
+The true 5% difference is 5% more repeats or elements. torch.utils.benchmark has no
 verdict, so its two medians count as different when they are over 3% apart.
 """
 
 import collections
+import functools
 import sys
 
 import common
@@ -17,14 +18,21 @@ import devtimer
 
 
 def workloads():
+    """A name, a device, a function, one with 5% more work, and a way to wait for them."""
     x = numpy.linspace(0, 1, 2000)
-    yield "cpu", lambda: numpy.sin(x), lambda: None
-    if devtimer.devices("dpctl"):
-        import dpnp
+    yield "cpu", "cpu", *(repeated(lambda: numpy.sin(x), n) for n in (20, 21)), lambda: None
+    if not devtimer.devices("dpctl"):
+        return
+    import dpnp
 
-        y = dpnp.linspace(0, 1, 30_000, dtype="f4").get_array()
-        out = dpnp.tensor.empty_like(y)
-        yield "dpctl", lambda: dpnp.tensor.sin(y, out=out), y.sycl_queue.wait
+    source = dpnp.linspace(0, 1, 525_000, dtype="f4").get_array()
+    target, wait = dpnp.tensor.empty_like(source), source.sycl_queue.wait
+
+    def sine(size):
+        return functools.partial(dpnp.tensor.sin, source[:size], out=target[:size])
+
+    yield "one-kernel", "dpctl", sine(500_000), sine(525_000), wait
+    yield "many-launches", "dpctl", *(repeated(sine(30_000), n) for n in (20, 21)), wait
 
 
 def repeated(unit, count):
@@ -41,9 +49,10 @@ def by_torch(a, b, finish):
     return "slower" if second > 1.03 * first else "faster" if first > 1.03 * second else "same"
 
 
-def main(runs=40):
-    for device, unit, finish in workloads():
-        base, longer = repeated(unit, 20), repeated(unit, 21)
+def main(chosen, runs=40):
+    for name, device, base, longer, finish in workloads():
+        if chosen and name not in chosen:
+            continue
         base(), finish()
         tally = collections.Counter()
         for run in range(runs):
@@ -61,9 +70,9 @@ def main(runs=40):
             ("wrong", "found the wrong way round", "never", lambda n: n == 0),
         ):
             figure = f"{tally['ours', kind]} of {runs}; torch {tally['torch', kind]} of {runs}"
-            common.verdict(f"{device}, {case}", figure, target, met(tally["ours", kind]))
+            common.verdict(f"{name} on {device}, {case}", figure, target, met(tally["ours", kind]))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1:])
     common.finish()

@@ -31,6 +31,9 @@ def framework(request):
         request.getfixturevalue("sycl")
     if device == "cuda" and (cuda_rigs.SIMULATED or not cuda_rigs.find(name)):
         pytest.skip("needs a real GPU")
+    if device == "cuda":  # a GPU machine may have only the framework
+        for module in "array_api_compat", "torch":
+            pytest.importorskip(module)
     return opened(name, device)
 
 
