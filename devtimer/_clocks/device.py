@@ -104,7 +104,7 @@ class Device:
         if now > _sweep_after:
             _sweep(now, 2)
 
-    def drain(self, stream: Any) -> None:
+    def drain(self, stream: Any, others_only: bool = False) -> None:
         """Wait for the whole device or, if its runtime cannot, for every stream known on it."""
         backend = self.backend
         try:
@@ -112,14 +112,16 @@ class Device:
         except NotImplementedError:
             known = [lane.stream for lane in list(self.lanes.values()) if not lane.borrowed]
             streams = {backend.stream_key(s): s for s in (*known, backend.current_stream(), stream)}
+            if others_only:
+                del streams[backend.stream_key(stream)]
             for marker in [backend.record(each) for each in streams.values()]:
                 backend.wait(marker)
 
     def leftover(self, stream: Any) -> float:
-        """Drain, and return how long the device was still busy; 0 if that is lost in the noise."""
+        """With the stream idle, how long the device stays busy; 0 if that is lost in the noise."""
         times = [time.perf_counter()]
         for _ in range(3):
-            self.drain(stream)
+            self.drain(stream, others_only=True)
             times.append(time.perf_counter())
         busy, *idle = (after - before for before, after in itertools.pairwise(times))
         return busy - max(idle) if busy > 4 * max(idle) + 100e-6 else 0.0

@@ -269,9 +269,11 @@ class Dpnp(Framework):
         found: list[object] = []
 
         def watched(original: Callable[..., Any]) -> Callable[..., Any]:
-            def call_origin(*arguments: Any, **options: Any) -> Any:
-                found[:] = [True]
-                return original(*arguments, **options)
+            def call_origin(function: Any, *arguments: Any, **options: Any) -> Any:
+                # Its first draw also makes a NumPy generator, which does none of the work.
+                if getattr(function, "__name__", "") not in ("RandomState", "seed"):
+                    found[:] = [True]
+                return original(function, *arguments, **options)
 
             return call_origin
 

@@ -42,3 +42,11 @@ def test_a_read_waits_for_its_span_and_for_nothing_later(sim, clock):
     assert span.elapsed == pytest.approx(0.1, abs=1e-5)
     assert clock.true - began == pytest.approx(0.1, rel=0.02)
     assert span.verdict == "ok"
+
+
+def test_a_slow_marker_on_the_timed_stream_is_not_untimed_work(sim, monkeypatch):
+    monkeypatch.setattr(sim.backend, "drain", devtimer.Backend.drain)
+    with devtimer.timed("sim", drain=True) as span:
+        lags = iter([0.0, 0.002])
+        sim.lag = lambda: next(lags, 0.0)
+    assert span.untimed == 0

@@ -111,7 +111,8 @@ def test_inputs_too_large_are_refused_before_anything_runs():
 
 
 def test_a_file_gives_choices_that_arguments_override(tmp_path):
-    text = 'dtypes = "Float64"\n[ops.topk]\nshapes = [[4, 9], "3 x 7"]\nparams = { k = 2 }\n[ops.sin]\n'
+    text = 'dtypes = "Float64"\n[ops.topk]\nshapes = [[4, 9], "3 x 7"]\n'
+    text += "params = { k = 2 }\n[ops.sin]\n"
     (tmp_path / "ops.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     options = {"config": "ops.toml", "framework": "numpy", "runs": 1}
     assert [(r.op, r.shape, r.dtype, r.params) for r in ops.run(**options)] == [
@@ -181,3 +182,12 @@ def test_list_and_the_saved_sample(capsys):
     assert len(json.loads(capsys.readouterr().out)["operators"]) == 18
     assert main(["report", str(ROOT / "tests" / "samples" / "ops-v1.json")]) == 0
     assert "sin 8x8" in capsys.readouterr().out
+
+
+def test_dpnps_first_draw_is_not_taken_for_a_fallback(sycl):
+    code = """
+        import devtimer.ops
+        names = ["random_uniform", "random_gamma", "random_exponential", "random_poisson"]
+        print(*(r.status for r in devtimer.ops.run(names, framework="dpnp", shape="8x8", runs=1)))
+    """
+    assert output(python(code)) == "native native native native"
