@@ -129,11 +129,16 @@ class Soak:
         asyncio.run(self.tasks(share))
         for thread in threads:
             thread.join()
+        # With or without devtimer, dpnp's default queue keeps over 1 kB an operation until
+        # something waits for it, as a real job does whenever it reads a result.
+        for queue, _ in self.queues:
+            queue.wait() if hasattr(queue, "wait") else queue.finish()
 
 
 def main(runtime, spans=1_000_000):
     torch.set_num_threads(1)
     soak, sizes = Soak({"dpctl": dpctl_queues, "pocl": pocl_queues}[runtime]()), []
+    blocks = []
     busy = subprocess.Popen([sys.executable, "-c", "for _ in range(10**11): pass"])
     began = time.perf_counter()
     try:
@@ -145,6 +150,7 @@ def main(runtime, spans=1_000_000):
                 faulthandler.dump_traceback_later(300, exit=True)
                 soak.round(int(spans) // ROUNDS)
                 sizes.append(common.resident_mb())
+                blocks.append(sys.getallocatedblocks())
             signal.setitimer(signal.ITIMER_REAL, 0)
             rows = devtimer.snapshot().rows()
     finally:
@@ -156,6 +162,8 @@ def main(runtime, spans=1_000_000):
     alarms = [str(w.message) for w in given if w.category is devtimer.BadClockWarning]
     entered, growth = next(soak.entered), max(sizes[ROUNDS // 2 :]) - max(sizes[: ROUNDS // 2])
     print(f"{runtime}: {dict(totals)} in {time.perf_counter() - began:.0f} s", *alarms, sep="\n")
+    print("MB after each round:", *(f"{size:.0f}" for size in sizes))
+    print("thousands of Python objects:", *(count // 1000 for count in blocks))
     common.verdict("false alarms", totals["bad"] + len(alarms), 0, not (totals["bad"] or alarms))
     common.verdict("lost spans", entered - totals["count"], 0, entered == totals["count"])
     common.verdict("memory in the second half", f"{growth:+.1f} MB", "flat", growth < 10)
