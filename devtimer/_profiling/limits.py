@@ -51,10 +51,13 @@ def _longest(table: dict[Key, Statistics], on_host: bool) -> tuple[str, float]:
     """The path with the most time of its own, and its share. A slow first call is left out."""
     parent_of = parents(path for path, _ in table)
     own: dict[str, float] = defaultdict(float)
+    own_start_up: dict[str, float] = defaultdict(float)
     for (path, _), row in table.items():
-        start_up = max(0.0, row.first - row.after_first()[0]) if row.measured else 0.0
-        seconds = max(0.0, (row.host_total if on_host else row.total) - start_up)
-        own[path] += seconds
-        own[parent_of[path]] -= seconds
-    longest = max(parent_of, key=own.__getitem__)
-    return longest, min(1.0, own[longest] / (-own[""] or 1))
+        seconds = row.host_total if on_host else row.total
+        start_up = min(seconds, max(0.0, row.first - row.after_first()[0])) if row.measured else 0.0
+        for target, sign in (path, 1), (parent_of[path], -1):
+            own[target] += sign * seconds
+            own_start_up[target] += sign * start_up
+    usual = {path: max(0.0, own[path] - max(0.0, own_start_up[path])) for path in parent_of}
+    longest = max(usual, key=usual.__getitem__)
+    return longest, usual[longest] / (sum(usual.values()) or 1)

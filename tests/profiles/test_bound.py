@@ -108,3 +108,11 @@ def test_on_a_real_queue(sycl):
             time.sleep(0.03)
     assert rows()["product"]["bound"] != "host"
     assert rows()["sleep"]["bound"] != "device"
+
+
+def test_a_childs_slow_first_call_is_not_charged_to_a_span_around_the_whole_run(sim):
+    with devtimer.timed("sim", "run"):
+        for number in range(10):
+            work(sim, 0.02, "product")
+            work(sim, 1.0 if number == 0 else 0.001, "sum")
+    assert conclusion().endswith("'run/product' takes the most.")
