@@ -71,7 +71,7 @@ def test_failing_and_slow_operators_do_not_end_the_run():
 def test_ctrl_c_keeps_prints_and_saves_what_was_done(tmp_path, capsys):
     (tmp_path / "mine.py").write_text(
         "import signal, devtimer.ops\n"
-        "devtimer.ops.register('stop', lambda xp, x: signal.raise_signal(signal.SIGINT))"
+        "devtimer.ops.register('stop', lambda xp, x: signal.default_int_handler(2, None))"
     )
     assert main(["ops", "sin", "stop", "cos", "--load=mine.py", "-o", "out.json", *FLAGS]) == 130
     assert "2 cases were not run" in capsys.readouterr().out
