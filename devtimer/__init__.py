@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from ._profiling.layers import watch
     from ._profiling.steps import step, steps, subscribe
     from ._spans.decorators import profile
-    from ._spans.span import Span, timed
+    from ._spans.entry import timed
+    from ._spans.span import Span
     from .backends import Backend
 else:
     # Each name is loaded at its first use, so that importing costs next to nothing.
@@ -48,7 +49,7 @@ else:
         "steps": "_profiling.steps",
         "subscribe": "_profiling.steps",
         "Span": "_spans.span",
-        "timed": "_spans.span",
+        "timed": "_spans.entry",
         "profile": "_spans.decorators",
         "Verdict": "_clocks.reading",
     }

@@ -35,6 +35,7 @@ class Judge:
         self.load = Load()
         self._timeline: Timeline | None = None
         self._reference: Any = None
+        self._lender: Mark | None = None  # the mark whose marker that is, while it has it
         # Spans that started before the first time are across a break in the timeline; those
         # before the second, across a doubt.
         self._unbroken_since = self._undoubted_since = -math.inf
@@ -106,7 +107,7 @@ class Judge:
         return timeline
 
     def _refer_to(self, mark: Mark, forget_slew: bool) -> None:
-        self._reference = mark.marker
+        self._reference, self._lender = mark.marker, mark
         self._reference_at: float = mark.submitted
         self._reference_stamp: float = mark.stamp
         # Two renewals back, so that a slew that began just before the last one is seen whole.
@@ -150,23 +151,24 @@ class Judge:
     def _weigh(self, run: list[Any], timeline: Timeline) -> None:
         """Read each span that ends in the run. The ordinary ones then await a checkpoint."""
         elapsed, unit = self.backend._stopwatch()
-        slack, low, least = timeline.slack, timeline.low, self.calibration.shortest
+        below, slack = -timeline.slack, timeline.slack
+        low, least = timeline.low, self.calibration.shortest
         undoubted_since = math.inf if self.trust.distrust else self._undoubted_since
-        reference, finished, ordinary = self._reference, [], []
+        finished, ordinary = [], []
         for end in run:
             start = end.start
             if start is None:
                 continue
+            first, second = start.marker, end.marker
             try:
-                seconds = elapsed(start.marker, end.marker) * unit
+                end.device_elapsed = end.elapsed = seconds = elapsed(first, second) * unit
             except NotImplementedError:
                 seconds = math.nan
-            end.device_elapsed = end.elapsed = seconds
             end.source = "device"
             if (
                 start.submitted >= undoubted_since
                 and seconds >= least
-                and abs(seconds - end.stamp + start.stamp) <= slack
+                and below <= start.stamp + seconds - end.stamp <= slack
                 and low + start.stamp <= start.due
             ):
                 ordinary.append(end)
@@ -177,10 +179,8 @@ class Judge:
             if end.outer is not None:
                 end.outer.inner += end.elapsed
                 end.outer = None
-            if start.marker is not reference:
-                finished.append(start.marker)
-            if end.marker is not reference:
-                finished.append(end.marker)
+            finished.append(first)
+            finished.append(second)
             start.marker = end.marker = None
         self._accept(ordinary, timeline)
         self._release(run, finished)
@@ -220,10 +220,11 @@ class Judge:
         for mark in [mark for mark in run if mark.marker is not None]:
             if mark.due is not None:
                 self.open_starts.add(mark)
-                continue
-            if mark.marker is not self._reference:
+            else:
                 finished.append(mark.marker)
-            mark.marker = None
+                mark.marker = None
+        if self._lender is not None and self._lender.marker is None:  # the reference is among them
+            finished, self._lender = [m for m in finished if m is not self._reference], None
         if self.backend.reuses_markers and len(self.spare) < _MOST_SPARE:
             self.spare += finished
 

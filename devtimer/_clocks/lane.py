@@ -39,12 +39,14 @@ class Lane:
     def __init__(self, device: Device, stream: Any, key: Hashable, number: int) -> None:
         self.device = device
         self.backend = device.backend
+        self.label = device.label
         self.trust = device.trust
         self.stream = stream
         self.key = key
         self.number = number
         self.borrowed = self.backend.is_borrowed(stream)
         self.is_capturing = self.backend._capture_check(stream)
+        self._record_again = self.backend.record_again
         self.judge = Judge(self.backend, self.trust, device.calibration)
         self.spare = self.judge.spare
         self.batches = device.calibration.batches
@@ -60,62 +62,65 @@ class Lane:
 
     def begin(self, reading: Reading, stream: Any) -> bool:
         """Record a span's start. False if too many markers are pending to take another."""
-        trust, pending = self.trust, self.pending
+        reading.start = start = reading.__class__()
+        start.seen = 0.0
+        start.start = None
+        start.due = _NEVER
         idle = False
         now = time.perf_counter()
-        if now > trust.spin_after or trust.distrust or len(pending) >= MOST_PENDING:
+        if now > self.trust.spin_after or self.trust.distrust or len(self.pending) >= MOST_PENDING:
             idle = self._prepare(reading, stream, now)
-            if len(pending) >= MOST_PENDING:
+            if len(self.pending) >= MOST_PENDING:
                 return False
             now = time.perf_counter()
-        reading.start = start = reading.__class__()
-        start.seen, start.start, start.due = 0.0, None, _NEVER
-        lock = self.lock
         try:  # `with` costs twice as much
-            lock.acquire()
+            self.lock.acquire()
             # Read before the lock, it is still a lower bound, but must keep the marks' order.
             start.submitted = self._latest = now if now > self._latest else time.perf_counter()
             if self.spare:
                 start.marker = marker = self.spare.pop()
-                self.backend.record_again(marker, stream)
+                record_again = self._record_again
+                record_again(marker, stream)
             else:
                 start.marker = marker = self.backend.record(stream)
-            pending.append(start)
+            self.pending.append(start)
             if self.batches:
                 self.backend.is_done(marker)
         except BaseException:
-            _release_if_held(lock)
+            _release_if_held(self.lock)
             raise
-        lock.release()
-        reading.began = now = time.perf_counter()
+        self.lock.release()
+        reading.began = time.perf_counter()
         if idle:
-            start.due = now + self.judge.calibration.spin
+            start.due = reading.began + self.judge.calibration.spin
         return True
 
     def end(self, reading: Reading, stream: Any, failing: bool) -> None:
         """Record a span's end. While an exception is passing, do nothing more."""
-        lock = self.lock
         try:
-            lock.acquire()
+            self.lock.acquire()
             reading.submitted = self._latest = now = time.perf_counter()
             if self.spare:
                 marker = self.spare.pop()
-                self.backend.record_again(marker, stream)
+                record_again = self._record_again
+                record_again(marker, stream)
             else:
                 marker = self.backend.record(stream)
             reading.marker = marker
             self.pending.append(reading)
-            if failing:
-                reading.fenced = False
-            elif self.batches:
+            if self.batches and not failing:
                 self.backend.is_done(marker)
         except BaseException:
-            _release_if_held(lock)
+            _release_if_held(self.lock)
             raise
-        lock.release()
+        self.lock.release()
         gap, self.used_at = now - self.used_at, now
-        due = now > self.poll_after or gap > _SPARSE or len(self.pending) > self._poll_beyond
-        if due or reading.fenced:
+        if (
+            now > self.poll_after
+            or gap > _SPARSE
+            or len(self.pending) > self._poll_beyond
+            or reading.fenced
+        ):
             self._follow_up(reading, now, failing)
 
     def _follow_up(self, reading: Reading, now: float, failing: bool) -> None:
@@ -201,7 +206,7 @@ class Lane:
                 seen = time.perf_counter()
                 for mark in pending[done : position + 1]:
                     mark.seen = seen
-                    mark.unseen = last_unseen if last_unseen > mark.submitted else mark.submitted
+                    mark.missed = last_unseen
                 done = position + 1
             else:
                 beyond, self._last_unseen = position, asked

@@ -52,19 +52,19 @@ class Load:
                 at, offset = submitted, submitted - stamp
             elif at > mark.seen:
                 at, offset = mark.seen, mark.seen - stamp
-            step = at - last
-            if step <= 0.0:
-                at = last
-            else:
-                if at - submitted > spin:
-                    queued = min(at - submitted, step)
+            if at > last:
+                step = whole = at - last
+                delay = at - submitted
+                if delay > spin:
+                    queued = delay if delay < step else step
                     busy += queued
                     step -= queued
-                if stamp - submitted + margin <= _CLOSE_BEHIND * (at - last):
+                if stamp - submitted + margin <= _CLOSE_BEHIND * whole:
                     caught_up += step
                     if step > longest:
                         self.longest = longest = step
-            mark.at = last = at
+                last = at
+            mark.at = last
             mark.busy = busy
             mark.caught_up = caught_up
         self.offset, self.at, self.busy, self.caught_up = offset, last, busy, caught_up
@@ -74,8 +74,10 @@ class Load:
         for end in readings:
             start = end.start
             half = (end.at - start.at) * 0.5
-            fell_behind = end.elapsed - (end.submitted - start.submitted)
-            if end.busy - start.busy > half or (fell_behind > spin and fell_behind > half):
+            if end.busy - start.busy > half or (
+                end.elapsed > spin
+                and end.elapsed - (end.submitted - start.submitted) > max(spin, half)  # fell behind
+            ):
                 end.bound = "device"
             elif end.caught_up - start.caught_up > half:
                 end.bound = "host"

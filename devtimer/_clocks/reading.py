@@ -37,7 +37,7 @@ class Mark:
         "start",
         "due",
         "submitted",
-        "unseen",
+        "missed",
         "seen",
         "stamp",
         "at",
@@ -49,12 +49,17 @@ class Mark:
     due: Any  # on a start, the latest that it should run, infinite if busy; on a checkpoint None
     marker: Any  # None once the judge has no more use for it
     submitted: float
-    unseen: float  # when it was last seen not done
+    missed: float  # when a poll last found it, or one before it, not done
     seen: float  # when it was first seen done; 0 until then
     stamp: float
     at: float  # when it ran, on the host's clock
     busy: float  # the stream's running totals at that moment
     caught_up: float
+
+    @property
+    def unseen(self) -> float:
+        """The latest that it is known not to have been done."""
+        return max(self.missed, self.submitted)
 
 
 class Reading(Mark):
@@ -75,6 +80,8 @@ class Reading(Mark):
         "outer",
         "inner",
         "bound",
+        "ticket",
+        "run",
     )
 
     began: float  # the host's time at the top of the block; `submitted` is that at the bottom
@@ -87,11 +94,15 @@ class Reading(Mark):
     outer: Reading | None  # the enclosing reading on the same stream
     inner: float  # the time of those that this one encloses
     bound: str | None
+    # For `publish`. They are here so that one call blanks all.
+    ticket: Any  # set if anything was listening when the span ended
+    run: Any  # the generator's call that it is one resumption of, if any
 
     def blank(self: R) -> R:
         self.device_elapsed = self.elapsed = _NAN
         self.seen = self.inner = 0.0
         self.marker = self.start = self.verdict = self.cause = self.outer = self.bound = None
+        self.ticket = self.run = None
         self.source = "none"
         self.fenced = False
         return self

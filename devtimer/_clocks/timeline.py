@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Protocol
 
 DRIFT = 0.005  # the clocks' rates may differ by this much
@@ -18,6 +18,8 @@ NARROW = 0.01  # a checkpoint's bracket, as a share of the stretch that it confi
 # Healthy queues have shown a marker as done 16 ms after stamping it. Far beyond that, the
 # evidence is still too weak to accuse, but the stretch should not be confirmed later either.
 _LONGEST_LAG = 0.05
+_SLOWEST, _FASTEST = 1 - DRIFT, 1 + DRIFT
+_FINITE = 1e300
 
 
 class Stamped(Protocol):
@@ -63,41 +65,44 @@ class Timeline:
         # A stretch that begins with a wide bracket proves a rate only once it is long.
         self.confirmable_at = seen + (seen - unseen - self.spin) / NARROW
 
-    def place(self, marks: Iterable[Stamped], until: float = math.inf) -> tuple[int, float]:
+    def place(self, marks: Sequence[Stamped], until: float = math.inf) -> tuple[int, float]:
         """Add markers, up to the first that is stamped after `until` or cannot fit.
 
         Return how many were added, and by how much the next cannot fit: positive if the device's
         clock fell behind, negative if it ran ahead, infinite if the stamp is not a number.
         """
-        slack, last = self.slack, self.stamp
-        low, high, likely_low = self.low, self.high, self.likely_low
-        placed, misfit, backwards = 0, 0.0, -slack
+        slack, last, until = self.slack, self.stamp, min(until, _FINITE)
+        # The bounds, as host times for the last marker and without the slack: fewer sums a marker.
+        earliest, latest = self.low + last + slack, self.high + last - slack
+        give, placed, misfit, backwards = 2 * slack, 0, 0.0, 0.0
         for mark in marks:
             stamp = mark.stamp
             step = stamp - last
-            if not backwards <= step < 1e300:
+            if step >= 0.0 and stamp <= until:
+                after, before = earliest + step * _SLOWEST, latest + step * _FASTEST
+            elif -slack <= step < _FINITE:
+                widening = DRIFT * max(step, 0.0)
+                after, before = earliest + step - widening, latest + step + widening
+                backwards -= min(step, 0.0)
+            else:
                 misfit = -step if step < 0.0 else math.inf
                 break
-            if step > 0.0:
-                widening = DRIFT * step
-                low -= widening
-                high += widening
-                likely_low -= widening
-            earliest, latest = mark.submitted - stamp - slack, mark.seen - stamp + slack
-            if earliest > high or latest < low:
-                misfit = earliest - high if earliest > high else latest - low
-                low, high = low + DRIFT * max(step, 0), high - DRIFT * max(step, 0)
-                likely_low += DRIFT * max(step, 0)
-                break
-            if earliest > low:
-                low = earliest
-            if latest < high:
-                high = latest
-            last = stamp
+            if mark.submitted > after:
+                after = mark.submitted
+                if after - before > give:
+                    misfit = after - before - give
+                    break
+            if mark.seen < before:
+                before = mark.seen
+                if after - before > give:
+                    misfit = give - after + before
+                    break
+            earliest, latest, last = after, before, stamp
             placed += 1
             if stamp > until:
                 break
-        self.stamp, self.low, self.high, self.likely_low = last, low, high, likely_low
+        self.likely_low -= DRIFT * (last - self.stamp + backwards)
+        self.stamp, self.low, self.high = last, earliest - last - slack, latest - last + slack
         return placed, misfit
 
     def rebase(self, stamp: float, submitted: float, unseen: float, seen: float) -> None:

@@ -11,7 +11,6 @@ from .._environment import environment
 from .._spans import generators, rows
 from .._spans.feed import feed, trace_entry
 from .._spans.rows import RowReading
-from .._statistics import merged
 from . import launchers
 from .data import Clock, Process
 
@@ -44,7 +43,7 @@ def this_process(patience: float, with_trace: bool = True) -> Process:
         environment=environment(),
         clocks=[_clock(each) for each in device.all_devices() if each.facts is not None],
         steps=feed.steps,
-        step_times=merged([feed.step_times]),
+        step_times=feed.step_times(),
         still_running=still_running,
         trace=sorted(trace, key=lambda entry: entry.on_host[1])[-_settings.trace :],
         epoch=epoch,

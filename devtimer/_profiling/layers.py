@@ -14,8 +14,9 @@ from typing import Any
 
 from .. import _settings
 from .._spans import observed
+from .._spans.entry import is_compiling
 from .._spans.observed import ObservedSpan, innermost
-from .._spans.span import _NEW, Span, current, is_compiling, open_span
+from .._spans.span import _NEW, Span, current, open_span
 
 _LEAF_NODE = 2**64 - 1  # the sequence number of every node that accumulates a gradient
 

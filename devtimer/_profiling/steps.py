@@ -12,8 +12,9 @@ from .. import _settings
 from .._clocks import device, host
 from .._errors import give_warnings
 from .._spans import observed, rows
+from .._spans.entry import is_compiling, timed
 from .._spans.feed import SpanRecord, StepRecord, feed
-from .._spans.span import _ON_HOST, current, is_compiling, timed
+from .._spans.span import _ON_HOST, current
 
 T = TypeVar("T")
 

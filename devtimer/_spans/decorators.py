@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
+from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
 from .. import _settings
 from .._clocks import gate
 from ..backends import _selection
-from . import span as spans
+from . import entry
+from .call_sites import CallSite
+from .entry import InertSpan, is_compiling
 from .generators import Run
-from .span import _NEW, CallSite, InertSpan, Request, Span, is_compiling
+from .span import _NEW, Request, Span
 
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = tuple[Any, ...]
@@ -97,16 +100,24 @@ def _refuse_unfit(function: object, device: object) -> None:
 
 
 def _for_call(request: Request, args: Arguments, kwargs: Keywords) -> Request:
-    """The request, with an array among the arguments for its device if it names none."""
-    if request[0] is not None or request[2] is not None or not _settings.enabled:
+    """The request, with the device of an array among the arguments if it names none."""
+    device, name, stream, backend, drain = request
+    if device is not None or stream is not None or not (args or kwargs):
         return request
-    with gate.runtime_access() as allowed:
-        array = _selection.among((*args, *kwargs.values()), request[3]) if allowed else None
-    return (array, *request[1:])
+    thread = get_ident()
+    if thread in gate.inside or gate.interrupted_an_import():
+        return request
+    try:
+        gate.inside[thread] = True
+        if _settings.enabled:
+            device = _selection.among((*args, *kwargs.values()) if kwargs else args, backend)
+    finally:
+        del gate.inside[thread]
+    return (device, name, None, backend, drain)
 
 
 def span_for_call(request: Request, args: Arguments, kwargs: Keywords) -> Span:
-    span = spans.new_span()
+    span = entry.new_span()
     span._request = _for_call(request, args, kwargs)
     span._state = _NEW
     return span

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from .. import _fork
 from .._clocks import gate
 from .._clocks.reading import Reading, Verdict
-from .._statistics import Statistics
+from .._statistics import Statistics, merged
 
 _OVERDUE = 0.25  # seconds; inside a long span, upkeep cannot wait for the outermost end
 _MOST_WAITING = 1000
 _MOST_STEPS = 16384
+_STEP_BATCH = 256
 
 
 class SpanRecord(NamedTuple):
@@ -107,7 +108,8 @@ class Feed:
 
     def forget(self, now: float) -> None:
         self.trace.clear()
-        self.step_times = Statistics()
+        self._step_times = Statistics()
+        self._unfolded_steps: list[float] = []
         self.steps = 0
         self._trace_since = now
         self._step_timed_from: float | None = None
@@ -175,9 +177,17 @@ class Feed:
                 step.straddlers = sum(began >= step.began for began in open_since)
                 self._ended_steps.append(step)
             if self._step_timed_from is not None:
-                self.step_times.add([now - self._step_timed_from])
+                self._unfolded_steps.append(now - self._step_timed_from)
+                if len(self._unfolded_steps) >= _STEP_BATCH:
+                    self.step_times()
             self._step_timed_from = now
             self.steps += 1
+
+    def step_times(self) -> Statistics:
+        with self._lock:
+            seconds, self._unfolded_steps = self._unfolded_steps, []
+            self._step_times.add(seconds)
+            return merged([self._step_times])
 
     def skip_step(self, now: float, number: int | None) -> None:
         """While timing is off only the number moves, so that later steps keep the program's."""

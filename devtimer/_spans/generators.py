@@ -78,7 +78,7 @@ class Run:
 
 def _nothing_yet(row: Row) -> RowReading:
     total = RowReading().blank()
-    total.row, total.verdict, total.ticket, total.run = row, Verdict.OK, None, None
+    total.row, total.verdict = row, Verdict.OK
     total.elapsed = total.began = total.submitted = 0.0
     return total
 

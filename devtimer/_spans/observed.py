@@ -9,10 +9,10 @@ from types import TracebackType
 from .. import _fork, _settings
 from .._clocks.reading import Reading
 from .._text import printable
-from . import ranges, span
+from . import entry, ranges
 from .feed import Ticket, feed
 from .rows import UNREAD
-from .span import _ON_HOST, OffSpan, Span, open_span
+from .span import _ON_HOST, Span, open_span
 
 # Each thread's innermost span, for autograd's threads to nest under. Kept while a model is watched.
 innermost: dict[int, Span | None] = {}
@@ -76,7 +76,7 @@ def refresh() -> None:
     if not watchers:
         innermost.clear()
     observed = feed.listening or feed.chores or watchers or _settings.annotate
-    span.new_span = OffSpan if not _settings.enabled else ObservedSpan if observed else Span
+    entry.new_span = entry.OffSpan if not _settings.enabled else ObservedSpan if observed else Span
 
 
 _fork.in_child(innermost.clear)

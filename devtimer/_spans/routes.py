@@ -5,20 +5,23 @@ from __future__ import annotations
 import atexit
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _fork
-from .._clocks.device import KEPT_LANES, Device, open_device
+from .._clocks.device import Device, open_device
 from .._clocks.lane import Lane
 from .._errors import queued_warnings
 from ..backends import _selection
 from ..backends._selection import Choice
 
-_MOST_ROUTES = 1024
+Check = Callable[[], bool]
+
+_MOST_MEANINGS = 1024
+_MOST_ROUTES = 128  # each keeps a lane and its markers alive
 
 _modules = sys.modules
+_meanings: dict[tuple[str, str | None], _Meaning] = {}
 _routes: dict[object, _Route] = {}
-_known_streams: dict[object, tuple[Lane, object]] = {}
 _exit_hooks: list[Callable[[], None]] = []
 _hooked: set[type] = set()
 _warned_of_rivals = False
@@ -42,73 +45,93 @@ def _open(choice: Choice) -> Device:
     return device
 
 
-class _Route:
+class _Meaning(NamedTuple):
     """What a device string means, until the program imports something more."""
 
-    __slots__ = ("choice", "index", "current_device", "rivals", "modules", "devices", "last")
+    choice: Choice
+    rivals: list[Choice]
+    modules: int
 
-    def __init__(self, text: str, backend: str | None) -> None:
-        self.choice = _selection.by_text(text, backend)
-        self.index = self.choice.device
-        self.current_device = self.choice.adapter._device_getter()
-        ambiguous = backend is None and self.choice is not _selection.HOST
-        self.rivals = _selection.rivals(text, self.choice) if ambiguous else []
-        self.modules = len(sys.modules)
-        self.devices: dict[int, Device] = {}
-        self.last: tuple[Any, Any, Any, Any, Any] = (None,) * 5  # most spans repeat the last
+
+class _Route:
+    """Where a span's arguments led last time."""
+
+    __slots__ = ("lane", "still_holds", "modules", "arguments")
+
+    def __init__(self, lane: Lane, still_holds: Check | None, arguments: object) -> None:
+        self.lane, self.still_holds, self.modules = lane, still_holds, len(_modules)
+        self.arguments = arguments  # while they live, their ids are a safe key
+
+
+def recall(spec: Any, stream: Any, backend: str | None) -> Lane | None:
+    """The lane that `resolve` would find, if that is known without a search."""
+    if stream is None and backend is None and (spec.__class__ is str or spec is None):
+        route = _routes.get(spec)
+    else:
+        route = _routes.get((id(spec), id(stream), backend))
+    if route is None or route.modules != len(_modules) or not route.lane.listed:
+        return None
+    return route.lane if route.still_holds is None or route.still_holds() else None
 
 
 def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, Lane | None]:
     """The device, the stream, and the stream's lane if it has one yet."""
-    if stream is None and spec.__class__ is str:
-        key = spec if backend is None else (spec, backend)
-        route = _routes.get(key)
-        if route is None or route.modules != len(_modules):
-            if len(_routes) >= _MOST_ROUTES:
-                _routes.clear()
-            route = _routes[key] = _Route(spec, backend)
-        index = route.index
-        if index is None:
-            index = route.current_device()
-        last_index, current_stream, stream, lane, answer = route.last
-        if index == last_index and current_stream() is stream and lane.listed:
-            return answer  # type: ignore[no-any-return]
-        device = route.devices.get(index)
-        if device is None:
-            device = route.devices[index] = _open(route.choice)
-        adapter = device.backend
-        stream = adapter.current_stream()
-        if route.rivals and not _warned_of_rivals:
-            _compare_queues(spec, device, stream, route.rivals)
-        lane = device.lanes.get(adapter.stream_key(stream))
-        if lane is not None and stream is lane.stream and not (lane.borrowed or route.rivals):
-            getter = adapter._stream_getter(on_current_device=route.index is None)
-            route.last = (index, getter, stream, lane, (device, stream, lane))
-        return device, stream, lane
-    # A stream that its lane holds cannot be freed, so its id is a safe key.
-    known = id(spec) if stream is None and backend is None else (id(stream), backend, id(spec))
-    entry = _known_streams.get(known)
-    if entry is not None and entry[0].listed:
-        lane = entry[0]
-        return lane.device, lane.stream, lane
-    if isinstance(spec, str) and stream is None:  # such as a member of a StrEnum
-        return resolve("".join(spec), None, backend)
+    rivals: list[Choice] = []
     if stream is not None:
         choice = _selection.on_stream(spec, stream, backend)
     elif spec is None:
         choice = _selection.by_default(backend)
+    elif spec.__class__ is Choice:
+        choice = spec
+    elif isinstance(spec, str):
+        choice, rivals, _ = _meaning("".join(spec), backend)  # it may be a member of a StrEnum
     else:
         choice = _selection.by_object(spec, backend)
     device = _open(choice)
+    if choice is _selection.HOST:
+        return device, None, None
     found = device.backend.current_stream() if choice.stream is None else choice.stream
-    found_lane = device.lanes.get(device.backend.stream_key(found))
-    named = spec if stream is None else stream if isinstance(spec, str | None) else None
-    fixed = named is not None and choice.device is not None
-    if fixed and found_lane is not None and named is found_lane.stream:
-        if len(_known_streams) >= KEPT_LANES:
-            _known_streams.clear()
-        _known_streams[known] = (found_lane, spec)
-    return device, found, found_lane
+    undecided = rivals and not _warned_of_rivals
+    if undecided:
+        _compare_queues(spec, device, found, rivals)
+    lane = device.lanes.get(device.backend.stream_key(found))
+    if lane is not None and lane.stream is found and not undecided:
+        _remember(spec, stream, backend, choice, lane)
+    return device, found, lane
+
+
+def _meaning(text: str, backend: str | None) -> _Meaning:
+    meaning = _meanings.get((text, backend))
+    if meaning is None or meaning.modules != len(_modules):
+        if len(_meanings) >= _MOST_MEANINGS:
+            _meanings.clear()
+        choice = _selection.by_text(text, backend)
+        ambiguous = backend is None and choice is not _selection.HOST
+        rivals = _selection.rivals(text, choice) if ambiguous else []
+        meaning = _meanings[text, backend] = _Meaning(choice, rivals, len(_modules))
+    return meaning
+
+
+def _remember(spec: Any, stream: Any, backend: str | None, choice: Choice, lane: Lane) -> None:
+    """Keep a route if a quick question can confirm it. Never keep an array alive."""
+    plain = spec is None or spec.__class__ is str
+    check: Check | None
+    if stream is None and plain and not lane.borrowed and (spec is not None or backend is None):
+        check = lane.backend._current_check(lane.stream, device_too=choice.device is None)
+        if spec is None:
+            check = _selection.default_check(choice, check)
+    elif (
+        choice.device is not None
+        and lane.stream is (stream if plain else spec)
+        and (plain or stream is None)
+    ):
+        check = None
+    else:
+        return
+    if len(_routes) >= _MOST_ROUTES:
+        _routes.clear()
+    key = spec if plain and stream is None and backend is None else (id(spec), id(stream), backend)
+    _routes[key] = _Route(lane, check, (spec, stream))
 
 
 def _compare_queues(text: str, device: Device, stream: Any, rivals: list[Choice]) -> None:
@@ -132,8 +155,8 @@ def _compare_queues(text: str, device: Device, stream: Any, rivals: list[Choice]
 
 def forget() -> None:
     global _warned_of_rivals
+    _meanings.clear()
     _routes.clear()
-    _known_streams.clear()
     _warned_of_rivals = False
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Hashable
-from typing import Any
 
 from .. import _fork, _settings
 from .._clocks.reading import Reading, Verdict
 from .._errors import queued_warnings
 from .._statistics import Statistics
-from .feed import Ticket, feed
+from .feed import feed
 
 BATCH = 512
 HOST = "cpu"
@@ -30,7 +29,7 @@ class Row:
     def __init__(self, path: str, device: str) -> None:
         self.path = path
         self.device = device
-        self.children: dict[Hashable, Row] = {}  # a cache in front of `find`
+        self.children: dict[Hashable, Row] = {}  # by name and device; the latest, by name too
         self.batch: list[float] = []  # figures not yet in the statistics
         self.ended = 0.0  # when its last span did, on the host's clock
         self.statistics = Statistics()
@@ -66,10 +65,8 @@ UNREAD = Row("(benchmark)", "")  # takes the spans under it too, and is in no pr
 
 
 class RowReading(Reading):
-    __slots__ = ("row", "ticket", "run")
+    __slots__ = ("row",)
     row: Row
-    ticket: Ticket | None  # set if anything was listening when the span ended
-    run: Any  # the generator's call that it is one resumption of, if any
 
     @staticmethod
     def publish(readings: list[RowReading]) -> None:
@@ -80,26 +77,24 @@ class RowReading(Reading):
             if reading.run is not None:
                 reading.run.absorb(reading)
                 continue
-            row, seconds = reading.row, reading.elapsed
+            row = reading.row
             statistics = row.statistics
-            if reading.verdict is not _OK or reading.source != "device":
-                if not _count_unusual(reading, statistics):
-                    continue
-            else:
+            if reading.verdict is _OK and reading.source == "device":
                 statistics.host_total += reading.submitted - reading.began
-            bound = reading.bound
-            if bound is None:
+            elif not _count_unusual(reading, statistics):
+                continue
+            if reading.bound is None:
                 row.ended = reading.submitted
-            elif bound == "host":
+            elif reading.bound == "host":
                 statistics.host_bound += 1
                 row.ended = reading.at
             else:
                 statistics.device_bound += 1
                 row.ended = reading.at
-            inner = reading.inner
-            if inner:  # children that overlap, or have no figure, leave no time of its own
+            if reading.inner:  # children that overlap, or have no figure, leave no time of its own
+                inner, seconds = reading.inner, reading.elapsed
                 statistics.inner += inner if inner < seconds else seconds
-            row.batch.append(seconds)
+            row.batch.append(reading.elapsed)
             if len(row.batch) >= BATCH:
                 row.fold()
 
@@ -123,8 +118,12 @@ def _count_unusual(reading: RowReading, statistics: Statistics) -> bool:
     return True
 
 
-def find(parent: Row, name: str, device: str, cache_key: Hashable) -> Row:
+def find(parent: Row, name: str, device: str) -> Row:
     """The row of a child span, made if need be. Past the cap, the parent's overflow row."""
+    key = (name, device)
+    if row := parent.children.get(key):
+        parent.children[name] = row
+        return row
     _settings.check_environment()
     if not isinstance(name, str) or not name:
         raise TypeError(f"a span's name must be a string that is not empty, not {name!r}")
@@ -142,7 +141,7 @@ def find(parent: Row, name: str, device: str, cache_key: Hashable) -> Row:
             row = _table[prefix + name, device] = Row(prefix + name, device)
         if not parent.children:
             _with_cached_children.append(parent)
-        parent.children[cache_key] = row
+        parent.children[key] = parent.children[key[0]] = row
         return row
 
 

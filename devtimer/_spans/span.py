@@ -1,10 +1,8 @@
-"""`timed` and the span that it returns."""
+"""A span: entering it, leaving it and reading it."""
 
 from __future__ import annotations
 
 import math
-import os
-import sys
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -21,6 +19,7 @@ from .._clocks.reading import Reading, Verdict
 from .._errors import give_warnings, queued_warnings
 from .._text import duration, printable
 from . import drain, routes, rows
+from .call_sites import call_site
 from .rows import BATCH, HOST, ROOT, Row, RowReading
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,10 +32,10 @@ _OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE, _FAILED = -1, -2, -3, -4, -5
 
 _CAPTURING = "a graph was being captured or traced"
 _DISABLED = "timing was off"
+_TOO_MANY = "too many spans were pending"
+_TOO_MANY_STREAMS = "too many streams had spans pending"
 
 current: ContextVar[Span | None] = ContextVar("devtimer_span", default=None)
-_call_sites: dict[tuple[str, int], str] = {}
-_modules = sys.modules
 
 
 def open_span() -> Span | None:
@@ -91,52 +90,65 @@ class Span:
         spec, name, stream, backend, drains = self._request
         if name is None:
             name = self._name_late()
-        if spec is not HOST or stream is not None or backend is not None:
-            thread = get_ident()
-            if thread in inside:
-                label = spec if isinstance(spec, str) else "?"
-                return self._skip(above, name, label, "it interrupted devtimer's own bookkeeping")
-            try:
-                inside[thread] = True
-                if not _settings.enabled:
-                    self._state = _OFF
-                    return self
-                device, stream, lane = routes.resolve(spec, stream, backend)
-                label = device.label
-                if label != HOST:
-                    if spec.__class__ is not str and spec is not stream:  # or an array lingers
-                        self._request = (None, name, None, backend, drains)
-                    if lane.is_capturing() if lane else device.backend.is_capturing(stream):
-                        return self._skip(above, name, label, _CAPTURING)
-                    if lane is None and (lane := device.lane(stream)) is None:
-                        return self._skip(above, name, label, "too many streams had spans pending")
-                    self._reading = reading = RowReading().blank()
-                    reading.ticket = reading.run = None
-                    key = (name, label)
-                    row = above.children.get(key) or rows.find(above, name, label, key)
-                    reading.row = self._row = row
-                    self._lane, self._stream = lane, stream
-                    if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
-                        reading.outer = parent._reading
-                    if drains:
-                        device.drain(stream)
-                    self._state = _ON_DEVICE
-                    current.set(self)  # first, so that its cost is not in the reading
-                    if not lane.begin(reading, stream):
-                        return self._skip(above, name, label, "too many spans were pending")
-                    return self
-                self._request = (HOST, name, None, None, drains)
-            except BaseException:
-                self._state = _FAILED
-                raise
-            finally:
-                del inside[thread]
-        self._row = above.children.get(name) or rows.find(above, name, HOST, name)
+        if spec is not HOST or stream is not None or backend is not None:  # noqa: SIM102
+            if self._enter_device(above, spec, name, stream, backend, drains):
+                return self
+        row = above.children.get(name)
+        self._row = row if row is not None and row.device == HOST else rows.find(above, name, HOST)
         self._inner = 0.0
         self._state = _ON_HOST
         current.set(self)
         self._began = time.perf_counter()
         return self
+
+    def _enter_device(
+        self, above: Row, spec: Any, name: str, stream: Any, backend: str | None, drains: bool
+    ) -> bool:
+        """False if the device turns out to be the host."""
+        thread = get_ident()
+        if thread in inside:
+            return self._skip(above, name, spec, "it interrupted devtimer's own bookkeeping")
+        try:
+            inside[thread] = True
+            if not _settings.enabled:
+                self._state = _OFF
+                return True
+            lane = routes.recall(spec, stream, backend)
+            if lane is not None:
+                stream = lane.stream
+                if lane.is_capturing():
+                    return self._skip(above, name, lane.label, _CAPTURING)
+            else:
+                if gate.interrupted_an_import():
+                    return self._skip(above, name, spec, "it interrupted an import")
+                device, stream, lane = routes.resolve(spec, stream, backend)
+                if spec.__class__ is not str and spec is not stream:  # or an array lingers
+                    self._request = (None, name, None, backend, drains)
+                if device.label == HOST:
+                    return False
+                if lane.is_capturing() if lane else device.backend.is_capturing(stream):
+                    return self._skip(above, name, device.label, _CAPTURING)
+                if lane is None and (lane := device.lane(stream)) is None:
+                    return self._skip(above, name, device.label, _TOO_MANY_STREAMS)
+            row = above.children.get(name)
+            if row is None or row.device != lane.label:
+                row = rows.find(above, name, lane.label)
+            self._reading = reading = RowReading().blank()
+            reading.row = self._row = row
+            self._lane, self._stream = lane, stream
+            parent = self._parent
+            if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
+                reading.outer = parent._reading
+            if drains:
+                lane.device.drain(stream)
+            self._state = _ON_DEVICE
+            current.set(self)  # first, so that its cost is not in the reading
+            return lane.begin(reading, stream) or self._skip(above, name, lane.label, _TOO_MANY)
+        except BaseException:
+            self._state = _FAILED
+            raise
+        finally:
+            del inside[thread]
 
     def __exit__(
         self,
@@ -155,13 +167,9 @@ class Span:
                 row.statistics.inner += self._inner if self._inner < seconds else seconds
             if len(row.batch) >= BATCH:
                 row.fold()
-        elif state == _OFF:
-            self._state = _OFF_DONE
-            return
         elif state > 0:
             self._state = _DEVICE_DONE
-            reading, lane, stream, thread = self._reading, self._lane, self._stream, get_ident()
-            self._stream = None
+            reading, lane, thread = self._reading, self._lane, get_ident()
             if lane is None or lane.inherited or thread in inside:
                 self._end_unrecorded()
             else:
@@ -170,9 +178,9 @@ class Span:
                     if not _settings.enabled or lane.is_capturing():
                         self._abandon(lane, _CAPTURING if _settings.enabled else _DISABLED)
                     else:
-                        lane.end(reading, stream, kind is not None)
+                        lane.end(reading, self._stream, kind is not None)
                         if self._request[4] and kind is None:
-                            self._untimed = drain.untimed_after(lane, reading, stream)
+                            self._untimed = drain.untimed_after(lane, reading, self._stream)
                 except BaseException as failure:
                     if reading.marker is None and not reading.seen:
                         self._abandon(lane, f"recording its end raised {type(failure).__name__}")
@@ -180,7 +188,10 @@ class Span:
                         raise
                 finally:
                     del inside[thread]
-            seconds = reading.submitted - reading.began
+            self._stream = None
+        elif state == _OFF:
+            self._state = _OFF_DONE
+            return
         else:
             raise RuntimeError("this span is not open; use it in a `with` statement")
         parent = self._parent
@@ -188,7 +199,7 @@ class Span:
             while parent is not None and parent._state < 0:  # or overlapping spans would chain up
                 parent = self._parent = parent._parent
             if parent is not None and parent._state == _ON_HOST:
-                parent._inner += seconds
+                parent._inner += seconds if state == _ON_HOST else reading.host_elapsed
         if queued_warnings and kind is None:
             give_warnings()
 
@@ -212,14 +223,14 @@ class Span:
         self._request = cast(Request, (device, name, *rest))
         return name
 
-    def _skip(self, above: Row, name: str, label: str, cause: str) -> Span:
+    def _skip(self, above: Row, name: str, device: object, cause: str) -> bool:
         self._reading = reading = RowReading().blank()
-        reading.row = self._row = rows.find(above, name, label, (name, label))
-        reading.ticket = reading.run = self._lane = self._stream = None
+        reading.row = self._row = rows.find(above, name, device if isinstance(device, str) else "?")
+        self._lane = self._stream = None
         reading.cause, reading.began = cause, time.perf_counter()
         self._state = _SKIPPING
         current.set(self)
-        return self
+        return True
 
     def _end_unrecorded(self) -> None:
         reading, lane, self._lane = self._reading, self._lane, None
@@ -346,112 +357,6 @@ class Span:
         else:
             status = f"{duration(reading.elapsed)}, {reading.verdict or Verdict.UNVERIFIED}"
         return f"<Span {name!r} on {device}: {status}>"
-
-
-class OffSpan(Span):
-    """Made while timing is off. Its methods' small frames are what makes it cheap."""
-
-    __slots__ = ()
-
-    def __enter__(self) -> Span:
-        if self._state or _settings.enabled:
-            return Span.__enter__(self)
-        self._state = _OFF
-        return self
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        if self._state == _OFF:
-            self._state = _OFF_DONE
-        else:
-            Span.__exit__(self, kind, error, traceback)
-
-
-new_span: Callable[[], Span] = Span  # another while timing is off or anything listens
-
-
-class InertSpan(Span):
-    """What `timed` gives while torch.compile traces. It touches no state but its own."""
-
-    __slots__ = ("__dict__",)
-    _state = _OFF_DONE
-    _request = (None, None, None, None, False)
-
-    # Constants, because Dynamo would otherwise trace the code behind the properties.
-    elapsed = elapsed_ms = device_elapsed = host_elapsed = math.nan
-    verdict = Verdict.SKIPPED
-    source = "none"
-    reason = "torch.compile was tracing it."
-
-    def __enter__(self) -> Span:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        return None
-
-    def __call__(self, function: F) -> F:
-        return function
-
-    def _discard(self) -> None:
-        return None
-
-
-class CallSite(str):
-    """A name that the user did not choose. A decorator replaces it with the function's."""
-
-    __slots__ = ()
-
-
-def call_site(depth: int) -> str:
-    frame = sys._getframe(depth)
-    key = (frame.f_code.co_filename, frame.f_lineno)
-    name = _call_sites.get(key)
-    if name is None:
-        name = CallSite(f"{os.path.basename(key[0])}:{key[1]}")
-        if len(_call_sites) < 10_000:  # generated code has no end of them
-            _call_sites[key] = name
-    return name
-
-
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing the caller. Call it only if torch is in sys.modules."""
-    torch = _modules["torch"]
-    if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):
-        return torch.compiler.is_compiling()  # type: ignore[no-any-return]
-    # Before torch 2.3, whose Dynamo could not trace an except clause for this.
-    return getattr(getattr(torch, "_utils", None), "is_compiling", bool)()
-
-
-def timed(
-    device: object = None,
-    name: str | None = None,
-    *,
-    stream: object = None,
-    backend: str | None = None,
-    drain: bool = False,
-) -> Span:
-    """Time a block, or each call of a function, on a device, without waiting for it.
-
-    Args:
-        device: A string such as "cuda", "xpu:1", "dpctl" or "cpu", or a device, stream, queue or
-            array. By default, the accelerator that the program has initialised, else "cpu".
-        name: The name in reports. By default the call site, or a function's qualified name.
-        stream: The stream to time. By default the device's current stream at entry.
-        backend: The adapter to use, where several serve the device.
-        drain: Wait for the whole device at both ends, and warn of work on other streams.
-    """
-    if "torch.compiler" in _modules:
-        compiler = _modules["torch.compiler"]
-        if hasattr(compiler, "_is_compiling_flag"):  # is_compiling(), at a third of its cost
-            if compiler.is_dynamo_compiling() or compiler._is_compiling_flag:
-                return InertSpan()
-        elif "torch" in _modules and is_compiling():
-            return InertSpan()
-    if name is None and _settings.enabled:
-        name = call_site(2)
-    span = new_span()
-    span._request = (device, name, stream, backend, drain)
-    span._state = _NEW
-    return span
 
 
 _fork.in_child(lambda: current.set(None))

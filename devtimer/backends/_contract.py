@@ -167,14 +167,11 @@ class Backend(ABC):
         """`elapsed`, or a quicker function and its unit in seconds."""
         return self.elapsed, 1.0
 
-    @classmethod
-    def _device_getter(cls) -> Callable[[], int]:
-        """`current_device`, or a quicker function."""
-        return cls.current_device
-
-    def _stream_getter(self, on_current_device: bool) -> Callable[[], Any]:
-        """`current_stream`, or a quicker function."""
-        return self.current_stream
+    def _current_check(self, stream: Any, device_too: bool) -> Callable[[], bool]:
+        """A function that says whether the stream, and perhaps this device, is still current."""
+        if device_too:
+            return lambda: self.current_device() == self.index and self.current_stream() is stream
+        return lambda: self.current_stream() is stream
 
     def _capture_check(self, stream: Any) -> Callable[[], bool]:
         """`is_capturing` for one stream, or a quicker function."""

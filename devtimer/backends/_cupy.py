@@ -67,10 +67,6 @@ class CupyBackend(Backend):
             return found.device_id if found.device_id >= 0 else None, found
         return None
 
-    @classmethod
-    def _device_getter(cls) -> Any:
-        return sys.modules["cupy"].cuda.runtime.getDevice
-
     def open(self) -> None:
         self._cuda = sys.modules["cupy"].cuda
         self._runtime = self._cuda.runtime
@@ -91,8 +87,11 @@ class CupyBackend(Backend):
             return self._get_stream()
         return self._on_device(self._get_stream)
 
-    def _stream_getter(self, on_current_device: bool) -> Any:
-        return self._get_stream if on_current_device else self.current_stream
+    def _current_check(self, stream: Any, device_too: bool) -> Any:
+        if type(self) is not CupyBackend or not device_too:
+            return super()._current_check(stream, device_too)
+        get_stream, get_device, index = self._get_stream, self._get_device, self.index
+        return lambda: get_device() == index and get_stream() is stream
 
     def stream_key(self, stream: Any) -> Hashable:
         pointer: int = stream.ptr

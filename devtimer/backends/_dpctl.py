@@ -160,13 +160,14 @@ class DpctlBackend(Backend):
         marker[0].wait()
 
     def elapsed(self, start: list[Any], end: list[Any]) -> Any:
-        if not start[1]:
-            start[1] = start[0].profiling_info_end
-        if not end[1]:
-            end[1] = end[0].profiling_info_end
-        if not (start[1] and end[1]):  # dpctl turns every error into 0
-            raise NotImplementedError("dpctl gave no profiling stamp")
-        return (end[1] - start[1]) / 1e9
+        began, ended = start[1], end[1]
+        if not began:
+            began = start[1] = start[0].profiling_info_end
+        if not ended:
+            ended = end[1] = end[0].profiling_info_end
+        if began and ended:  # dpctl turns every error into 0
+            return (ended - began) / 1e9
+        raise NotImplementedError("dpctl gave no profiling stamp")
 
     def _capture_check(self, stream: Any) -> Any:
         return bool  # dpctl has no graphs

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from .. import _fork
@@ -13,6 +14,9 @@ from ._contract import Backend
 from ._cpu import CpuBackend
 
 Adapters = dict[str, type[Backend]]
+
+_BATCHES = (dict, list, tuple)
+_NEVER_ARRAYS = (int, float, str, type(None))
 
 
 class Choice(NamedTuple):
@@ -147,18 +151,35 @@ def by_default(backend: str | None = None) -> Choice:
     return HOST if backend is None else by_text(next(iter(_named(backend))), backend)
 
 
-def among(arguments: Iterable[object], backend: str | None) -> object | None:
-    """The first of a call's arguments, or of their members, that lives on an accelerator."""
-    adapters = {name: cls for name, cls in _imported(backend).items() if cls is not CpuBackend}
-    for argument in arguments if adapters else ():
+def default_check(choice: Choice, also: Callable[[], bool]) -> Callable[[], bool]:
+    """A function that says whether `by_default` would still give this, and `also` holds."""
+    ahead = takewhile(lambda cls: cls is not choice.adapter, _imported(None).values())
+    rivals = [cls for cls in ahead if _registry.overrides(cls, "initialized_device")]
+    adapter, index = choice.adapter, choice.device
+
+    def check() -> bool:
+        for cls in rivals:
+            if initialized_device(cls) is not None:
+                return False
+        return initialized_device(adapter) == index and also()
+
+    return check
+
+
+def among(arguments: Iterable[object], backend: str | None) -> Choice | None:
+    """The place of the first of a call's arguments, or of their members, on an accelerator."""
+    adapters = _imported(backend)
+    for argument in arguments:
         members: Iterable[object] = (argument,)
-        if isinstance(argument, dict | list | tuple):
+        if isinstance(argument, _BATCHES):
             # Only the head of a batch, so that a long list costs no more than a short one.
-            values = argument.values() if isinstance(argument, dict) else argument
-            members = (value for _, value in zip(range(8), values, strict=False))
+            members = islice(argument.values() if isinstance(argument, dict) else argument, 8)
         for member in members:
-            if not isinstance(member, int | float | str | None) and _recognise(member, adapters):
-                return member
+            if isinstance(member, _NEVER_ARRAYS):
+                continue
+            for name, cls in adapters.items():
+                if cls is not CpuBackend and (place := cls.locate(member)) is not None:
+                    return Choice(name, cls, *place)
     return None
 
 

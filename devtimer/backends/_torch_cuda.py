@@ -37,10 +37,11 @@ class TorchCudaBackend(TorchBackend):
         return int(count)
 
     @classmethod
-    def _device_getter(cls) -> Callable[[], int]:
-        """Safe before torch.cuda.init(), unlike most of the bindings."""
-        bindings = getattr(sys.modules["torch"], "_C", None)
-        return getattr(bindings, "_cuda_getDevice", cls.current_device)
+    def initialized_device(cls) -> int | None:
+        torch = sys.modules["torch"]
+        if not torch.cuda.is_initialized():
+            return None
+        return int(getattr(torch._C, "_cuda_getDevice", cls.current_device)())
 
     def open(self) -> None:
         super().open()
@@ -65,6 +66,14 @@ class TorchCudaBackend(TorchBackend):
                 self._streams.clear()
             stream = self._streams[key] = self._runtime.current_stream(self.index)
         return stream
+
+    def _current_check(self, stream: Any, device_too: bool) -> Callable[[], bool]:
+        in_use = self._stream_in_use
+        if type(self) is not TorchCudaBackend or in_use is self._runtime.current_stream:
+            return super()._current_check(stream, device_too)
+        key = in_use(self.index)  # it names the device too
+        index = -1 if device_too else self.index  # -1 is the current device
+        return lambda: in_use(index) == key
 
     def _is_captured_aside(self, stream: Any) -> bool:
         # Number 0 is the default stream, which cannot be captured. XPU has no such stream.

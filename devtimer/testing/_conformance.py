@@ -15,7 +15,7 @@ from .. import _api
 from .._clocks.calibration import Comparison, round_trip, time_sleep
 from .._clocks.timeline import SLACK
 from .._errors import BadClockWarning, DeviceUnavailableError
-from .._spans.span import timed
+from .._spans.entry import timed
 from ..backends import Backend, _registry
 
 _NAME = "conformance"
