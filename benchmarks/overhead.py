@@ -21,7 +21,7 @@ import devtimer
 from devtimer._spans import routes
 
 SIMULATED = "CUDASIM_KIND" in os.environ
-SPANS, ROUNDS = 2000, 41
+SPANS, ROUNDS, STEPS = 2000, 101, 300
 
 
 def interleave(*batches, rounds=ROUNDS):
@@ -141,6 +141,8 @@ class TorchCuda:
         import torch
 
         self.torch, self.new_stream = torch, torch.cuda.Stream
+        self.synchronize = torch.cuda.synchronize
+        self.array = lambda: torch.empty(4, device="cuda")
 
     def by_hand(self, count, body):
         event, pairs = self.torch.cuda.Event, []
@@ -164,6 +166,8 @@ class Cupy:
         import cupy
 
         self.cupy, self.new_stream = cupy, cupy.cuda.Stream
+        self.synchronize = cupy.cuda.runtime.deviceSynchronize
+        self.array = lambda: cupy.empty(4)
         source = """extern "C" __global__ void spin(long long cycles) {
             for (long long began = clock64(); clock64() - began < cycles;) {}
         }"""
@@ -194,9 +198,40 @@ def cuda():
             where = f"{gpu.name} on {'the simulator' if SIMULATED else 'a GPU'}"
             peer = functools.partial(gpu.by_hand, SPANS, None)
             race(where, spans_on(gpu.name), peer, gpu.target, gpu.name)
+            spellings(gpu)
             short_kernel(gpu)
             flatness(gpu)
             step_of_kernels(gpu)
+
+
+def spellings(gpu):
+    """The other ways to write a span, which must find their name or their device."""
+    array = gpu.array()
+    decorated = devtimer.profile(lambda _: None)
+
+    def unnamed():
+        with devtimer.timed(gpu.name):
+            pass
+
+    def default_device():
+        with devtimer.timed(name="span"):
+            pass
+
+    def plain():
+        with devtimer.timed(gpu.name, "span"):
+            pass
+
+    def repeated(span):
+        return lambda: ([span() for _ in range(SPANS)], devtimer.snapshot())
+
+    cases = {
+        "unnamed": unnamed,
+        "no device": default_device,
+        "decorator with an array": functools.partial(decorated, array),
+    }
+    base, *others = interleave(*map(repeated, (plain, *cases.values())), rounds=15)
+    ratios = (f"{c} {median_ratio(t, base):.2f}x" for c, t in zip(cases, others, strict=True))
+    print("         against that span:", ", ".join(ratios))
 
 
 def short_kernel(gpu):
@@ -237,7 +272,7 @@ def flatness(gpu):
 
     def across(chosen):
         def batch():
-            for number in range(SPANS):
+            for number in range(8 * SPANS):  # a snapshot's own cost grows with the streams
                 with devtimer.timed(name="span", stream=chosen[number % len(chosen)]):
                     pass
             devtimer.snapshot()
@@ -276,8 +311,16 @@ def flatness(gpu):
         common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "flat", ratio < 1.3)
 
 
-def step_overhead(case, device, part, finish, profiler):
-    """A step of 30 parts: untimed, with a span around each, and under torch.profiler."""
+def slowdown(times, base):
+    """The median of the rounds' ratios, and half of its 95% interval by order statistics."""
+    ratios = sorted(a / b - 1 for a, b in zip(times, base, strict=True))
+    middle, reach = len(ratios) // 2, round(0.98 * len(ratios) ** 0.5)
+    return ratios[middle], (ratios[middle + reach] - ratios[middle - reach]) / 2
+
+
+def step_overhead(case, device, part, finish, peers):
+    """A step of 30 parts: untimed, with a span around each, and timed in each peer's way."""
+    names = [f"part {number}" for number in range(30)]
 
     def untimed():
         for _ in range(30):
@@ -285,38 +328,38 @@ def step_overhead(case, device, part, finish, profiler):
         finish()
 
     def timed():
-        for number in range(30):
-            with devtimer.timed(device, names[number]):
+        for name in names:
+            with devtimer.timed(device, name):
                 part()
         devtimer.step()
         finish()
 
-    def profiled():
-        with profiler():
-            untimed()
-
-    names = [f"part {number}" for number in range(30)]
-    base, ours = interleave(untimed, timed, rounds=300)
-    slower = median_ratio(ours, base) - 1
-    figure = f"{slower:+.2%} on {statistics.median(base) * 1e3:.0f} ms"
-    if profiler:
-        figure += f"; torch.profiler {median_ratio(*interleave(profiled, untimed)) - 1:+.1%}"
+    base, ours, *theirs = interleave(untimed, timed, *peers.values(), rounds=STEPS)
+    slower, error = slowdown(ours, base)
+    figure = f"{slower:+.2%} (within {error:.2%}) on {statistics.median(base) * 1e3:.0f} ms"
+    for peer, times in zip(peers, theirs, strict=True):
+        figure += f"; {peer} {slowdown(times, base)[0]:+.2%}"
     common.verdict(case, figure, "under 1%", slower < 0.01)
+    return untimed
 
 
 def step_of_kernels(gpu):
-    """Limited by the host, the worst case: a span's cost cannot hide behind the device."""
+    """When the host sets the pace, a span's cost cannot hide behind the device."""
 
-    def part():
-        until = time.perf_counter() + 0.07 / 30
-        gpu.launch(1e-3)
+    def part(on_host, on_device):
+        until = time.perf_counter() + on_host / 30
+        gpu.launch(on_device / 30)
         while time.perf_counter() < until:
             pass
 
-    step_overhead("  a host-bound step", gpu.name, part, lambda: gpu.by_hand(1, None), None)
+    for limit, seconds in ("device", (0.03, 0.07)), ("host", (0.07, 0.03)):
+        body = functools.partial(part, *seconds)
+        peers = {"events by hand": functools.partial(gpu.by_hand, 30, body)}
+        step_overhead(f"  a {limit}-bound step", gpu.name, body, gpu.synchronize, peers)
 
 
 def training_step():
+    import codetiming
     import torch
 
     device = "cuda" if torch.cuda.is_available() and not SIMULATED else "cpu"
@@ -324,14 +367,27 @@ def training_step():
     layers = (torch.nn.Linear(width, width), torch.nn.GELU(), torch.nn.Linear(width, width))
     model, x = torch.nn.Sequential(*layers).to(device), torch.randn(width, width, device=device)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    finish = getattr(torch, device).synchronize
 
     def part():
         model(x).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    finish = getattr(torch, device).synchronize
-    step_overhead(f"a training step on {device}", device, part, finish, torch.profiler.profile)
+    def with_codetiming():
+        for _ in range(30):
+            with codetiming.Timer("part", logger=None):
+                part()
+        finish()
+
+    peers = {"codetiming": with_codetiming}
+    untimed = step_overhead(f"a training step on {device}", device, part, finish, peers)
+
+    def profiled():
+        with torch.profiler.profile():
+            untimed()
+
+    print(f"         torch.profiler {slowdown(*interleave(profiled, untimed))[0]:+.1%}")
 
 
 def available():
@@ -342,10 +398,9 @@ def available():
     if devtimer.devices("dpctl"):
         yield dpctl_queue
     yield cuda
-    if installed("torch") and not SIMULATED:
+    if installed("torch") and installed("codetiming") and not SIMULATED:
         importlib.import_module("torch")
-        yield from (cpu, disabled) if installed("codetiming") else (disabled,)
-        yield training_step
+        yield from (cpu, disabled, training_step)
 
 
 if __name__ == "__main__":

@@ -270,7 +270,6 @@ def forget(name: str | None = None) -> None:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    gate.inside.clear()
     if _devices:
         import ctypes
 

@@ -24,6 +24,7 @@ MOST_PENDING = 16384
 _BUSY_POLL_GAP = 1e-3
 _POLL_GAP = 0.1
 _POLL_COUNT = 192
+_POLL_COUNT_UNPOOLED = 128  # new markers are cheaper if the memory of old ones is still cached
 _SPARSE = 8e-3  # spans further apart than this can each afford a poll
 _NEVER = math.inf
 
@@ -54,6 +55,7 @@ class Lane:
         self.lock = threading.RLock()  # makes the order of `pending` the order on the stream
         self.poll_after = self.used_at = -math.inf
         self._poll_beyond = 0
+        self._poll_count = _POLL_COUNT if self.backend.reuses_markers else _POLL_COUNT_UNPOOLED
         self.listed = False  # in the list that sweeps go through
         self.inherited = False  # from the parent of a forked process
         self._last_unseen = self._latest = self._busy_until = -math.inf
@@ -136,7 +138,7 @@ class Lane:
         self.poll_after = now + (_BUSY_POLL_GAP if self._has_backlog(now) else _POLL_GAP)
         # Only polls close together give the narrow bracket that will confirm these.
         overdue = len(self.judge.unconfirmed) > MOST_UNCONFIRMED // 2
-        self._poll_beyond = len(self.pending) + (0 if overdue else _POLL_COUNT)
+        self._poll_beyond = len(self.pending) + (0 if overdue else self._poll_count)
         self.device.sweep(now)
 
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:

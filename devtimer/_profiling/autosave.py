@@ -61,7 +61,7 @@ class Saver:
         self._complained = False
 
     def __call__(self, now: float) -> None:
-        if now < self._due or threading.get_ident() in gate.inside:
+        if now < self._due or gate.this_thread.caller.inside:
             return
         cost = self.save(periodic=True)
         if self._started is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
-from threading import get_ident
 from typing import Any, TypeVar, cast, overload
 
 from .. import _settings
@@ -104,15 +103,15 @@ def _for_call(request: Request, args: Arguments, kwargs: Keywords) -> Request:
     device, name, stream, backend, drain = request
     if device is not None or stream is not None or not (args or kwargs):
         return request
-    thread = get_ident()
-    if thread in gate.inside or gate.interrupted_an_import():
+    caller = gate.this_thread.caller
+    if caller.inside or gate.interrupted_an_import():
         return request
     try:
-        gate.inside[thread] = True
+        caller.inside = True
         if _settings.enabled:
             device = _selection.among((*args, *kwargs.values()) if kwargs else args, backend)
     finally:
-        del gate.inside[thread]
+        caller.inside = False
     return (device, name, None, backend, drain)
 
 

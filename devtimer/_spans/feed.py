@@ -214,11 +214,10 @@ class Feed:
 
     def deliver(self, last_call: bool = False) -> None:
         """Callbacks run one at a time, in order, and never inside a call to a runtime."""
-        thread = threading.get_ident()
-        if thread in gate.inside or not self._delivering.acquire(blocking=False):
+        if gate.this_thread.caller.inside or not self._delivering.acquire(blocking=False):
             return
         try:
-            self._deliverer = thread
+            self._deliverer = threading.get_ident()
             for _ in range(len(self._spans)):
                 self._call("span", self._spans.popleft())
             steps = self._ended_steps

@@ -115,19 +115,17 @@ def _meaning(text: str, backend: str | None) -> _Meaning:
 def _remember(spec: Any, stream: Any, backend: str | None, choice: Choice, lane: Lane) -> None:
     """Keep a route if a quick question can confirm it. Never keep an array alive."""
     plain = spec is None or spec.__class__ is str
-    check: Check | None
-    if stream is None and plain and not lane.borrowed and (spec is not None or backend is None):
+    check: Check | None = None
+    if stream is not None or not plain:
+        named = stream if plain else spec if stream is None else None
+        if choice.device is None or named is None or named is not lane.stream:
+            return
+    elif lane.borrowed or (spec is None and backend is not None):
+        return
+    else:
         check = lane.backend._current_check(lane.stream, device_too=choice.device is None)
         if spec is None:
             check = _selection.default_check(choice, check)
-    elif (
-        choice.device is not None
-        and lane.stream is (stream if plain else spec)
-        and (plain or stream is None)
-    ):
-        check = None
-    else:
-        return
     if len(_routes) >= _MOST_ROUTES:
         _routes.clear()
     key = spec if plain and stream is None and backend is None else (id(spec), id(stream), backend)

@@ -6,14 +6,13 @@ import math
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from threading import get_ident
 from types import TracebackType
 from typing import Any, Literal, TypeVar, cast
 
 from .. import _fork, _settings
 from .._clocks import gate
 from .._clocks.device import may_poll
-from .._clocks.gate import inside
+from .._clocks.gate import this_thread
 from .._clocks.lane import Lane
 from .._clocks.reading import Reading, Verdict
 from .._errors import give_warnings, queued_warnings
@@ -32,8 +31,6 @@ _OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE, _FAILED = -1, -2, -3, -4, -5
 
 _CAPTURING = "a graph was being captured or traced"
 _DISABLED = "timing was off"
-_TOO_MANY = "too many spans were pending"
-_TOO_MANY_STREAMS = "too many streams had spans pending"
 
 current: ContextVar[Span | None] = ContextVar("devtimer_span", default=None)
 
@@ -90,65 +87,72 @@ class Span:
         spec, name, stream, backend, drains = self._request
         if name is None:
             name = self._name_late()
-        if spec is not HOST or stream is not None or backend is not None:  # noqa: SIM102
-            if self._enter_device(above, spec, name, stream, backend, drains):
-                return self
         row = above.children.get(name)
-        self._row = row if row is not None and row.device == HOST else rows.find(above, name, HOST)
-        self._inner = 0.0
-        self._state = _ON_HOST
-        current.set(self)
-        self._began = time.perf_counter()
-        return self
-
-    def _enter_device(
-        self, above: Row, spec: Any, name: str, stream: Any, backend: str | None, drains: bool
-    ) -> bool:
-        """False if the device turns out to be the host."""
-        thread = get_ident()
-        if thread in inside:
+        if spec is HOST and stream is None and backend is None:
+            if row is None or row.device != HOST:
+                row = rows.find(above, name, HOST)
+            self._row = row
+            self._inner = 0.0
+            self._state = _ON_HOST
+            current.set(self)
+            self._began = time.perf_counter()
+            return self
+        caller = this_thread.caller
+        if caller.inside:
             return self._skip(above, name, spec, "it interrupted devtimer's own bookkeeping")
         try:
-            inside[thread] = True
+            caller.inside = True
             if not _settings.enabled:
                 self._state = _OFF
-                return True
+                return self
             lane = routes.recall(spec, stream, backend)
-            if lane is not None:
-                stream = lane.stream
-                if lane.is_capturing():
-                    return self._skip(above, name, lane.label, _CAPTURING)
+            if lane is None:
+                lane, stream = self._search(above, name)
+                if lane is None:
+                    return self
+            elif lane.is_capturing():
+                return self._skip(above, name, lane.label, _CAPTURING)
             else:
-                if gate.interrupted_an_import():
-                    return self._skip(above, name, spec, "it interrupted an import")
-                device, stream, lane = routes.resolve(spec, stream, backend)
-                if spec.__class__ is not str and spec is not stream:  # or an array lingers
-                    self._request = (None, name, None, backend, drains)
-                if device.label == HOST:
-                    return False
-                if lane.is_capturing() if lane else device.backend.is_capturing(stream):
-                    return self._skip(above, name, device.label, _CAPTURING)
-                if lane is None and (lane := device.lane(stream)) is None:
-                    return self._skip(above, name, device.label, _TOO_MANY_STREAMS)
-            row = above.children.get(name)
+                stream = lane.stream
             if row is None or row.device != lane.label:
                 row = rows.find(above, name, lane.label)
             self._reading = reading = RowReading().blank()
             reading.row = self._row = row
             self._lane, self._stream = lane, stream
-            parent = self._parent
             if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
                 reading.outer = parent._reading
             if drains:
                 lane.device.drain(stream)
             self._state = _ON_DEVICE
             current.set(self)  # first, so that its cost is not in the reading
-            return lane.begin(reading, stream) or self._skip(above, name, lane.label, _TOO_MANY)
+            if lane.begin(reading, stream):
+                return self
+            return self._skip(above, name, lane.label, "too many spans were pending")
         except BaseException:
             self._state = _FAILED
             raise
         finally:
-            del inside[thread]
+            caller.inside = False
+
+    def _search(self, above: Row, name: str) -> tuple[Lane | None, Any]:
+        """Find the lane and the stream. With no lane, the span is left skipping or on the host."""
+        spec, _, stream, backend, drains = self._request
+        if gate.interrupted_an_import():
+            self._skip(above, name, spec, "it interrupted an import")
+            return None, None
+        device, stream, lane = routes.resolve(spec, stream, backend)
+        if device.label == HOST:
+            self._request = (HOST, name, None, None, drains)
+            Span.__enter__(self)
+            return None, None
+        if spec.__class__ is not str and spec is not stream:  # or an array lingers
+            self._request = (None, name, None, backend, drains)
+        if lane.is_capturing() if lane else device.backend.is_capturing(stream):
+            self._skip(above, name, device.label, _CAPTURING)
+            return None, None
+        if lane is None and (lane := device.lane(stream)) is None:
+            self._skip(above, name, device.label, "too many streams had spans pending")
+        return lane, stream
 
     def __exit__(
         self,
@@ -169,12 +173,12 @@ class Span:
                 row.fold()
         elif state > 0:
             self._state = _DEVICE_DONE
-            reading, lane, thread = self._reading, self._lane, get_ident()
-            if lane is None or lane.inherited or thread in inside:
+            reading, lane, caller = self._reading, self._lane, this_thread.caller
+            if lane is None or lane.inherited or caller.inside:
                 self._end_unrecorded()
             else:
                 try:
-                    inside[thread] = True
+                    caller.inside = True
                     if not _settings.enabled or lane.is_capturing():
                         self._abandon(lane, _CAPTURING if _settings.enabled else _DISABLED)
                     else:
@@ -187,7 +191,7 @@ class Span:
                     if kind is None or not isinstance(failure, Exception):
                         raise
                 finally:
-                    del inside[thread]
+                    caller.inside = False
             self._stream = None
         elif state == _OFF:
             self._state = _OFF_DONE
@@ -223,14 +227,14 @@ class Span:
         self._request = cast(Request, (device, name, *rest))
         return name
 
-    def _skip(self, above: Row, name: str, device: object, cause: str) -> bool:
+    def _skip(self, above: Row, name: str, device: object, cause: str) -> Span:
         self._reading = reading = RowReading().blank()
         reading.row = self._row = rows.find(above, name, device if isinstance(device, str) else "?")
         self._lane = self._stream = None
         reading.cause, reading.began = cause, time.perf_counter()
         self._state = _SKIPPING
         current.set(self)
-        return True
+        return self
 
     def _end_unrecorded(self) -> None:
         reading, lane, self._lane = self._reading, self._lane, None
