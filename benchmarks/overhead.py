@@ -41,11 +41,12 @@ def median_ratio(ours, theirs):
 
 def race(case, ours, peer, target, device=None):
     """With a device, also the floor: what the same spans cost with no bookkeeping at all."""
-    mine, theirs, *floor = interleave(ours, peer, *([bare_calls(device)] if device else []))
+    mine, theirs = interleave(ours, peer)
     ratio = median_ratio(mine, theirs)
     each = [f"{statistics.median(times) / SPANS * 1e6:.2f} us" for times in (mine, theirs)]
     figure = f"{ratio:.2f}x, {each[0]} against {each[1]}"
-    figure += f"; floor {median_ratio(floor[0], theirs):.2f}x" if floor else ""
+    if device:
+        figure += f"; floor {median_ratio(*interleave(bare_calls(device), peer)):.2f}x"
     common.verdict(case, figure, f"{target}x", ratio <= target)
 
 
@@ -200,8 +201,8 @@ def cuda():
             race(where, spans_on(gpu.name), peer, gpu.target, gpu.name)
             spellings(gpu)
             short_kernel(gpu)
-            flatness(gpu)
             step_of_kernels(gpu)
+            flatness(gpu)
 
 
 def spellings(gpu):
@@ -262,7 +263,13 @@ def short_kernel(gpu):
 
 
 def flatness(gpu):
-    plain, streams = spans_on(gpu.name), [gpu.new_stream() for _ in range(32)]
+    for case, (times, base) in (depth(gpu) | backlog(gpu) | streams(gpu)).items():
+        ratio = median_ratio(times, base)
+        common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "flat", ratio < 1.3)
+
+
+def depth(gpu):
+    plain = spans_on(gpu.name)
 
     def nested():
         with contextlib.ExitStack() as stack:
@@ -270,45 +277,43 @@ def flatness(gpu):
                 stack.enter_context(devtimer.timed(gpu.name, "level"))
             plain()
 
-    def across(chosen):
+    return {"20 deep, against 1": interleave(nested, plain, rounds=15)}
+
+
+def backlog(gpu):
+    """Past a few hundred pending spans each needs new events; the cost must then stay flat."""
+
+    def cost_with(count):
+        gpu.launch(count * 40e-6)
+        began = time.perf_counter()
+        for _ in range(count):
+            with devtimer.timed(gpu.name, "span"):
+                pass
+        waiting = time.perf_counter()
+        gpu.synchronize()
+        waited = time.perf_counter() - waiting
+        devtimer.snapshot()
+        return (time.perf_counter() - began - waited) / count
+
+    rounds = [(cost_with(4000), cost_with(1000)) for _ in range(15)]
+    return {"4,000 pending, against 1,000": list(zip(*rounds, strict=True))}
+
+
+def streams(gpu):
+    def across(count):
+        chosen = [gpu.new_stream() for _ in range(count)]
+
         def batch():
-            for number in range(8 * SPANS):  # a snapshot's own cost grows with the streams
-                with devtimer.timed(name="span", stream=chosen[number % len(chosen)]):
+            for number in range(16 * SPANS):  # a snapshot's own cost grows with the streams
+                with devtimer.timed(name="span", stream=chosen[number % count]):
                     pass
             devtimer.snapshot()
 
         return batch
 
-    def pending(count):
-        def batch():
-            gpu.launch(count * 40e-6)
-            for _ in range(count):
-                with devtimer.timed(gpu.name, "span"):
-                    pass
-            waiting = time.perf_counter()
-            gpu.by_hand(1, None)
-            waits[count].append(time.perf_counter() - waiting)
-            devtimer.snapshot()
-
-        return batch
-
-    # Past a few hundred pending spans, each needs new events; the cost must not grow from there.
-    waits = {1000: [], 4000: []}
-    base, deep, one, many, *behind = interleave(
-        plain, nested, across(streams[:1]), across(streams), *map(pending, waits), rounds=15
-    )
-    few, lots = (
-        [(total - wait) / count for total, wait in zip(totals, waits[count][1:], strict=True)]
-        for count, totals in zip(waits, behind, strict=True)
-    )
-    cases = {
-        "20 deep, against 1": (deep, base),
-        "32 streams, against 1": (many, one),
-        "4,000 pending, against 1,000": (lots, few),
-    }
-    for case, pair in cases.items():
-        ratio = median_ratio(*pair)
-        common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "flat", ratio < 1.3)
+    counts = (4, 32) if isinstance(gpu, TorchCuda) else (4, 32, 128)  # torch has a pool of 32
+    one, *many = interleave(*map(across, (1, *counts)), rounds=9)
+    return {f"{n} streams, against 1": (times, one) for n, times in zip(counts, many, strict=True)}
 
 
 def slowdown(times, base):

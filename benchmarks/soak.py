@@ -77,12 +77,14 @@ class Items(torch.utils.data.Dataset):
 class Soak:
     def __init__(self, queues):
         self.queues, self.entered = queues, itertools.count()
+        self.turns = itertools.cycle(queues)
+        self.working = queues[0][0]
         self.signals, self.seeds = itertools.count(), itertools.count()
 
     def span(self, rng, name):
         queue, launch = rng.choice(self.queues)
         next(self.entered)
-        return devtimer.timed(queue, name), launch
+        return devtimer.timed(queue, name), launch if queue is self.working else bool
 
     def plain(self, count):
         rng = random.Random(next(self.seeds))
@@ -120,6 +122,8 @@ class Soak:
             devtimer.snapshot()
 
     def round(self, spans):
+        # Every queue gets spans, but one at a time gets work: see deadlock.py.
+        self.working = next(self.turns)[0]
         share = spans // (THREADS + 1)
         threads = [threading.Thread(target=self.plain, args=(share,)) for _ in range(THREADS)]
         for thread in threads:
@@ -139,7 +143,9 @@ def main(runtime, spans=1_000_000):
     torch.set_num_threads(1)
     soak, sizes = Soak({"dpctl": dpctl_queues, "pocl": pocl_queues}[runtime]()), []
     blocks = []
-    busy = subprocess.Popen([sys.executable, "-c", "for _ in range(10**11): pass"])
+    busy = subprocess.Popen(
+        [sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: pass"]
+    )
     began = time.perf_counter()
     try:
         with warnings.catch_warnings(record=True) as given:

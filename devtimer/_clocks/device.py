@@ -8,8 +8,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from .. import _fork
 from .._errors import DeviceUnavailableError
@@ -26,6 +27,7 @@ MOST_LANES = 4096
 _SWEEP_GAP = 0.01
 _LEFT_AFTER = 0.25  # a stream without a span for this long is polled on its behalf
 _BORROWED_LIFE = 5.0
+_REGULAR_LIFE = 5.0  # how long a stream that keeps coming back is kept among many
 
 _devices: dict[tuple[str, type[Backend], int], Device] = {}
 _lanes: deque[Lane] = deque()  # of every device; sweeps rotate it
@@ -48,6 +50,7 @@ class Device:
         self._lock = threading.Lock()
         self._lane_numbers = itertools.count()
         self._other_frameworks: list[Backend] = []
+        self.forgotten: WeakValueDictionary[int, Any] = WeakValueDictionary()  # streams, by id
 
     def lane(self, stream: Any) -> Lane | None:
         """The stream's lane, warming the device up on first use. None if there are too many."""
@@ -72,6 +75,7 @@ class Device:
                     self.trust.probe_after = -math.inf
                 self.facts = _registry.facts_of(self.backend)
             lane = Lane(self, stream, key, next(self._lane_numbers))
+            lane.regular = self.forgotten.pop(id(stream), None) is not None
             if first and self.calibration is not UNCALIBRATED:
                 lane.checkpoint(stream, host.PATIENCE)
             self.enlist(lane)
@@ -164,6 +168,10 @@ def all_devices() -> list[Device]:
     return list(_devices.values())
 
 
+def lane_count() -> int:
+    return len(_lanes)
+
+
 def may_poll(device: Device) -> bool:
     return not (device.backend.is_capturing(None) or device.capture_elsewhere())
 
@@ -199,17 +207,25 @@ def _tend(lane: Lane, now: float, crowded: bool) -> bool:
     left_for = now - lane.used_at
     if lane.borrowed and left_for > _BORROWED_LIFE and lane.judge.unconfirmed:
         lane.judge.give_up()
+    if lane.pending or lane.judge.open_starts or not crowded:
+        return True
     # A device's first stream is usually its main one, and worth keeping among passing ones.
-    return bool(lane.pending or lane.judge.open_starts or lane.number == 0 or not crowded)
+    return lane.number == 0 or (
+        lane.regular and left_for < _REGULAR_LIFE and len(_lanes) < MOST_LANES // 2
+    )
 
 
 def _retire(lane: Lane) -> None:
     lane.judge.give_up()
+    if not (lane.pending or lane.judge.open_starts):
+        lane.judge.drop_markers()  # a span or a route may keep the lane, even into a forked child
     lane.listed, lane.poll_after = False, -math.inf  # a span still open on it lists it again
     with _lock:
         _lanes.remove(lane)
     if lane.device.lanes.get(lane.key) is lane:
         del lane.device.lanes[lane.key]
+    with suppress(TypeError):  # not every kind of stream allows a weak reference
+        lane.device.forgotten[id(lane.stream)] = lane.stream
 
 
 def settle(patience: float) -> None:

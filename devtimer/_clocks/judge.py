@@ -46,6 +46,11 @@ class Judge:
         self.calibration = calibration
         self._start_over("the device was calibrated")
 
+    def drop_markers(self) -> None:
+        self._start_over("the stream was forgotten")
+        self._reference = self._lender = None
+        self.spare.clear()
+
     def _start_over(self, cause: str) -> None:
         self._timeline, self._break, self._clock_broke_it = None, cause, False
 

@@ -57,6 +57,7 @@ class Lane:
         self._poll_beyond = 0
         self._poll_count = _POLL_COUNT if self.backend.reuses_markers else _POLL_COUNT_UNPOOLED
         self.listed = False  # in the list that sweeps go through
+        self.regular = False  # its stream was forgotten once, and came back
         self.inherited = False  # from the parent of a forked process
         self._last_unseen = self._latest = self._busy_until = -math.inf
 

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import atexit
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .. import _fork
-from .._clocks.device import Device, open_device
+from .._clocks.device import Device, lane_count, open_device
 from .._clocks.lane import Lane
 from .._errors import queued_warnings
-from ..backends import _selection
+from ..backends import Backend, _selection
 from ..backends._selection import Choice
 
-Check = Callable[[], bool]
-
 _MOST_MEANINGS = 1024
-_MOST_ROUTES = 128  # each keeps a lane and its markers alive
+_SPARE_ROUTES = 32
 
 _modules = sys.modules
 _meanings: dict[tuple[str, str | None], _Meaning] = {}
 _routes: dict[object, _Route] = {}
+_remembered = 0
 _exit_hooks: list[Callable[[], None]] = []
 _hooked: set[type] = set()
 _warned_of_rivals = False
@@ -54,13 +53,16 @@ class _Meaning(NamedTuple):
 
 
 class _Route:
-    """Where a span's arguments led last time."""
+    """The lanes that one set of a span's arguments has led to, by what was current at the time."""
 
-    __slots__ = ("lane", "still_holds", "modules", "arguments")
+    __slots__ = ("adapter", "arguments", "modules", "lanes", "whereabouts")
+    whereabouts: Callable[[], Hashable]
 
-    def __init__(self, lane: Lane, still_holds: Check | None, arguments: object) -> None:
-        self.lane, self.still_holds, self.modules = lane, still_holds, len(_modules)
+    def __init__(self, adapter: type[Backend], arguments: object) -> None:
+        self.adapter = adapter
         self.arguments = arguments  # while they live, their ids are a safe key
+        self.modules = len(_modules)
+        self.lanes: dict[Hashable, Lane] = {}
 
 
 def recall(spec: Any, stream: Any, backend: str | None) -> Lane | None:
@@ -69,9 +71,10 @@ def recall(spec: Any, stream: Any, backend: str | None) -> Lane | None:
         route = _routes.get(spec)
     else:
         route = _routes.get((id(spec), id(stream), backend))
-    if route is None or route.modules != len(_modules) or not route.lane.listed:
+    if route is None or route.modules != len(_modules):
         return None
-    return route.lane if route.still_holds is None or route.still_holds() else None
+    lane = route.lanes.get(route.whereabouts())
+    return lane if lane is not None and lane.listed else None
 
 
 def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, Lane | None]:
@@ -95,8 +98,10 @@ def resolve(spec: Any, stream: Any, backend: str | None) -> tuple[Device, Any, L
     if undecided:
         _compare_queues(spec, device, found, rivals)
     lane = device.lanes.get(device.backend.stream_key(found))
-    if lane is not None and lane.stream is found and not undecided:
-        _remember(spec, stream, backend, choice, lane)
+    if lane is not None and not undecided:
+        whereabouts = _whereabouts(spec, stream, backend, choice, lane)
+        if whereabouts is not None:
+            _remember(spec, stream, backend, lane, whereabouts)
     return device, found, lane
 
 
@@ -112,24 +117,42 @@ def _meaning(text: str, backend: str | None) -> _Meaning:
     return meaning
 
 
-def _remember(spec: Any, stream: Any, backend: str | None, choice: Choice, lane: Lane) -> None:
-    """Keep a route if a quick question can confirm it. Never keep an array alive."""
-    plain = spec is None or spec.__class__ is str
-    check: Check | None = None
-    if stream is not None or not plain:
-        named = stream if plain else spec if stream is None else None
-        if choice.device is None or named is None or named is not lane.stream:
-            return
-    elif lane.borrowed or (spec is None and backend is not None):
-        return
-    else:
-        check = lane.backend._current_check(lane.stream, device_too=choice.device is None)
-        if spec is None:
-            check = _selection.default_check(choice, check)
-    if len(_routes) >= _MOST_ROUTES:
+def _is_plain(spec: object) -> bool:
+    return spec is None or spec.__class__ is str
+
+
+def _whereabouts(
+    spec: Any, stream: Any, backend: str | None, choice: Choice, lane: Lane
+) -> Callable[[], Hashable] | None:
+    """A quick question whose answer decides the lane, or None if each span must search."""
+    if stream is None and _is_plain(spec):
+        if lane.borrowed or (spec is None and backend is not None):
+            return None
+        ask = lane.backend._whereabouts(any_device=choice.device is None)
+        return ask if spec is not None else _selection.while_default(choice, ask)
+    # Only the lane's own stream may be kept alive, and never an array.
+    named = spec if stream is None else stream if _is_plain(spec) else None
+    fixed = choice.device is not None and named is not None and named is lane.stream
+    return bool if fixed else None
+
+
+def _remember(
+    spec: Any, stream: Any, backend: str | None, lane: Lane, whereabouts: Callable[[], Hashable]
+) -> None:
+    global _remembered
+    _remembered += 1
+    if _remembered > _SPARE_ROUTES + 4 * lane_count():  # routes keep forgotten lanes alive
         _routes.clear()
-    key = spec if plain and stream is None and backend is None else (id(spec), id(stream), backend)
-    _routes[key] = _Route(lane, check, (spec, stream))
+        _remembered = 1
+    by_text = stream is None and backend is None and _is_plain(spec)
+    key = spec if by_text else (id(spec), id(stream), backend)
+    route, adapter = _routes.get(key), type(lane.backend)
+    if route is None or route.adapter is not adapter or route.modules != len(_modules):
+        route = _Route(adapter, (spec, stream))
+    route.whereabouts = whereabouts
+    if (place := whereabouts()) is not None:
+        route.lanes[place] = lane
+    _routes[key] = route
 
 
 def _compare_queues(text: str, device: Device, stream: Any, rivals: list[Choice]) -> None:

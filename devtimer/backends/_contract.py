@@ -167,11 +167,18 @@ class Backend(ABC):
         """`elapsed`, or a quicker function and its unit in seconds."""
         return self.elapsed, 1.0
 
-    def _current_check(self, stream: Any, device_too: bool) -> Callable[[], bool]:
-        """A function that says whether the stream, and perhaps this device, is still current."""
-        if device_too:
-            return lambda: self.current_device() == self.index and self.current_stream() is stream
-        return lambda: self.current_stream() is stream
+    def _whereabouts(self, any_device: bool) -> Callable[[], Hashable]:
+        """A function that gives a key for the current stream, unique across devices, or None.
+
+        That is this device's stream or, with `any_device`, the current device's.
+        """
+
+        def whereabouts() -> Hashable:
+            if any_device and self.current_device() != self.index:
+                return None
+            return self.index, self.stream_key(self.current_stream())
+
+        return whereabouts
 
     def _capture_check(self, stream: Any) -> Callable[[], bool]:
         """`is_capturing` for one stream, or a quicker function."""

@@ -87,11 +87,11 @@ class CupyBackend(Backend):
             return self._get_stream()
         return self._on_device(self._get_stream)
 
-    def _current_check(self, stream: Any, device_too: bool) -> Any:
-        if type(self) is not CupyBackend or not device_too:
-            return super()._current_check(stream, device_too)
-        get_stream, get_device, index = self._get_stream, self._get_device, self.index
-        return lambda: get_device() == index and get_stream() is stream
+    def _whereabouts(self, any_device: bool) -> Any:
+        if type(self) is not CupyBackend or not any_device:
+            return super()._whereabouts(any_device)
+        get_stream, get_device = self._get_stream, self._get_device
+        return lambda: (get_device(), get_stream().ptr)
 
     def stream_key(self, stream: Any) -> Hashable:
         pointer: int = stream.ptr

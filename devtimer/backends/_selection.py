@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
@@ -151,19 +151,19 @@ def by_default(backend: str | None = None) -> Choice:
     return HOST if backend is None else by_text(next(iter(_named(backend))), backend)
 
 
-def default_check(choice: Choice, also: Callable[[], bool]) -> Callable[[], bool]:
-    """A function that says whether `by_default` would still give this, and `also` holds."""
-    ahead = takewhile(lambda cls: cls is not choice.adapter, _imported(None).values())
-    rivals = [cls for cls in ahead if _registry.overrides(cls, "initialized_device")]
+def while_default(choice: Choice, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
+    """A function that gives `ask`'s answer if `by_default` would still choose this, else None."""
     adapter, index = choice.adapter, choice.device
+    ahead = takewhile(lambda cls: cls is not adapter, _imported(None).values())
+    preferred = [cls for cls in ahead if _registry.overrides(cls, "initialized_device")]
 
-    def check() -> bool:
-        for cls in rivals:
+    def ask_while_default() -> Hashable:
+        for cls in preferred:
             if initialized_device(cls) is not None:
-                return False
-        return initialized_device(adapter) == index and also()
+                return None
+        return ask() if initialized_device(adapter) == index else None
 
-    return check
+    return ask_while_default
 
 
 def among(arguments: Iterable[object], backend: str | None) -> Choice | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -67,13 +68,11 @@ class TorchCudaBackend(TorchBackend):
             stream = self._streams[key] = self._runtime.current_stream(self.index)
         return stream
 
-    def _current_check(self, stream: Any, device_too: bool) -> Callable[[], bool]:
+    def _whereabouts(self, any_device: bool) -> Any:
         in_use = self._stream_in_use
         if type(self) is not TorchCudaBackend or in_use is self._runtime.current_stream:
-            return super()._current_check(stream, device_too)
-        key = in_use(self.index)  # it names the device too
-        index = -1 if device_too else self.index  # -1 is the current device
-        return lambda: in_use(index) == key
+            return super()._whereabouts(any_device)
+        return functools.partial(in_use, -1 if any_device else self.index)  # -1: the current one
 
     def _is_captured_aside(self, stream: Any) -> bool:
         # Number 0 is the default stream, which cannot be captured. XPU has no such stream.

@@ -307,3 +307,22 @@ def test_benchmarks_warm_and_cold(gpu):
     assert (result.outcome, result.a.source) == ("slower", "device")
     assert 1.5 < result.ratio < 2.5
     assert devtimer.bench(short, gpu.adapter, cold=True, runs=5).median > 0.5e-3
+
+
+def test_repeated_spans_follow_the_current_device_and_stream(two_gpus):
+    gpu, places = two_gpus, []
+    for index in 0, 1:
+        with gpu.on_device(index):
+            gpu.array(index)
+            places += [(index, gpu.current_stream()), (index, gpu.new_stream())]
+    lanes = {place: set() for place in range(len(places))}
+    for place in [0, 0, 0, 1, 1, 2, 2, 3, 3, 0, 2, 1, 3, 0] * 2:
+        index, stream = places[place]
+        with gpu.on_device(index), gpu.on_stream(stream):
+            for spec in "cuda", f"cuda:{index}", None:
+                with devtimer.timed(spec) as span:
+                    pass
+                assert span._lane.label == f"cuda:{index}"
+                lanes[place].add(span._lane)
+    assert [len(each) for each in lanes.values()] == [1] * 4
+    assert len(set.union(*lanes.values())) == 4

@@ -8,7 +8,7 @@ import pytest
 from support import caught
 
 import devtimer
-from devtimer._clocks.timeline import Timeline
+from devtimer._clocks.timeline import DRIFT, Timeline
 
 Stamped = collections.namedtuple("Stamped", "stamp submitted seen")
 
@@ -108,3 +108,41 @@ def test_the_timelines_bounds_hold_the_true_offset(seed):
     assert timeline.place([Stamped(stamp, now + 1, now + 2)])[1] > 0
     assert timeline.place([Stamped(stamp + 1, now, now + 0.1)])[1] < 0
     assert timeline.stamp == stamp
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_timeline_stops_at_the_first_marker_that_contradicts_an_earlier_one(seed):
+    rng, slack = random.Random(seed), 100e-6
+    rate, now, marks = rng.choice([1, 0.994, 1.006, 0.98, 1.02]), 0.0, [Stamped(0.0, -1e-4, 1e-4)]
+    for _ in range(80):
+        now += 10 ** rng.uniform(-5, -1.5)
+        marks.append(Stamped(now * rate, now - rng.expovariate(3e3), now + rng.expovariate(3e3)))
+
+    def contradict(early, late):
+        counted = late.stamp - early.stamp
+        give = 2 * slack + DRIFT * counted
+        return (
+            not late.submitted - early.seen - give <= counted <= late.seen - early.submitted + give
+        )
+
+    fits = [not any(contradict(a, b) for a in marks[:n]) for n, b in enumerate(marks)]
+    timeline, placed = Timeline(slack, 50e-6, -1e-4, -1e-4, 1e-4), 1
+    while added := timeline.place(marks[placed : placed + rng.randint(1, 20)])[0]:
+        placed += added
+    assert placed == [*fits, False].index(False)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_reused_marker_is_never_one_that_is_still_needed(sim, clock, monkeypatch, seed):
+    def record_again(adapter, marker, stream):
+        fresh = adapter.record(stream)
+        marker.stream, marker.shown_at, marker.stamp = stream, fresh.shown_at, fresh.stamp
+        reused.append(marker)
+
+    reused = []
+    sim.backend.reuses_markers, sim.backend.record_again = True, record_again
+    finished = random_program(random.Random(seed), sim, clock, monkeypatch)
+    assert len(reused) > len(finished)
+    for span, true in finished:
+        assert span.verdict != "bad", span.reason
+        assert span.elapsed == pytest.approx(true, abs=1e-9)

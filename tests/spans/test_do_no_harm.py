@@ -9,7 +9,7 @@ import pytest
 from support import caught, count_calls, output, python, rows, work
 
 import devtimer
-from devtimer._clocks import device, judge, lane
+from devtimer._clocks import device, gate, judge, lane
 from devtimer.testing import SimulatedDevice
 
 
@@ -229,3 +229,84 @@ def test_a_forked_child_starts_clean_and_never_drops_a_marker():
         print(*(row["path"] for row in devtimer.snapshot().rows()))
     """
     assert output(python(code)) == "child"
+
+
+def test_a_first_span_that_interrupts_an_import_does_not_wait_for_another_threads():
+    code = """
+        import faulthandler, signal, sys, threading, devtimer
+        from devtimer.testing import SimulatedDevice
+        faulthandler.dump_traceback_later(20, exit=True)
+        sim, opening, interrupted = SimulatedDevice(), threading.Event(), threading.Event()
+
+        def open_with_an_import(adapter):
+            opening.set(), interrupted.wait()
+            import colorsys
+
+        def span(*_):
+            with devtimer.timed("sim") as span: pass
+            devtimer.profile("sim", name="call")(abs)(1)
+            print(span.reason if span.verdict == "skipped" else "timed")
+
+        class Interrupter:
+            def find_spec(self, name, *_):  # finders run under the import lock
+                if name == "wave":
+                    interrupted.set(), signal.raise_signal(signal.SIGINT)
+
+        sim.backend.open, _ = open_with_an_import, devtimer.profile
+        signal.signal(signal.SIGINT, span)
+        sys.meta_path.insert(0, Interrupter())
+        import inspect
+        threading.Thread(target=span).start()
+        opening.wait()
+        import wave
+    """
+    assert output(python(code)).splitlines() == ["It interrupted an import.", "timed"]
+
+
+def test_a_span_in_a_module_that_is_being_imported_is_timed(sim, tmp_path, monkeypatch):
+    (tmp_path / "times_itself.py").write_text(
+        "import devtimer\nwith devtimer.timed('sim') as span: pass"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert __import__("times_itself").span.source == "device"
+
+
+def test_a_forgotten_stream_keeps_no_marker_however_long_its_span_is_kept(sim, clock, monkeypatch):
+    live, record = weakref.WeakSet(), sim.backend.record
+
+    def record_and_watch(*arguments):
+        live.add(marker := record(*arguments))
+        return marker
+
+    monkeypatch.setattr(sim.backend, "record", record_and_watch)
+    spans = []
+    for request in range(1000):
+        spans.append(work(sim, 20e-6, stream=request))
+        clock.advance(50e-6)
+    forgotten = {span._lane.key for span in spans if not span._lane.listed}
+    gc.collect()
+    assert len(forgotten) > 800
+    assert not [marker for marker in live if marker.stream in forgotten]
+
+
+def test_many_streams_in_turn_are_kept_while_they_are_in_use(sim, clock):
+    streams = [type("Stream", (), {})() for _ in range(3 * device.KEPT_LANES)]
+
+    def lanes_of_a_turn():
+        return [work(sim, 1e-6, stream=stream)._lane for stream in streams]
+
+    turns = [lanes_of_a_turn() for _ in range(5)]
+    assert turns[-1] == turns[-2]
+    for _ in range(300):
+        time.sleep(0.1)
+        work(sim, 1e-3)
+    assert len(device._lanes) <= device.KEPT_LANES
+    assert rows()["work"]["count"] == 5 * len(streams) + 300
+
+
+def test_a_thread_that_ends_leaves_nothing_in_the_gate(sim):
+    before = len(gate._callers)
+    for _ in range(20):
+        thread = threading.Thread(target=work, args=(sim, 1e-4))
+        thread.start(), thread.join()
+    assert len(gate._callers) <= before

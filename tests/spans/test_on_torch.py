@@ -133,3 +133,34 @@ def test_the_first_use_may_be_inside_a_compiled_function(torch):
         print(function(torch.ones(1)).item())
     """
     assert output(python(code)) == "2.0"
+
+
+@pytest.mark.parametrize("early_span", [False, True])
+def test_importing_torch_after_devtimer_causes_no_recompile(early_span):
+    code = f"""
+        from devtimer import timed
+        import torch
+        def span():
+            with timed("cpu", "span"): pass
+        {early_span} and span()
+        graphs = []
+        @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+        def function(x):
+            span()
+            return x + 1
+        for _ in range(3):
+            function(torch.ones(1)), span()
+        import devtimer
+        print(len(graphs), devtimer.snapshot().rows()[0]["count"])
+    """
+    assert output(python(code)) == f"1 {3 + early_span}"
+
+
+def test_an_export_that_runs_the_python_code_is_not_timed(torch):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            with timed("cpu", "traced"):
+                return x + 1
+
+    torch.export.export(Model(), (torch.ones(1),), strict=False)
+    assert not rows()
