@@ -63,22 +63,25 @@ class InertSpan(Span):
 
 
 def _whole_compiler() -> Any:
-    """torch.compiler, if it is fully imported and has the two parts of `is_compiling`."""
-    compiler = _modules.get("torch.compiler")
+    """torch.compiler, if it has the two parts of `is_compiling`, which are quicker to ask."""
+    compiler = _modules["torch.compiler"] if "torch.compiler" in _modules else None
     whole = hasattr(compiler, "is_dynamo_compiling") and hasattr(compiler, "_is_compiling_flag")
     return compiler if whole else None
 
 
-_compiler = _whole_compiler()  # asking it directly is three times as quick
+_compiler = _whole_compiler()
 
 
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller. Call it only if torch is in sys.modules."""
     global _compiler
-    if _compiler is not None:
-        return _compiler.is_dynamo_compiling() or _compiler._is_compiling_flag  # type: ignore[no-any-return]
-    if "torch._dynamo" not in _modules:  # later, a change to it could cause a recompile
-        _compiler = _whole_compiler()
+    compiler = _compiler
+    if compiler is None:
+        compiler = _whole_compiler()
+        if "torch._dynamo" not in _modules:  # later, a change to it could cause a recompile
+            _compiler = compiler
+    if compiler is not None:
+        return compiler.is_dynamo_compiling() or compiler._is_compiling_flag  # type: ignore[no-any-return]
     torch = _modules["torch"]
     if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):
         return torch.compiler.is_compiling()  # type: ignore[no-any-return]

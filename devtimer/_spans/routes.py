@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 from .. import _fork
@@ -132,8 +133,10 @@ def _whereabouts(
         return ask if spec is not None else _selection.while_default(choice, ask)
     # Only the lane's own stream may be kept alive, and never an array.
     named = spec if stream is None else stream if _is_plain(spec) else None
-    fixed = choice.device is not None and named is not None and named is lane.stream
-    return bool if fixed else None
+    if choice.device is None or named is None or named is not lane.stream:
+        return None
+    # One borrowed object can mean a different stream in each thread.
+    return partial(lane.backend.stream_key, named) if lane.borrowed else bool
 
 
 def _remember(
@@ -141,7 +144,7 @@ def _remember(
 ) -> None:
     global _remembered
     _remembered += 1
-    if _remembered > _SPARE_ROUTES + 4 * lane_count():  # routes keep forgotten lanes alive
+    if _remembered > _SPARE_ROUTES + 4 * lane_count():  # else forgotten lanes would pile up
         _routes.clear()
         _remembered = 1
     by_text = stream is None and backend is None and _is_plain(spec)

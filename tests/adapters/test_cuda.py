@@ -326,3 +326,20 @@ def test_repeated_spans_follow_the_current_device_and_stream(two_gpus):
                 lanes[place].add(span._lane)
     assert [len(each) for each in lanes.values()] == [1] * 4
     assert len(set.union(*lanes.values())) == 4
+
+
+def test_cupys_per_thread_stream_is_one_lane_for_each_thread(gpu):
+    if gpu.adapter != "cupy" or gpu.cuda.runtime.is_hip:
+        pytest.skip("only CuPy on CUDA has it")
+
+    def last_of_three():
+        for _ in range(3):
+            with devtimer.timed("cuda:0", stream=gpu.cuda.Stream.ptds) as span:
+                pass
+        lanes.append(span._lane)
+
+    lanes = []
+    last_of_three()
+    thread = threading.Thread(target=last_of_three)
+    thread.start(), thread.join()
+    assert len(set(lanes)) == 2

@@ -5,12 +5,15 @@ from support import output, python, rows
 
 import devtimer
 from devtimer import timed
+from devtimer._spans import entry
 
 
-@pytest.fixture
-def torch():
+@pytest.fixture(params=["torch first", "devtimer first"])
+def torch(request, monkeypatch):
     import torch
 
+    known = entry._whole_compiler() if request.param == "torch first" else None
+    monkeypatch.setattr(entry, "_compiler", known)
     torch._dynamo.reset()
     return torch
 
