@@ -64,7 +64,7 @@ class InertSpan(Span):
 
 def _whole_compiler() -> Any:
     """torch.compiler, if it has the two parts of `is_compiling`, which are quicker to ask."""
-    compiler = _modules["torch.compiler"] if "torch.compiler" in _modules else None
+    compiler = _modules.get("torch.compiler")
     whole = hasattr(compiler, "is_dynamo_compiling") and hasattr(compiler, "_is_compiling_flag")
     return compiler if whole else None
 

@@ -160,6 +160,9 @@ def test_importing_torch_after_devtimer_causes_no_recompile(early_span):
 
 
 def test_an_export_that_runs_the_python_code_is_not_timed(torch):
+    if torch.__version__ < "2.3":
+        pytest.skip("its export is always Dynamo's")
+
     class Model(torch.nn.Module):
         def forward(self, x):
             with timed("cpu", "traced"):
