@@ -21,7 +21,7 @@ import devtimer
 from devtimer._spans import routes
 
 SIMULATED = "CUDASIM_KIND" in os.environ
-SPANS, ROUNDS, STEPS = 2000, 101, 300
+SPANS, ROUNDS = 2000, 101
 
 
 def interleave(*batches, rounds=ROUNDS):
@@ -50,26 +50,28 @@ def race(case, ours, peer, target, device=None):
     common.verdict(case, figure, f"{target}x", ratio <= target)
 
 
-def bare_calls(device):
+def bare_calls(device, groups=SPANS // 50, spans=50, body=None):
     """The calls to the runtime and the host clock that the check needs, in a `with` block."""
     devtimer.warmup(device)
     opened, stream, lane = routes.resolve(device, None, None)
     adapter, is_capturing, now = opened.backend, lane.is_capturing, time.perf_counter
     (elapsed, _), reference = adapter._stopwatch(), adapter.record(stream)
-    reuses = adapter.reuses_markers
-    markers = [adapter.record(stream) for _ in range(100)]
+    reuses, whereabouts = adapter.reuses_markers, adapter._whereabouts(isinstance(device, str))
+    markers = [adapter.record(stream) for _ in range(2 * spans)]
 
     def batch():
-        for _ in range(SPANS // 50):
-            for position in range(0, 100, 2):
+        for _ in range(groups):
+            for start in range(0, 2 * spans, 2):
                 with contextlib.nullcontext():
-                    adapter.current_stream(), now()
-                    for place in position, position + 1:
+                    whereabouts(), now()
+                    for place in start, start + 1:
                         is_capturing(), now()
                         if reuses:
                             adapter.record_again(markers[place], stream)
                         else:
                             markers[place] = adapter.record(stream)
+                        if body and place == start:
+                            body()
             adapter.wait(markers[-1])
             for start, end in zip(markers[::2], markers[1::2], strict=True):
                 elapsed(reference, start), elapsed(reference, end), elapsed(start, end)
@@ -323,7 +325,7 @@ def slowdown(times, base):
     return ratios[middle], (ratios[middle + reach] - ratios[middle - reach]) / 2
 
 
-def step_overhead(case, device, part, finish, peers):
+def step_overhead(case, device, part, finish, peers, rounds=150):
     """A step of 30 parts: untimed, with a span around each, and timed in each peer's way."""
     names = [f"part {number}" for number in range(30)]
 
@@ -339,7 +341,7 @@ def step_overhead(case, device, part, finish, peers):
         devtimer.step()
         finish()
 
-    base, ours, *theirs = interleave(untimed, timed, *peers.values(), rounds=STEPS)
+    base, ours, *theirs = interleave(untimed, timed, *peers.values(), rounds=rounds)
     slower, error = slowdown(ours, base)
     figure = f"{slower:+.2%} (within {error:.2%}) on {statistics.median(base) * 1e3:.0f} ms"
     for peer, times in zip(peers, theirs, strict=True):
@@ -359,7 +361,10 @@ def step_of_kernels(gpu):
 
     for limit, seconds in ("device", (0.03, 0.07)), ("host", (0.07, 0.03)):
         body = functools.partial(part, *seconds)
-        peers = {"events by hand": functools.partial(gpu.by_hand, 30, body)}
+        peers = {
+            "events by hand": functools.partial(gpu.by_hand, 30, body),
+            "floor": bare_calls(gpu.name, 1, 30, body),
+        }
         step_overhead(f"  a {limit}-bound step", gpu.name, body, gpu.synchronize, peers)
 
 
@@ -368,7 +373,8 @@ def training_step():
     import torch
 
     device = "cuda" if torch.cuda.is_available() and not SIMULATED else "cpu"
-    width = 4096 if device == "cuda" else 256
+    torch.set_num_threads(1)  # a second thread adds more noise than there is overhead
+    width = 4096 if device == "cuda" else 224
     layers = (torch.nn.Linear(width, width), torch.nn.GELU(), torch.nn.Linear(width, width))
     model, x = torch.nn.Sequential(*layers).to(device), torch.randn(width, width, device=device)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
@@ -386,7 +392,7 @@ def training_step():
         finish()
 
     peers = {"codetiming": with_codetiming}
-    untimed = step_overhead(f"a training step on {device}", device, part, finish, peers)
+    untimed = step_overhead(f"a training step on {device}", device, part, finish, peers, 1000)
 
     def profiled():
         with torch.profiler.profile():

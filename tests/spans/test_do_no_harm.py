@@ -310,3 +310,33 @@ def test_a_thread_that_ends_leaves_nothing_in_the_gate(sim):
         thread = threading.Thread(target=work, args=(sim, 1e-4))
         thread.start(), thread.join()
     assert len(gate._callers) <= before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("module", ["_spans.entry", "backends._cupy", "_profiling.collect"])
+def test_a_fork_during_another_threads_first_use_leaves_a_working_child(module):
+    code = f"""
+        import os, signal, threading, time, devtimer
+        from importlib.machinery import SourceFileLoader
+        importing, execute = threading.Event(), SourceFileLoader.exec_module
+
+        def execute_slowly(loader, module):
+            if module.__name__ == "devtimer.{module}":
+                importing.set(), time.sleep(0.3)
+            execute(loader, module)
+
+        def first_use():
+            with devtimer.timed(name="span"): pass
+            return devtimer.snapshot().rows()[0]["count"]
+
+        SourceFileLoader.exec_module = execute_slowly
+        threading.Thread(target=first_use).start()
+        assert importing.wait(20)
+        if os.fork():
+            os.wait()
+        else:
+            signal.alarm(20)
+            print(first_use(), flush=True)
+            os._exit(0)
+    """
+    assert output(python(code)) == "1"
