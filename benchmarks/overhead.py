@@ -374,7 +374,7 @@ def training_step():
 
     device = "cuda" if torch.cuda.is_available() and not SIMULATED else "cpu"
     torch.set_num_threads(1)  # a second thread adds more noise than there is overhead
-    width = 4096 if device == "cuda" else 224
+    width = 4096 if device == "cuda" else 184
     layers = (torch.nn.Linear(width, width), torch.nn.GELU(), torch.nn.Linear(width, width))
     model, x = torch.nn.Sequential(*layers).to(device), torch.randn(width, width, device=device)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
@@ -391,8 +391,14 @@ def training_step():
                 part()
         finish()
 
-    peers = {"codetiming": with_codetiming}
-    untimed = step_overhead(f"a training step on {device}", device, part, finish, peers, 1000)
+    def with_two_clock_reads():
+        for _ in range(30):
+            with contextlib.nullcontext():
+                time.perf_counter(), part(), time.perf_counter()
+        finish()
+
+    peers = {"codetiming": with_codetiming, "floor": with_two_clock_reads}
+    untimed = step_overhead(f"a training step on {device}", device, part, finish, peers, 700)
 
     def profiled():
         with torch.profiler.profile():
