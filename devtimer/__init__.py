@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     )
     from ._benchmarking.harness import bench, compare
     from ._benchmarking.results import Comparison, Measurement
-    from ._clocks.reading import Verdict
     from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
+    from ._layers.watching import watch
     from ._profile import Profile
-    from ._profiling.layers import watch
-    from ._profiling.steps import step, steps, subscribe
+    from ._recording.steps import step, steps, subscribe
     from ._spans.decorators import profile
     from ._spans.entry import timed
     from ._spans.span import Span
+    from ._verdict import Verdict
     from .backends import Backend
 else:
     # Each name is loaded at its first use, so that importing costs next to nothing.
@@ -44,14 +44,14 @@ else:
         "DeviceUnavailableError": "_errors",
         "UntimedWorkWarning": "_errors",
         "Profile": "_profile",
-        "watch": "_profiling.layers",
-        "step": "_profiling.steps",
-        "steps": "_profiling.steps",
-        "subscribe": "_profiling.steps",
+        "watch": "_layers.watching",
+        "step": "_recording.steps",
+        "steps": "_recording.steps",
+        "subscribe": "_recording.steps",
         "Span": "_spans.span",
         "timed": "_spans.entry",
         "profile": "_spans.decorators",
-        "Verdict": "_clocks.reading",
+        "Verdict": "_verdict",
     }
 
     # Before torch 2.3 Dynamo sees only what is already loaded, so these are loaded together.
@@ -65,8 +65,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'devtimer' has no attribute {name!r}")
         home = _HOMES.get(name, "_api")
-        if home.startswith(("_spans", "_profiling")):
-            import_module(f"{__name__}._profiling.lifecycle")  # saves, and finishes at exit
+        if home.startswith(("_spans", "_recording", "_layers")):
+            import_module(f"{__name__}._recording.lifecycle")  # saves, and finishes at exit
         value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
         if name in _TRACED:
             for other in _TRACED - globals().keys():

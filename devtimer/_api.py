@@ -11,7 +11,7 @@ from ._clocks import device as clocks
 from ._clocks import gate, host
 from ._clocks.calibration import StreamBusyError
 from ._errors import DeviceUnavailableError, give_warnings
-from ._profiling import lifecycle
+from ._recording import lifecycle
 from ._spans import ranges, routes, rows
 from ._spans.feed import feed
 from .backends import Backend, _registry, _selection
@@ -72,7 +72,7 @@ def register_backend(name: str, cls: type[Backend], *, replace: bool = False) ->
 
 def profile_now(patience: float) -> Profile:
     from ._profile import Profile
-    from ._profiling import collect
+    from ._recording import collect
 
     profile = Profile([collect.this_process(patience)])
     feed.deliver()
@@ -109,7 +109,7 @@ def gather(comm: object = None, *, root: int | None = None) -> Profile | None:
         root: Send to this rank alone, and return None on the others. For very large jobs.
     """
     from ._profile import Profile
-    from ._profiling import collect, exchange
+    from ._recording import collect, exchange
 
     processes = exchange.gather(collect.this_process(host.PATIENCE), comm, root)
     give_warnings()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import IO, Any
 
-from ._profiling import data, stragglers, summary
+from ._analysis import data, stragglers, summary
 
 Path = str | os.PathLike[str]
 
@@ -38,14 +38,14 @@ class Profile:
 
     def save(self, path: Path) -> None:
         """Write it as JSON, atomically. The trace is not included."""
-        from ._profiling import storage
+        from ._analysis import storage
 
         storage.save(self._processes, path)
 
     @classmethod
     def load(cls, path: Path) -> Profile:
         """Read a saved profile. Raises ValueError, with the cause, for any other file."""
-        from ._profiling import storage
+        from ._analysis import storage
 
         return cls(storage.load(path))
 

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._profiling import data
+from .._analysis import data
 from .._statistics import Statistics
 from .._text import duration
 from .intervals import Interval, Outcome, median_rank, outcome_of

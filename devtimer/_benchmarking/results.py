@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .._clocks.reading import Verdict
 from .._text import duration, printable, rate
+from .._verdict import Verdict
 from .intervals import Interval, Outcome, median_interval
 
 Path = str | os.PathLike[str]

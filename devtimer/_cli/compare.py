@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run_in(document: dict[str, Any], path: str) -> Run:
     from .. import _files
+    from .._analysis import storage
     from .._benchmarking import regression, results
-    from .._profiling import storage
 
     if document["kind"] == storage.KIND:
         return regression.of_processes(storage.processes_in(document, path))

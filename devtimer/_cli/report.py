@@ -33,8 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _profiles(documents: Documents, format: str) -> Iterable[tuple[str, list[float]]]:
+    from .._analysis import data, storage
     from .._profile import Profile
-    from .._profiling import data, storage
 
     processes = [each for document in documents for each in storage.processes_in(*document)]
     Profile(processes).report(format=format)

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _api, _settings
-from .._profiling import autosave, lifecycle
+from .._recording import autosave, lifecycle
 
 _TRACE_LENGTH = 100_000
 

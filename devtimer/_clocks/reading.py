@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from typing import Any, TypeVar
 
 from .._text import duration
+from .._verdict import Verdict as Verdict
 from .calibration import Calibration
 
 R = TypeVar("R", bound="Reading")
 _NAN = math.nan
-
-
-class Verdict(str, enum.Enum):
-    """How far a span's figure can be trusted."""
-
-    OK = "ok"
-    UNVERIFIED = "unverified"
-    BAD = "bad"
-    SKIPPED = "skipped"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 class Mark:

@@ -8,8 +8,8 @@ from typing import IO
 
 from rich.cells import cell_len
 
-from .._profiling.data import as_dict
-from .._profiling.summary import Line, Summary
+from .._analysis.data import as_dict
+from .._analysis.summary import Line, Summary
 from .._statistics import Statistics
 from .._text import duration
 from . import formats, terminal

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from .._profiling.data import Process
-from .._spans.feed import TraceEntry
+from .._analysis.data import Process
+from .._records import TraceEntry
 
 Event = dict[str, Any]
 
@@ -23,7 +23,7 @@ class _Slice(NamedTuple):
 
 
 def chrome_json(processes: list[Process]) -> bytes:
-    origin = min(p.epoch + entry.on_host[0] for p in processes for entry in p.trace)
+    origin = min(p.epoch + entry.began for p in processes for entry in p.trace)
     numbers = itertools.count(1)
     events = [
         event
@@ -39,9 +39,9 @@ def _process_events(
 ) -> Iterator[Event]:
     tracks: dict[tuple[str, str], list[_Slice]] = defaultdict(list)
     for entry, number in zip(process.trace, numbers, strict=False):
-        places = {("host", f"host {entry.thread}"): entry.on_host}
+        places = {("host", f"host {entry.thread}"): (entry.began, entry.ended)}
         if entry.on_device:
-            places["device", f"{entry.span.device} stream {entry.stream}"] = entry.on_device
+            places["device", f"{entry.device} stream {entry.stream}"] = entry.on_device
         for track, times in places.items():
             begins, ends = (max(0, round((time + shift) * 1e9)) for time in times)
             tracks[track].append(_Slice(begins, ends, number, entry))
@@ -74,7 +74,7 @@ def _without_overlaps(slices: list[_Slice]) -> list[list[_Slice]]:
 
 
 def _slice_events(each: _Slice, side: str) -> Iterator[Event]:
-    span, begins = each.entry.span, each.begins / 1e3
+    span, begins = each.entry, each.begins / 1e3
     yield {
         "ph": "X",
         "name": each.entry.name,

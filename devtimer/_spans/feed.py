@@ -12,40 +12,15 @@ from typing import Any, NamedTuple
 from .. import _fork
 from .._clocks import gate
 from .._clocks.reading import Reading, Verdict
+from .._records import SpanRecord as SpanRecord
+from .._records import StepRecord as StepRecord
+from .._records import TraceEntry
 from .._statistics import Statistics, merged
 
 _OVERDUE = 0.25  # seconds; inside a long span, upkeep cannot wait for the outermost end
 _MOST_WAITING = 1000
 _MOST_STEPS = 16384
 _STEP_BATCH = 256
-
-
-class SpanRecord(NamedTuple):
-    """One span, as `subscribe` delivers it. Times are seconds."""
-
-    path: str
-    device: str
-    elapsed: float
-    verdict: Verdict
-    source: str
-    host_elapsed: float
-    step: int
-
-
-class StepRecord(NamedTuple):
-    """One step: its number, and the milliseconds of each path in it."""
-
-    step: int
-    ms: dict[str, float]
-
-
-class TraceEntry(NamedTuple):
-    span: SpanRecord
-    name: str
-    thread: str
-    on_host: tuple[float, float]  # perf_counter
-    stream: int
-    on_device: tuple[float, float] | None  # the same axis
 
 
 class Step:
@@ -154,7 +129,12 @@ class Feed:
         if reading.began >= self._trace_since:
             self.trace.append(entry)
         if self.subscribers["span"]:
-            self._spans.append(entry.span)
+            e = entry
+            self._spans.append(
+                SpanRecord(
+                    e.path, e.device, e.elapsed, e.verdict, e.source, reading.host_elapsed, e.step
+                )
+            )
         if (step := ticket.step) is not None:
             key = (ticket.path, ticket.device)
             with self._lock:
@@ -252,12 +232,21 @@ def trace_entry(ticket: Ticket, reading: Reading) -> TraceEntry:
         on_device = (reading.start.at, reading.at)
     elif reading.source == "host" and reading.start is not None:
         on_device = (reading.seen - seconds, reading.seen)
-    verdict, host_elapsed = reading.verdict or Verdict.UNVERIFIED, reading.host_elapsed
-    span = SpanRecord(
-        ticket.path, ticket.device, seconds, verdict, reading.source, host_elapsed, ticket.number
+    began = reading.start.submitted if on_device else reading.began
+    return TraceEntry(
+        ticket.path,
+        ticket.device,
+        ticket.name,
+        ticket.thread,
+        ticket.number,
+        began,
+        reading.submitted,
+        seconds,
+        reading.verdict or Verdict.UNVERIFIED,
+        reading.source,
+        ticket.stream,
+        on_device,
     )
-    on_host = (reading.start.submitted if on_device else reading.began, reading.submitted)
-    return TraceEntry(span, ticket.name, ticket.thread, on_host, ticket.stream, on_device)
 
 
 feed = Feed()

@@ -9,7 +9,7 @@ import pytest
 from support import caught, output, python, rows, run, work
 
 import devtimer
-from devtimer._profiling.data import Process
+from devtimer._analysis.data import Process
 from devtimer._statistics import Statistics
 
 STEP = {"data": 0.005, "forward": 0.01, "grads": 0.02, "update": 0.005}

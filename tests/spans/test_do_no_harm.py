@@ -192,7 +192,7 @@ def test_the_wait_at_exit_is_bounded():
     code = """
         import devtimer
         from devtimer.testing import SimulatedDevice
-        devtimer._profiling.lifecycle._EXIT_PATIENCE = 0.1
+        devtimer._recording.lifecycle._EXIT_PATIENCE = 0.1
         sim = SimulatedDevice()
         with devtimer.timed("sim"):
             sim.launch(1e6)
@@ -313,7 +313,7 @@ def test_a_thread_that_ends_leaves_nothing_in_the_gate(sim):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("module", ["_spans.entry", "backends._cupy", "_profiling.collect"])
+@pytest.mark.parametrize("module", ["_spans.entry", "backends._cupy", "_recording.collect"])
 def test_a_fork_during_another_threads_first_use_leaves_a_working_child(module):
     code = f"""
         import os, signal, threading, time, devtimer

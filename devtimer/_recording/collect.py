@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from .. import _settings
+from .._analysis.data import Clock, Process
 from .._clocks import device
 from .._clocks.load import Occupancy
 from .._environment import environment
@@ -12,7 +13,6 @@ from .._spans import generators, rows
 from .._spans.feed import feed, trace_entry
 from .._spans.rows import RowReading
 from . import launchers
-from .data import Clock, Process
 
 
 def this_process(patience: float, with_trace: bool = True) -> Process:
@@ -45,7 +45,7 @@ def this_process(patience: float, with_trace: bool = True) -> Process:
         steps=feed.steps,
         step_times=feed.step_times(),
         still_running=still_running,
-        trace=sorted(trace, key=lambda entry: entry.on_host[1])[-_settings.trace :],
+        trace=sorted(trace, key=lambda entry: entry.ended)[-_settings.trace :],
         epoch=epoch,
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._spans.feed import TraceEntry
+from .._records import TraceEntry
 from .._statistics import Statistics, merged
 
 Key = tuple[str, str]  # path, device
@@ -40,6 +40,10 @@ class Process:
     step_times: Statistics = field(default_factory=Statistics)
     still_running: int = 0  # spans that had ended on the host but not on the device
     periodic: bool = False  # saved in passing, and not when the process or its caller was done
+    cut_short: bool = False  # the process was ended by SIGTERM or an uncaught exception
+    dropped: int = 0  # records that subscribers never got, because too many were waiting
+    # The names along each path in which some name has a slash. Other paths split at every slash.
+    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     trace: list[TraceEntry] = field(default_factory=list)
     epoch: float = 0.0  # seconds since 1970 at perf_counter's zero
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .._spans.rows import HOST
+from .._records import HOST
 from .._statistics import Statistics
 from .data import Key, Process, parents
 

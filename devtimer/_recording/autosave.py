@@ -82,7 +82,8 @@ class Saver:
         if not (patterns and rows.current() and self._saving.acquire(timeout=0 if periodic else 5)):
             return 0.0
         try:
-            from . import collect, storage
+            from .._analysis import storage
+            from . import collect
 
             process = collect.this_process(0.0, with_trace=False)
             process.periodic = periodic

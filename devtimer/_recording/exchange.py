@@ -6,8 +6,9 @@ import sys
 from typing import Any
 
 from .. import _files, _fork
-from . import launchers, storage
-from .data import Process
+from .._analysis import storage
+from .._analysis.data import Process
+from . import launchers
 
 
 def is_mpi(comm: Any) -> bool:

@@ -1,0 +1,1 @@
+"""What profiles hold and what can be concluded from them. Everything here is plain data."""

@@ -1,0 +1,1 @@
+"""`watch`: spans around the children of a torch module."""

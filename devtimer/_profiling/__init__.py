@@ -1,1 +1,0 @@
-"""Profiles: what the spans add up to."""

@@ -1,0 +1,1 @@
+"""What this process has measured, and where that goes: rows, subscribers and files."""
