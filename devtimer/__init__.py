@@ -1,6 +1,6 @@
 """A profiler for accelerators that works in any framework and checks its own clocks."""
 
-from . import _fork  # noqa: F401
+from . import _origin  # noqa: F401
 from ._version import __version__
 
 TYPE_CHECKING = False  # typing's own would take longer to import than all of this
@@ -8,6 +8,10 @@ TYPE_CHECKING = False  # typing's own would take longer to import than all of th
 if TYPE_CHECKING:
     from typing import Any
 
+    from . import backends as backends
+    from . import ops as ops
+    from . import testing as testing
+    from ._analysis.stragglers import Straggler
     from ._api import (
         check,
         configure,
@@ -23,13 +27,14 @@ if TYPE_CHECKING:
     )
     from ._benchmarking.harness import bench, compare
     from ._benchmarking.results import Comparison, Measurement
+    from ._clocks.selftest import ClockCheck
     from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
-    from ._layers.watching import watch
+    from ._layers.watching import Watch, watch
     from ._profile import Profile
-    from ._recording.steps import step, steps, subscribe
+    from ._records import SpanRecord, StepRecord
     from ._spans.decorators import profile
-    from ._spans.entry import timed
-    from ._spans.span import Span
+    from ._spans.span import Span, timed
+    from ._spans.steps import step, steps, subscribe
     from ._verdict import Verdict
     from .backends import Backend
 else:
@@ -45,13 +50,18 @@ else:
         "UntimedWorkWarning": "_errors",
         "Profile": "_profile",
         "watch": "_layers.watching",
-        "step": "_recording.steps",
-        "steps": "_recording.steps",
-        "subscribe": "_recording.steps",
+        "step": "_spans.steps",
+        "steps": "_spans.steps",
+        "subscribe": "_spans.steps",
         "Span": "_spans.span",
-        "timed": "_spans.entry",
+        "timed": "_spans.span",
         "profile": "_spans.decorators",
         "Verdict": "_verdict",
+        "ClockCheck": "_clocks.selftest",
+        "SpanRecord": "_records",
+        "StepRecord": "_records",
+        "Straggler": "_analysis.stragglers",
+        "Watch": "_layers.watching",
     }
 
     # Before torch 2.3 Dynamo sees only what is already loaded, so these are loaded together.
@@ -65,8 +75,6 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'devtimer' has no attribute {name!r}")
         home = _HOMES.get(name, "_api")
-        if home.startswith(("_spans", "_recording", "_layers")):
-            import_module(f"{__name__}._recording.lifecycle")  # saves, and finishes at exit
         value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
         if name in _TRACED:
             for other in _TRACED - globals().keys():
@@ -87,13 +95,18 @@ def load_ipython_extension(shell: "Any") -> None:
 __all__ = [
     "Backend",
     "BadClockWarning",
+    "ClockCheck",
     "Comparison",
     "DeviceUnavailableError",
     "Measurement",
     "Profile",
     "Span",
+    "SpanRecord",
+    "StepRecord",
+    "Straggler",
     "UntimedWorkWarning",
     "Verdict",
+    "Watch",
     "__version__",
     "bench",
     "check",

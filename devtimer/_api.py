@@ -6,37 +6,40 @@ import os
 import time
 from typing import IO, TYPE_CHECKING, overload
 
-from . import _settings
-from ._clocks import device as clocks
-from ._clocks import gate, host
+from ._clocks import host
 from ._clocks.calibration import StreamBusyError
-from ._errors import DeviceUnavailableError, give_warnings
-from ._recording import lifecycle
-from ._spans import ranges, routes, rows
-from ._spans.feed import feed
-from .backends import Backend, _registry, _selection
+from ._errors import DeviceUnavailableError
+from ._recording import ranges
+from ._recording.state import state
+from ._records import HOST
+from ._spans.span import forget_unending_spans
+from .backends import Backend
 
 if TYPE_CHECKING:
     from ._clocks.selftest import ClockCheck
     from ._profile import Profile
 
-_DISABLE_PATIENCE = 1.0
+_DISABLE_PATIENCE = 1.0  # for the spans that have ended
+_THREAD_PATIENCE = 5.0  # for other threads to come out of the runtime
 
 
 def devices(kind: str | None = None) -> list[str]:
     """Strings for the devices of a kind ("cuda") or an adapter ("dpctl"), or for all of them."""
-    return _selection.devices(kind)
+    return state.selector.devices(kind)
 
 
 def warmup(*devices: object) -> None:
     """Pay each device's start-up costs now. With none given, those of the default device."""
-    _settings.check_environment()
-    with gate.runtime_access() as allowed:
-        for each in (devices or (None,)) if allowed else ():
-            device, stream, _ = routes.resolve(each, None, None)
-            if device.label != rows.HOST and not device.backend.is_capturing(stream):
-                device.lane(stream)
-    give_warnings()
+
+    def warm_up_each() -> None:
+        for each in devices or (None,):
+            device, stream = state.routes.resolve(each)
+            if device.label != HOST and not device.backend.is_capturing(stream):
+                state.devices.lane(device, stream)
+
+    state.settings.check_environment()
+    state.gate.call(warm_up_each)
+    state.notices.give()
 
 
 def check(device: object = None, *, long: bool = False) -> ClockCheck:
@@ -46,43 +49,50 @@ def check(device: object = None, *, long: bool = False) -> ClockCheck:
     """
     from ._clocks.selftest import examine
 
-    _settings.check_environment()
-    with gate.runtime_access() as allowed:
-        if not allowed:
-            raise RuntimeError("timing is off; call devtimer.enable() or unset DEVTIMER_ENABLED")
-        opened, stream, _ = routes.resolve(device, None, None)
-        if opened.backend.is_capturing(stream):
+    def examine_device() -> ClockCheck:
+        opened, stream = state.routes.resolve(device)
+        if not opened.may_poll() or opened.is_capturing(stream):
             raise RuntimeError("a graph is being captured; check the clock before or after that")
         try:
-            return examine(opened.label, opened.name, opened.backend, stream, long)
+            return examine(opened.label, opened.name, opened.rig(stream), long)
         except StreamBusyError:
             raise DeviceUnavailableError(
                 f"{opened.label} did not run a marker within {host.PATIENCE:.0f} s; "
                 "check it when it is idle"
             ) from None
 
+    state.settings.check_environment()
+    return state.gate.insist(examine_device)
+
 
 def register_backend(name: str, cls: type[Backend], *, replace: bool = False) -> None:
     """Make an adapter available as `timed(name)`, without an entry point."""
-    _registry.register(name, cls, replace)
-    routes.forget()
-    if replace:
-        clocks.forget(name.lower())
+    state.selector.registry.register(name, cls, replace)
+    _adapters_changed(name.lower() if replace else None)
 
 
-def profile_now(patience: float) -> Profile:
-    from ._profile import Profile
-    from ._recording import collect
+def unregister_backend(name: str) -> None:
+    state.selector.registry.unregister(name)
+    _adapters_changed(name)
 
-    profile = Profile([collect.this_process(patience)])
-    feed.deliver()
-    give_warnings()
-    return profile
+
+def _adapters_changed(replaced: str | None) -> None:
+    state.selector.forget()
+    state.routes.forget()
+    if replaced is not None:
+        state.devices.forget(replaced)
 
 
 def snapshot() -> Profile:
     """The profile so far. Waits, for 30 s at most, for the spans that have ended."""
-    return profile_now(host.PATIENCE)
+    from ._profile import Profile
+
+    state.recorder.settle(host.PATIENCE)
+    profile = Profile([state.recorder.this_process()])
+    if not (state.this_thread.caller.inside or state.finalisers.running_here()):
+        state.feed.deliver(host.PATIENCE)
+        state.notices.give()
+    return profile
 
 
 def report(
@@ -109,19 +119,21 @@ def gather(comm: object = None, *, root: int | None = None) -> Profile | None:
         root: Send to this rank alone, and return None on the others. For very large jobs.
     """
     from ._profile import Profile
-    from ._recording import collect, exchange
+    from ._recording import exchange
 
-    processes = exchange.gather(collect.this_process(host.PATIENCE), comm, root)
-    give_warnings()
+    state.recorder.settle(host.PATIENCE)
+    processes = exchange.gather(state.recorder.this_process(), comm, root, state.job)
+    state.notices.give()
     return None if processes is None else Profile(processes)
 
 
 def reset() -> None:
     """Forget every span begun so far. What is known about the clocks is kept."""
     now = time.perf_counter()
-    rows.clear()
-    feed.forget(now)
-    clocks.restart_load(now)
+    forget_unending_spans()
+    state.table.clear()
+    state.feed.clear(now)
+    state.devices.restart_load(now)
 
 
 def enable() -> None:
@@ -158,16 +170,16 @@ def configure(
         output: Save the profile here, in passing and at exit. It may hold {rank}, {pid} and {host}.
         save_interval: The longest time between those saves, in seconds.
     """
-    changes = _settings.validate({k: v for k, v in locals().items() if v is not None})
-    if changes.get("annotate"):
-        ranges.opener(changes["annotate"])
+    changes = state.settings.validate({k: v for k, v in locals().items() if v is not None})
+    if kind := changes.get("annotate"):
+        state.range_openers[kind] = ranges.opener(kind)
     turning_off = changes.get("enabled") is False
     try:
         if turning_off:
-            clocks.settle(_DISABLE_PATIENCE)
+            state.recorder.settle(_DISABLE_PATIENCE)
     finally:
-        _settings.apply(changes)
-        lifecycle.connect_listeners()
+        state.settings.apply(changes)
+        state.refresh()
     if turning_off:
-        gate.wait_for_other_threads()
-    give_warnings()
+        state.gate.wait_for_other_threads(_THREAD_PATIENCE)
+    state.notices.give()

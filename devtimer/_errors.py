@@ -1,14 +1,6 @@
-"""What can go wrong, and how warnings reach the program."""
+"""The warnings and errors that devtimer gives."""
 
 from __future__ import annotations
-
-import os
-import sys
-import warnings
-from collections import deque
-from types import FrameType
-
-_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class BadClockWarning(RuntimeWarning):
@@ -29,25 +21,6 @@ class UnknownDeviceError(DeviceUnavailableError, ValueError):
 
 class UnknownObjectError(DeviceUnavailableError, TypeError):
     """No adapter recognises the object given as a device."""
-
-
-# A filter can turn a warning into an exception, so warnings wait here until no lock is held
-# and no other exception is passing.
-queued_warnings: deque[Warning] = deque()
-
-
-def give_warnings() -> None:
-    """Give the queued warnings, attributed to the nearest caller outside devtimer."""
-    while queued_warnings:
-        try:
-            warning = queued_warnings.popleft()
-        except IndexError:  # another thread took it
-            return
-        level = 1
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(warning, stacklevel=level)
 
 
 def describe(error: BaseException) -> str:

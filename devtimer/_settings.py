@@ -6,16 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._errors import queued_warnings
+from ._notices import Notices
 from ._text import suggestion
-
-enabled = True
-fallback = True
-max_rows = 2000
-trace = 0
-annotate = ""
-output = ""
-save_interval = 30.0
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
@@ -55,7 +47,7 @@ def _range_kind(value: object) -> str:
 
 
 def file_pattern(value: object) -> str:
-    """Absolute, since the program may change directory before the file is written."""
+    """The name as an absolute path, since the program may change folder before it is written."""
     if not isinstance(value, str | os.PathLike):
         raise ValueError("use a file name such as run-{rank}.json, or '' for none")
     pattern = os.path.expanduser(value)
@@ -77,53 +69,63 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "save_interval": _seconds,
 }
 
-# A mistake in the environment is raised at first use and not at import, where it would
-# break every program that merely depends on devtimer, and the command line's own messages.
-_mistake: str | None = None
-_unknown_variables: list[str] = []
 
-
-def _parse(name: str, value: object, spelling: str) -> Any:
+def _parse(name: str, value: object) -> Any:
     try:
         return _PARSERS[name](value)
     except ValueError as error:
-        raise ValueError(f"{spelling}={value!r} is not valid: {error}") from None
+        raise ValueError(f"{name}={value!r} is not valid: {error}") from None
 
 
-def validate(changes: Mapping[str, object]) -> dict[str, Any]:
-    check_environment()
-    return {name: _parse(name, value, name) for name, value in changes.items()}
+class Settings:
+    """The values in force. `devtimer.configure` describes each."""
 
+    __slots__ = (*_PARSERS, "_mistake", "_unknown_variables", "_notices")
 
-def apply(validated: Mapping[str, Any]) -> None:
-    globals().update(validated)
+    def __init__(self, notices: Notices) -> None:
+        self.enabled = True
+        self.fallback = True
+        self.max_rows = 2000
+        self.trace = 0
+        self.annotate = ""
+        self.output = ""
+        self.save_interval = 30.0
+        # A mistake in the environment is raised at first use. Raised at import, it would break
+        # every program that merely depends on devtimer, and the command line's own messages.
+        self._mistake: str | None = None
+        self._unknown_variables: list[str] = []
+        self._notices = notices
 
+    def validate(self, changes: Mapping[str, object]) -> dict[str, Any]:
+        self.check_environment()
+        return {name: _parse(name, value) for name, value in changes.items()}
 
-def read_environment(environment: Mapping[str, str]) -> None:
-    global _mistake
-    for variable, value in environment.items():
-        if not variable.startswith("DEVTIMER_") or not value.strip():
-            continue
-        name = variable.removeprefix("DEVTIMER_").lower()
-        if name not in _PARSERS:
-            _unknown_variables.append(variable)
-            continue
-        try:
-            globals()[name] = _parse(name, value, variable)
-        except ValueError as error:
-            _mistake = str(error)
+    def apply(self, validated: Mapping[str, Any]) -> None:
+        for name, value in validated.items():
+            setattr(self, name, value)
 
+    def read_environment(self, environment: Mapping[str, str], folder: str) -> None:
+        """Take the DEVTIMER_* variables. A relative file name starts from `folder`."""
+        for variable, value in list(environment.items()):
+            if not variable.startswith("DEVTIMER_") or not value.strip():
+                continue
+            name = variable.removeprefix("DEVTIMER_").lower()
+            if name not in _PARSERS:
+                self._unknown_variables.append(variable)
+                continue
+            given = os.path.join(folder, os.path.expanduser(value)) if name == "output" else value
+            try:
+                setattr(self, name, _PARSERS[name](given))
+            except ValueError as error:
+                self._mistake = f"{variable}={value!r} is not valid: {error}"
 
-def check_environment() -> None:
-    """Raise for a bad DEVTIMER_* value, and warn once about a name that looks mistyped."""
-    if _mistake:
-        raise ValueError(_mistake)
-    while _unknown_variables:
-        variable = _unknown_variables.pop()
-        meant = suggestion(variable.removeprefix("DEVTIMER_"), map(str.upper, _PARSERS))
-        if meant:
-            hint = meant.replace("'", "'DEVTIMER_", 1)
-            queued_warnings.append(RuntimeWarning(f"{variable} is not a setting.{hint}"))
-
-
-read_environment(os.environ)
+    def check_environment(self) -> None:
+        """Raise for a bad DEVTIMER_* value, and warn once about a name that looks mistyped."""
+        if self._mistake:
+            raise ValueError(self._mistake)
+        while self._unknown_variables:
+            variable = self._unknown_variables.pop()
+            meant = suggestion(variable.removeprefix("DEVTIMER_"), map(str.upper, _PARSERS))
+            if meant:
+                hint = meant.replace("'", "'DEVTIMER_", 1)
+                self._notices.warn(RuntimeWarning(f"{variable} is not a setting.{hint}"))

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from .. import _settings
 from .._environment import environment
-from .._errors import UntimedWorkWarning, give_warnings, queued_warnings
+from .._errors import UntimedWorkWarning
+from .._recording.state import state
 from .._render.progress import Progress
 from .._text import duration
-from ..backends import _registry
+from ..backends._registry import facts_of
 from .intervals import PairedTest, is_falling, is_tight
 from .results import Comparison, Measurement
 from .sampler import Sampler, Task, apart_from_the_profile, task_for
@@ -108,14 +108,14 @@ def _measurement(sampler: Sampler, task: Task, stopped: Any, **given: Any) -> Me
     elif sampler.by_host:
         reason = "Timed on the host, as the call is too short for the device's clock."
     if task.untimed:
-        queued_warnings.append(
+        state.notices.warn(
             UntimedWorkWarning(
                 f"{device.label} stayed busy for {duration(task.untimed)} after {task.name!r} "
                 "ended, so work on another stream is missing from its figures. Pass that stream, "
                 "or make the timed one wait for it."
             )
         )
-    facts = device.facts or _registry.facts_of(device.backend)
+    facts = device.facts or facts_of(device.backend)
     return Measurement(
         name=task.name,
         device=device.label,
@@ -166,7 +166,7 @@ def bench(
         precision: Stop once the interval reaches this share to each side of the median.
         bytes, flops: Of one call, to report throughput.
     """
-    _settings.check_environment()
+    state.settings.check_environment()
     amounts = {"max_time": max_time, "precision": precision, "bytes": bytes, "flops": flops}
     for option, value in amounts.items():
         require(option, value, 0)
@@ -187,7 +187,7 @@ def bench(
             stopped = _sample(sampler, runs, precision, warmup is None, budget)
     sizes = {"bytes": bytes and float(bytes), "flops": flops and float(flops)}
     result = _measurement(sampler, task, stopped, cold=bool(cold), **sizes)
-    give_warnings()
+    state.notices.give()
     return result
 
 
@@ -208,7 +208,7 @@ def compare(
     A difference within `threshold`, as a share of the time, counts as the same. The other
     arguments are those of `bench`.
     """
-    _settings.check_environment()
+    state.settings.check_environment()
     require("max_time", 0 if max_time is None else max_time, 0)
     require("threshold", threshold, 0, or_equal=True)
     tasks = [task_for(each, None, setup, 1 if setup or cold else None) for each in (a, b)]
@@ -231,7 +231,7 @@ def compare(
     interval = interval or test.last_look()
     # Work that escapes makes a function look quick.
     outcome = "inconclusive" if first.untimed or second.untimed else test.outcome(interval)
-    give_warnings()
+    state.notices.give()
     return Comparison(first, second, median(test.ratios), interval, outcome, threshold)
 
 

@@ -12,13 +12,17 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, Literal
 
-from .._clocks import device as clocks
-from .._clocks import gate
-from .._clocks.reading import Reading, Verdict
-from .._spans import routes, rows
+from .._clocks.lane import Lane
+from .._clocks.reading import Reading
+from .._clocks.routes import Options
+from .._recording.state import state
+from .._records import HOST
+from .._spans import span as spans
 from .._spans.decorators import name_of
-from .._spans.span import _NEW, _ON_HOST, Span, current
+from .._verdict import Verdict
 
+_MOST_LOST = 10  # samples in a row; a runtime that loses more is broken, and its error is raised
+_SETTLE_PATIENCE = 5.0
 _LARGEST_BATCH = 1_000_000
 
 
@@ -71,27 +75,26 @@ def task_for(function: Any, name: str | None, setup: Any, batch: int | None) -> 
 
 class Sampler:
     def __init__(self, spec: object, stream: object, backend: str | None, cold: bool) -> None:
-        self._spec, self._stream_spec, self._backend = spec, stream, backend
+        self._spec, self._options = spec, Options(stream, backend)
         self._cold = cold
         self.tasks: list[Task] = []
         self._open()
 
+    def _find_device(self) -> None:
+        self.device, self._stream = state.routes.resolve(self._spec, self._options)
+        backend = self.device.backend
+        if backend.is_capturing(self._stream):
+            raise RuntimeError("a graph is being captured or traced; benchmark outside it")
+        self._on_host = self.device.label == HOST
+        self._lane = None if self._on_host else state.devices.lane(self.device, self._stream)
+        try:
+            self._flush = backend.cache_flusher(self._stream) if self._cold else None
+        except NotImplementedError:
+            raise ValueError(f"{self.device.name} cannot flush its cache; drop cold=True") from None
+
     def _open(self) -> None:
-        with self._runtime():
-            self.device, self._stream, _ = routes.resolve(
-                self._spec, self._stream_spec, self._backend
-            )
-            backend = self.device.backend
-            if backend.is_capturing(self._stream):
-                raise RuntimeError("a graph is being captured or traced; benchmark outside it")
-            self._on_host = self.device.label == rows.HOST
-            self._lane = None if self._on_host else self.device.lane(self._stream)
-            try:
-                self._flush = backend.cache_flusher(self._stream) if self._cold else None
-            except NotImplementedError:
-                raise ValueError(
-                    f"{self.device.name} cannot flush its cache; drop cold=True"
-                ) from None
+        state.gate.insist(self._find_device)
+        backend = self.device.backend
         self._has_clock = backend.has_clock and not self._on_host
         self.fault = self.device.trust.distrust
         self.by_host = self.fault is not None
@@ -100,85 +103,82 @@ class Sampler:
         self.empty = median(seconds for seconds, _, _ in trials)
         self._empty_on_host = median(whole for _, _, whole in trials)
 
-    @contextlib.contextmanager
-    def _runtime(self) -> Iterator[None]:
-        with gate.runtime_access() as allowed:
-            if not allowed:
-                raise RuntimeError(
-                    "timing is off; call devtimer.enable() or unset DEVTIMER_ENABLED"
-                )
-            yield
-
     @property
     def source(self) -> str:
         return "device" if self._has_clock and not self.by_host else "host"
 
-    def _drain(self) -> None:
+    def _synchronize(self) -> None:
         if not self._on_host:
-            with self._runtime():
-                self.device.drain(self._stream)
+            state.gate.insist(lambda: self.device.synchronize(self._stream))
 
     def call_first(self, task: Task) -> None:
         """On the host's clock: a first call may compile, or even start the device."""
         arguments = self._prepare(task)
-        self._drain()
+        self._synchronize()
         began = time.perf_counter()
         _call(task, arguments, 1)
         if self._spec is None and self._on_host:
-            with self._runtime():
-                started, stream, _ = routes.resolve(None, self._stream_spec, self._backend)
-                if started is not self.device:
-                    started.drain(stream)
+            started, stream = state.gate.insist(lambda: state.routes.resolve(None, self._options))
+            if started is not self.device:
+                state.gate.insist(lambda: started.synchronize(stream))
             task.first = time.perf_counter() - began
             if started is not self.device:
                 self._open()
         else:
-            self._drain()
+            self._synchronize()
             task.first = time.perf_counter() - began
 
     def _prepare(self, task: Task) -> tuple[object, ...]:
         if task.setup is None:
             return ()
         argument = task.setup()
-        self._drain()
+        self._synchronize()
         return (argument,) if task.takes_argument else ()
 
     def _time(self, task: Task, size: int) -> tuple[float, Reading, float]:
-        """The seconds of one batch, its reading, and the host's time to its end."""
-        arguments = self._prepare(task)
-        if self._flush and size:
-            self._flush()  # left running if it can be, since it then hides the launch
-        if self.by_host:
-            self._drain()
-        span = Span()
-        spec = rows.HOST if self._on_host else self._spec
-        backend = None if self._on_host else self._backend
-        span._request, span._state = (spec, task.name, self._stream_spec, backend, False), _NEW
-        with span:
-            began = time.perf_counter()
-            result = _call(task, arguments, size)
-            span._await(result)
-        del result
-        reading = span._peek()
+        """The seconds of one batch, its reading, and the host's time to its end.
+
+        A batch is timed again if the runtime raised an error about one of its markers.
+        """
+        for _ in range(_MOST_LOST):
+            reading, whole = self._time_once(task, size)
+            if (error := reading.take_error()) is None:
+                break
+        if error is not None:
+            raise error
         if reading.verdict is Verdict.SKIPPED:
             raise RuntimeError(f"{task.name} could not be timed: {reading.cause}")
-        if self._has_clock and span._lane is not None:
-            with self._runtime():
-                if (marker := reading.marker) is not None:
-                    self.device.backend.wait(marker)  # a spin would take a core from a CPU device
-                ended = reading.seen or time.perf_counter()
-                probing = len(task.leftovers) < 2 or (
-                    len(task.leftovers) < 3 and any(task.leftovers)
-                )
-                if probing:
-                    task.leftovers.append(self.device.leftover(self._stream) / size)
-                elif task.untimed:
-                    self.device.drain(self._stream)
-                span._lane.resolve(reading, confirm=False)
-            whole = ended - began
-        else:
-            whole = reading.elapsed
         return (whole if self.by_host else reading.elapsed), reading, whole
+
+    def _time_once(self, task: Task, size: int) -> tuple[Reading, float]:
+        arguments = self._prepare(task)
+        if self._flush and size:
+            self._flush()  # it is left running if it can be, since it then hides the launch
+        if self.by_host:
+            self._synchronize()
+        spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
+        with spans.new_span(spec, task.name, options, spans.Span) as span:
+            began = time.perf_counter()
+            result = _call(task, arguments, size)
+            spans.await_result(span, result)
+        del result
+        lane, reading = spans.lane_and_reading(span)
+        if not self._has_clock or lane is None or reading.verdict is Verdict.SKIPPED:
+            return reading, reading.elapsed
+        return reading, state.gate.insist(lambda: self._await(task, size, lane, reading)) - began
+
+    def _await(self, task: Task, size: int, lane: Lane, reading: Reading) -> float:
+        """Wait for a batch, and look for work that escaped it. Return when the host saw it end."""
+        if (marker := reading.marker) is not None:
+            with contextlib.suppress(Exception):  # the poll below will meet the error too
+                self.device.backend.wait(marker)  # a spin would take a core from a CPU device
+        ended = reading.seen or time.perf_counter()
+        if len(task.leftovers) < 2 or (len(task.leftovers) < 3 and any(task.leftovers)):
+            task.leftovers.append(self.device.leftover(self._stream) / size)
+        elif task.untimed:
+            self.device.synchronize(self._stream)
+        lane.wait_for(reading, math.inf)
+        return ended
 
     def sample(self, task: Task) -> None:
         """Add a sample, or else find that the device's clock will not do and drop all of its."""
@@ -222,8 +222,7 @@ class Sampler:
     def confirm(self) -> bool:
         """Check the last samples. False if that cost the clock its trust, and so all samples."""
         if self.source == "device" and self._lane is not None:
-            with self._runtime():
-                self._lane.confirm()
+            state.gate.insist(self._lane.confirm)
             if self.device.trust.distrust:
                 self._turn_to_host()
                 return False
@@ -259,12 +258,11 @@ def _call(task: Task, arguments: tuple[object, ...], times: int) -> object:
 
 @contextlib.contextmanager
 def apart_from_the_profile() -> Iterator[None]:
-    """Spans begun inside, the benchmarked function's own too, go to a row that nothing reads."""
-    sink = Span()
-    sink._state, sink._row, sink._parent, sink._inner = _ON_HOST, rows.UNREAD, None, 0.0
-    token = current.set(sink)
+    """Keep a benchmark, and the spans of its function, out of the rows and the streams' loads."""
+    state.recorder.settle(_SETTLE_PATIENCE)
+    earlier = state.devices.occupancies()
     try:
-        yield
+        with spans.sink():
+            yield
     finally:
-        current.reset(token)
-        clocks.restart_load(time.perf_counter())
+        state.devices.restart_load(time.perf_counter(), earlier)

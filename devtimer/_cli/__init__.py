@@ -7,13 +7,20 @@ import os
 import sys
 from collections.abc import Sequence
 
-from .. import _settings
 from .._errors import DeviceUnavailableError
+from .._notices import Notices
+from .._settings import Settings
 from .._text import printable
 from .._version import __version__
 from . import compare, doctor, ops, report, run
 
 _COMMANDS = {"doctor": doctor, "run": run, "report": report, "compare": compare, "ops": ops}
+
+
+def _check_environment() -> None:
+    settings = Settings(Notices())
+    settings.read_environment(os.environ, "")
+    settings.check_environment()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.declare(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     arguments = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["doctor"])
     try:
-        _settings.check_environment()
+        _check_environment()
         outcome = _COMMANDS[arguments.command].run(arguments)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

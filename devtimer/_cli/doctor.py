@@ -6,13 +6,12 @@ import argparse
 import math
 from typing import TYPE_CHECKING, Any
 
-from .. import _api
 from .._environment import environment
 from .._errors import DeviceUnavailableError, describe
-from ..backends import _registry, _selection
 
 if TYPE_CHECKING:
     from .._clocks.selftest import ClockCheck
+    from ..backends._selection import Selector
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +27,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from .. import _api
     from .._render import doctor, formats, terminal
 
     _api.enable()
     targets, errors = _targets(arguments.devices)
-    adapters = _survey({_selection.by_text(t).name for t in targets} if arguments.devices else None)
+    adapters = _survey({_selector().by_text(t).name for t in targets} if arguments.devices else None)
     if not arguments.devices:
         targets = [device for adapter in adapters for device in adapter["devices"]]
     if targets and not arguments.json:
@@ -57,13 +57,19 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if healthy else 1
 
 
+def _selector() -> Selector:
+    from .._recording.state import state
+
+    return state.selector
+
+
 def _targets(devices: list[str]) -> tuple[list[str], list[str]]:
     """The devices to test, with each kind spelt out, and why the others cannot be tested."""
     targets, errors = [], []
     for device in devices:
         try:
-            _selection.by_text(device)
-            targets += [device] if ":" in device else _api.devices(device)
+            _selector().by_text(device)
+            targets += [device] if ":" in device else _selector().devices(device)
         except DeviceUnavailableError as error:
             errors.append(str(error))
     return list(dict.fromkeys(targets)), errors
@@ -71,23 +77,24 @@ def _targets(devices: list[str]) -> tuple[list[str], list[str]]:
 
 def _survey(names: set[str] | None) -> list[dict[str, Any]]:
     adapters: list[dict[str, Any]] = []
-    for name, cls in _registry.adapters().items():
+    for name, cls in _selector().registry.adapters().items():
         if names is None or name in names:
             try:
-                found, reason = _selection.list_devices(name, cls), None
+                found, reason = _selector().list_devices(name, cls), None
             except DeviceUnavailableError as error:
                 found, reason = [], str(error)
             adapters.append({"name": name, "devices": found, "reason": reason})
-    broken = _registry.broken_plugins().items()
+    broken = _selector().registry.broken_plugins().items()
     return adapters + [{"name": name, "devices": [], "reason": why} for name, why in broken]
 
 
 def _check(device: str, long: bool) -> ClockCheck:
+    from .. import _api
     from .._clocks.selftest import ClockCheck
 
     try:
         return _api.check(device, long=long)
     except Exception as error:  # one failing device must not hide the state of the others
         diagnosis = f"cannot time: {describe(error)}"
-        adapter = _selection.by_text(device).name
+        adapter = _selector().by_text(device).name
         return ClockCheck(device, adapter, False, diagnosis, math.nan, math.nan, math.nan)

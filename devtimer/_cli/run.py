@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import builtins
+import contextlib
 import functools
 import glob
 import importlib.machinery
@@ -14,11 +15,10 @@ import shutil
 import sys
 import tempfile
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import _api, _settings
-from .._recording import autosave, lifecycle
+from .._settings import file_pattern
 
 _TRACE_LENGTH = 100_000
 
@@ -33,24 +33,27 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Callable[[], int]:
     """Check the call, and return the program: its own errors are not the command line's."""
-    from .. import _files
+    from .. import _api, _files
+    from .._recording.saver import WORKERS_VARIABLE, file_name
+    from .._recording.state import state
 
     argv = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not argv:
         raise ValueError("name a script to run, or a module with -m")
     if not (arguments.is_module or os.path.exists(argv[0])):
         raise ValueError(f"cannot open {argv[0]!r}: no such file. For a module, use -m")
-    output, trace = (_settings.file_pattern(p or "") for p in (arguments.output, arguments.trace))
+    output, trace = (file_pattern(p or "") for p in (arguments.output, arguments.trace))
     for pattern in filter(None, (output, trace)):
-        _files.check_writable(autosave.file_name(pattern))
+        _files.check_writable(file_name(pattern, state.job))
         if os.path.realpath(pattern) == os.path.realpath(argv[0]) or output == trace:
             raise ValueError(f"{pattern} is named twice, and would be overwritten")
     workers = tempfile.mkdtemp(prefix="devtimer-")
-    os.environ[autosave.WORKERS_VARIABLE] = f"{os.getpid()}:{workers}"
+    os.environ[WORKERS_VARIABLE] = f"{os.getpid()}\n{workers}\n{output}"
     _api.configure(
-        output=output or None, trace=(_settings.trace or _TRACE_LENGTH) if trace else None
+        output=output or None, trace=(state.settings.trace or _TRACE_LENGTH) if trace else None
     )
-    lifecycle.last_words.append(functools.partial(_report, os.getpid(), workers, output, trace))
+    state.lifecycle.last_words.append(functools.partial(_report, workers, output, trace))
+    state.lifecycle.start()  # now, since only the workers may ever open a span
     return functools.partial(_execute, argv, arguments.is_module)
 
 
@@ -86,22 +89,40 @@ def _search_first(folder: str) -> None:
     sys.path[: 0 if getattr(sys.flags, "safe_path", False) else 1] = [folder]
 
 
-def _report(runner: int, workers: str, output: str, trace: str) -> None:
-    if os.getpid() != runner:  # a forked child
-        return
+def _report(workers: str, output: str, trace: str) -> None:
     from .._profile import Profile
+    from .._recording.saver import file_name
+    from .._recording.state import state
+    from .._render.streams import Output
 
+    process = state.recorder.this_process()
+    process.cut_short = state.lifecycle.cut_short
+    own, others = Profile([process]), []
+    for file in sorted(glob.glob(os.path.join(glob.escape(workers), "*.json"))):
+        with _telling_of_errors():
+            others.append(Profile.load(file))
+    shutil.rmtree(workers, ignore_errors=True)
+    profile = Profile.merge(own if process.rows or not others else [], others)
+
+    def save() -> None:
+        if output:
+            with _telling_of_errors():
+                state.saver.write(output, profile.save)
+        if trace:
+            with _telling_of_errors():
+                own.save_trace(file_name(trace, state.job))
+
+    state.lifecycle.write(save)
+    with contextlib.suppress(OSError, ValueError):  # the program may have closed its streams
+        Output(sys.stdout).flush()
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr is not None:
+            profile.report(sys.stderr)
+
+
+@contextlib.contextmanager
+def _telling_of_errors() -> Iterator[None]:
     try:
-        files = sorted(glob.glob(os.path.join(glob.escape(workers), "*.json")))
-        own = _api.profile_now(0.0)
-        profile = Profile.merge(own if own.rows() or not files else [], map(Profile.load, files))
-    finally:
-        shutil.rmtree(workers, ignore_errors=True)
-    for pattern, save in (output, profile.save), (trace, own.save_trace):
-        try:
-            if pattern:
-                save(autosave.file_name(pattern))
-        except (OSError, ValueError) as error:
-            print(f"devtimer: {error}", file=sys.stderr)
-    sys.stdout.flush()
-    profile.report(sys.stderr)
+        yield
+    except (OSError, ValueError) as error:
+        print(f"devtimer: {error}", file=sys.stderr)

@@ -7,6 +7,7 @@ import time
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from .._settings import Settings
 from .._text import duration
 from ..backends import Backend
 from . import host
@@ -40,12 +41,21 @@ class Calibration(NamedTuple):
         return 3 * self.tick if self.tick > 10e-6 else 0.0
 
 
-# For a stream that never fell idle: accuse only on gross evidence, and confirm no short span.
+# This stands in for a calibration on a stream that never fell idle. Under it only a gross error
+# counts against the clock, and no short span is confirmed.
 UNCALIBRATED = Calibration(trip=50e-6, tick=_COARSEST_TICK, batches=True)
 
 
 class StreamBusyError(Exception):
     """A marker did not run in time, or timing was disabled meanwhile."""
+
+
+class Rig(NamedTuple):
+    """One stream under test. The settings let a wait end as soon as timing is turned off."""
+
+    backend: Backend
+    stream: Any
+    settings: Settings
 
 
 class Bracket(NamedTuple):
@@ -54,7 +64,7 @@ class Bracket(NamedTuple):
     seen: float
 
 
-class Comparison(NamedTuple):
+class Interval(NamedTuple):
     """One interval on both clocks. The host knows only that it lies between two figures."""
 
     device: float
@@ -85,25 +95,30 @@ def disagreement(device: float, host_time: float) -> str:
     return f"the device counted {duration(device)} where the host saw {duration(host_time)}"
 
 
-def round_trip(backend: Backend, stream: Any) -> Bracket:
-    submitted = time.perf_counter()
-    marker = backend.record(stream)
-    if not host.poll_until(lambda: backend.is_done(marker), host.PATIENCE):
+def _await_marker(rig: Rig, marker: Any) -> None:
+    if not host.poll_until(lambda: rig.backend.is_done(marker), host.PATIENCE, rig.settings):
         raise StreamBusyError
+
+
+def round_trip(rig: Rig) -> Bracket:
+    submitted = time.perf_counter()
+    marker = rig.backend.record(rig.stream)
+    _await_marker(rig, marker)
     return Bracket(marker, submitted, time.perf_counter())
 
 
-def time_sleep(backend: Backend, stream: Any, seconds: float, work: bool = False) -> Comparison:
+def time_sleep(rig: Rig, seconds: float, work: bool = False) -> Interval:
     """Time a sleep between two markers, with a trivial kernel on each side of it if `work`."""
+    backend, stream, _ = rig
     slew = host.slew()
-    start = round_trip(backend, stream)
+    start = round_trip(rig)
     if work:
         backend.launch_trivial(stream)
     time.sleep(seconds)
     if work:
         backend.launch_trivial(stream)
-    end = round_trip(backend, stream)
-    return Comparison(
+    end = round_trip(rig)
+    return Interval(
         device=read(backend, start.marker, end.marker),
         shortest=end.submitted - start.seen,
         longest=end.seen - start.submitted,
@@ -111,26 +126,27 @@ def time_sleep(backend: Backend, stream: Any, seconds: float, work: bool = False
     )
 
 
-def probe(backend: Backend, stream: Any, calibration: Calibration) -> str | None:
+def probe(rig: Rig, calibration: Calibration) -> str | None:
     """Test the clock on a sleep just long enough to show an error of 5%. Return the fault."""
     seconds = min(20e-3, max(5e-3, 40 * (calibration.slack + 2 * calibration.trip)))
-    result = time_sleep(backend, stream, seconds)
+    result = time_sleep(rig, seconds)
     return None if result.agrees(calibration.slack) else disagreement(result.device, result.host)
 
 
-def calibrate(backend: Backend, stream: Any) -> Calibration:
-    round_trip(backend, stream)  # unlike the waits below, this one is bounded
+def calibrate(rig: Rig) -> Calibration:
+    round_trip(rig)
     for _ in range(_WARM_UP_ROUNDS):
-        backend.record(stream)
-        backend.launch_trivial(stream)
-        backend.wait(backend.record(stream))
-    trips = sorted(b.seen - b.submitted for b in (round_trip(backend, stream) for _ in range(7)))
-    batches = _gaps(backend, stream, [2e-3], poll=False)[0] < 1e-3
-    gaps = _gaps(backend, stream, [us * 1e-6 for us in _PAUSES_US], poll=batches)
+        rig.backend.record(rig.stream)
+        rig.backend.launch_trivial(rig.stream)
+        round_trip(rig)
+    trips = sorted(b.seen - b.submitted for b in (round_trip(rig) for _ in range(7)))
+    batches = _gaps(rig, [2e-3], poll=False)[0] < 1e-3
+    gaps = _gaps(rig, [us * 1e-6 for us in _PAUSES_US], poll=batches)
     return Calibration(trips[3], tick_of(gaps), batches)
 
 
-def _gaps(backend: Backend, stream: Any, pauses: list[float], poll: bool) -> list[float]:
+def _gaps(rig: Rig, pauses: list[float], poll: bool) -> list[float]:
+    backend, stream, _ = rig
     markers = []
     for pause in (*pauses, 0):
         markers.append(backend.record(stream))
@@ -139,7 +155,7 @@ def _gaps(backend: Backend, stream: Any, pauses: list[float], poll: bool) -> lis
         if pause:
             time.sleep(pause)
     for marker in markers:
-        backend.wait(marker)
+        _await_marker(rig, marker)
     return [read(backend, start, end) for start, end in pairwise(markers)]
 
 

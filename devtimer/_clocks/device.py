@@ -1,4 +1,4 @@
-"""The devices in use, their streams, and the upkeep that no single span is responsible for."""
+"""One open device: its adapter, and what has been learnt about its clock."""
 
 from __future__ import annotations
 
@@ -6,297 +6,152 @@ import itertools
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .. import _fork
-from .._errors import DeviceUnavailableError
-from ..backends import Backend, _registry
-from . import gate, host
-from .calibration import UNCALIBRATED, StreamBusyError, calibrate, probe
-from .lane import Lane
-from .reading import Reading
+from .._errors import describe
+from .._notices import Notices
+from .._settings import Settings
+from ..backends import Backend
+from ..backends._registry import facts_of
+from . import host
+from .calibration import UNCALIBRATED, Rig, StreamBusyError, calibrate, probe, round_trip
 from .trust import Trust
-from .waiting import WaitingLane
 
-KEPT_LANES = 64  # idle streams beyond these are forgotten
-MOST_LANES = 4096
-_SWEEP_GAP = 0.01
-_LEFT_AFTER = 0.25  # a stream without a span for this long is polled on its behalf
-_BORROWED_LIFE = 5.0
-_REGULAR_LIFE = 5.0  # how long a stream that keeps coming back is kept among many
-
-_devices: dict[tuple[str, type[Backend], int], Device] = {}
-_lanes: deque[Lane] = deque()  # of every device; sweeps rotate it
-_lock = threading.RLock()
-_sweep_after = -math.inf
-_used_before_fork: set[type[Backend]] = set()
+_TRIES = 3  # at a calibration or a probe, since a runtime may raise for one marker in many
+_RETRY_AFTER = 10.0
 
 
 class Device:
-    """One adapter instance, with what has been learnt about its clock."""
-
-    def __init__(self, name: str, backend: Backend) -> None:
+    def __init__(
+        self,
+        name: str,
+        backend: Backend,
+        lock: threading.RLock,
+        settings: Settings,
+        notices: Notices,
+    ) -> None:
         self.name = name
         self.backend = backend
+        self.lock = lock  # held while the device is opened or warmed up, or gets a new lane
+        self.settings = settings
         self.label = backend.label or f"{name}:{backend.selector(backend.index)}"
-        self.trust = Trust(self.label)
+        self.trust = Trust(self.label, settings, notices)
         self.calibration = UNCALIBRATED
-        self.lanes: dict[Hashable, Lane] = {}
-        self.facts: dict[str, str] | None = None  # None until it is warmed up
-        self._lock = threading.Lock()
-        self._lane_numbers = itertools.count()
-        self._other_frameworks: list[Backend] = []
+        self.facts: dict[str, str] | None = None  # None until the device is warmed up
+        self.lane_numbers = itertools.count()
+        self.streams: dict[Hashable, Any] = {}  # those that have a lane and are safe to use later
         self.forgotten: WeakValueDictionary[int, Any] = WeakValueDictionary()  # streams, by id
+        self.other_frameworks: list[Backend] = []  # open adapters for the same kind of device
+        self.inherited = False  # it belongs to the parent of this forked process
+        self._notices = notices
+        self._has_failed = False
 
-    def lane(self, stream: Any) -> Lane | None:
-        """The stream's lane, warming the device up on first use. None if there are too many."""
-        key = self.backend.stream_key(stream)
-        with self._lock:
-            if key in self.lanes:
-                return self.lanes[key]
-            if len(_lanes) >= KEPT_LANES and not self.capture_elsewhere():
-                _sweep(time.perf_counter(), 3)
-                if len(_lanes) >= MOST_LANES:
-                    return None
-            if not self.backend.has_clock:
-                self.facts = self.facts or _registry.facts_of(self.backend)
-                self.drain(stream)  # the first one is slow
-                self.enlist(waiting := WaitingLane(self, stream, key, next(self._lane_numbers)))
-                return waiting
-            first = self.facts is None
-            if first:
-                try:
-                    self.calibrate(stream)
-                except StreamBusyError:
-                    self.trust.probe_after = -math.inf
-                self.facts = _registry.facts_of(self.backend)
-            lane = Lane(self, stream, key, next(self._lane_numbers))
-            lane.regular = self.forgotten.pop(id(stream), None) is not None
-            if first and self.calibration is not UNCALIBRATED:
-                lane.checkpoint(stream, host.PATIENCE)
-            self.enlist(lane)
-            return lane
+    def rig(self, stream: Any) -> Rig:
+        return Rig(self.backend, stream, self.settings)
 
-    def calibrate(self, stream: Any) -> None:
-        calibration = calibrate(self.backend, stream)
-        fault = probe(self.backend, stream, calibration)
-        self.calibration = calibration
-        self.trust.probed(fault, time.perf_counter())
-        for lane in list(self.lanes.values()):
-            with lane.lock:
-                lane.batches = calibration.batches
-                lane.judge.recalibrate(calibration)
-
-    def enlist(self, lane: Lane) -> None:
-        with lane.lock:
-            if not lane.listed:
-                lane.listed = True
-                self.lanes.setdefault(lane.key, lane)
-                with _lock:
-                    _lanes.append(lane)
+    def failed(self, error: Exception) -> Exception:
+        """Log the runtime's first error. Return the error, made safe to keep for long."""
+        if not self._has_failed:
+            self._has_failed = True
+            self._notices.log(
+                f"{self.label} raised an error while devtimer was timing it: {describe(error)}. "
+                "The spans concerned have no figure. Later errors of this device are not logged."
+            )
+        # The frames of a traceback would keep the program's tensors alive.
+        error.__context__ = error.__cause__ = None
+        return error.with_traceback(None)
 
     def capture_elsewhere(self) -> bool:
-        """Whether the caller is capturing through another framework, which a poll would ruin."""
-        others = self._other_frameworks
-        return bool(others) and any(backend.is_capturing(None) for backend in others)
+        """Whether the caller is capturing a graph through another framework."""
+        others = self.other_frameworks
+        return bool(others) and any(self._is_capturing(backend) for backend in others)
 
-    def sweep(self, now: float) -> None:
-        if now > _sweep_after:
-            _sweep(now, 2)
+    def may_poll(self) -> bool:
+        """A poll would ruin a graph that the caller is capturing."""
+        return not (self._is_capturing(self.backend) or self.capture_elsewhere())
 
-    def drain(self, stream: Any, others_only: bool = False) -> None:
-        """Wait for the whole device or, if its runtime cannot, for every stream known on it."""
+    def is_capturing(self, stream: Any) -> bool:
+        return self._is_capturing(self.backend, stream)
+
+    def _is_capturing(self, backend: Backend, stream: Any = None) -> bool:
+        try:
+            return backend.is_capturing(stream)
+        except Exception as error:  # a runtime in this state has no capture left to ruin
+            self.failed(error)
+            return False
+
+    def catch_up(self, stream: Any) -> bool:
+        """Wait for the work that is queued on a stream. False if it outlasts our patience."""
+        try:
+            round_trip(self.rig(stream))
+        except StreamBusyError:
+            return False
+        except Exception as error:
+            self.failed(error)
+        return True
+
+    def warm_up(self, stream: Any, is_idle: bool) -> None:
+        if self.backend.has_clock and is_idle:
+            self.examine(stream)
+        elif self.backend.has_clock:
+            self.trust.probe_after = -math.inf
+        self.facts = facts_of(self.backend)
+
+    def examine(self, stream: Any) -> None:
+        """Probe the clock on an idle stream. Calibrate it first, if that is still to be done."""
+        rig, calibration = self.rig(stream), self.calibration
+        for _ in range(_TRIES):
+            try:
+                if calibration is UNCALIBRATED:
+                    calibration = calibrate(rig)
+                fault = probe(rig, calibration)
+            except StreamBusyError:
+                self.trust.probe_after = time.perf_counter() + 100 * host.PATIENCE
+                return
+            except Exception as error:
+                self.failed(error)
+                self.trust.probe_after = time.perf_counter() + _RETRY_AFTER
+            else:
+                self.trust.probed(fault, time.perf_counter())
+                self.calibration = calibration
+                return
+
+    def _known_streams(self, stream: Any) -> dict[Hashable, Any]:
+        known = (*self.streams.copy().values(), self.backend.current_stream(), stream)
+        return {self.backend.stream_key(each): each for each in known}
+
+    def synchronize(self, stream: Any, others_only: bool = False) -> None:
+        """Wait for the whole device or, if its runtime cannot, for every stream known on it.
+
+        This wait has no deadline, so it is only for a program that asked to wait.
+        """
         backend = self.backend
         try:
             backend.drain()
         except NotImplementedError:
-            known = [lane.stream for lane in list(self.lanes.values()) if not lane.borrowed]
-            streams = {backend.stream_key(s): s for s in (*known, backend.current_stream(), stream)}
+            streams = self._known_streams(stream)
             if others_only:
                 del streams[backend.stream_key(stream)]
             for marker in [backend.record(each) for each in streams.values()]:
                 backend.wait(marker)
 
+    def synchronize_within(self, stream: Any, patience: float) -> bool:
+        """The same wait with a deadline. False if the device was still busy at the deadline."""
+        backend = self.backend
+        markers = [backend.record(each) for each in self._known_streams(stream).values()]
+        if not host.poll_until(lambda: all(map(backend.is_done, markers)), patience, self.settings):
+            return False
+        if type(backend).drain is not Backend.drain:
+            self.synchronize(stream)  # the device may have queues that no span has named
+        return True
+
     def leftover(self, stream: Any) -> float:
-        """With the stream idle, how long the device stays busy; 0 if that is lost in the noise."""
+        """How long the device stays busy once the stream is idle, or 0 if noise hides that."""
         times = [time.perf_counter()]
         for _ in range(3):
-            self.drain(stream, others_only=True)
+            self.synchronize(stream, others_only=True)
             times.append(time.perf_counter())
         busy, *idle = (after - before for before, after in itertools.pairwise(times))
         return busy - max(idle) if busy > 4 * max(idle) + 100e-6 else 0.0
-
-
-def open_device(name: str, adapter: type[Backend], index: int) -> Device:
-    device = _devices.get((name, adapter, index))
-    if device is not None:
-        return device
-    if adapter in _used_before_fork:
-        raise DeviceUnavailableError(
-            f"{name} was used before this process forked, and its runtime does not survive that; "
-            "time 'cpu' here, or start workers with the 'spawn' method"
-        )
-    with _lock:
-        if (name, adapter, index) not in _devices:
-            try:
-                backend = adapter()
-                backend.index = index
-                backend.open()
-            except Exception as error:
-                reason = _registry.why_unavailable(adapter, error)
-                raise DeviceUnavailableError(f"{name} could not be opened: {reason}") from error
-            _devices[name, adapter, index] = Device(name, backend)
-            _introduce_frameworks()
-        return _devices[name, adapter, index]
-
-
-def _introduce_frameworks() -> None:
-    one_of_each = {device.name: device.backend for device in _devices.values()}
-    for device in _devices.values():
-        device._other_frameworks = [
-            backend
-            for name, backend in one_of_each.items()
-            if name != device.name and set(backend.kinds) & set(device.backend.kinds)
-        ]
-
-
-def all_devices() -> list[Device]:
-    return list(_devices.values())
-
-
-def lane_count() -> int:
-    return len(_lanes)
-
-
-def may_poll(device: Device) -> bool:
-    return not (device.backend.is_capturing(None) or device.capture_elsewhere())
-
-
-def _sweep(now: float, count: int) -> None:
-    """Look after a few of the streams that spans have left, so that the cost stays flat."""
-    global _sweep_after
-    _sweep_after = now + _SWEEP_GAP
-    for _ in range(min(count, len(_lanes))):
-        with _lock:
-            if not _lanes:
-                return
-            _lanes.rotate(-1)
-            lane = _lanes[-1]
-        crowded = len(_lanes) >= KEPT_LANES
-        if (crowded or now - lane.used_at > _LEFT_AFTER) and lane.lock.acquire(False):
-            try:
-                if lane.listed and not _tend(lane, now, crowded):
-                    _retire(lane)
-            finally:
-                lane.lock.release()
-
-
-def _tend(lane: Lane, now: float, crowded: bool) -> bool:
-    """Poll a stream that was left, and forget it if there are many. True to keep it."""
-    if lane.pending or lane.judge.unconfirmed:
-        if not may_poll(lane.device) or not lane.poll():
-            return True
-        if now > lane.trust.spin_after:
-            began = time.perf_counter()
-            lane.confirm()
-            lane.trust.spun(time.perf_counter() - began, lane.judge.calibration.spin, now)
-    left_for = now - lane.used_at
-    if lane.borrowed and left_for > _BORROWED_LIFE and lane.judge.unconfirmed:
-        lane.judge.give_up()
-    if lane.pending or lane.judge.open_starts or not crowded:
-        return True
-    # A device's first stream is usually its main one, and worth keeping among passing ones.
-    return lane.number == 0 or (
-        lane.regular and left_for < _REGULAR_LIFE and len(_lanes) < MOST_LANES // 2
-    )
-
-
-def _retire(lane: Lane) -> None:
-    lane.judge.give_up()
-    if not (lane.pending or lane.judge.open_starts):
-        lane.judge.drop_markers()  # a span or a route may keep the lane, even into a forked child
-    lane.listed, lane.poll_after = False, -math.inf  # a span still open on it lists it again
-    with _lock:
-        _lanes.remove(lane)
-    if lane.device.lanes.get(lane.key) is lane:
-        del lane.device.lanes[lane.key]
-    with suppress(TypeError):  # not every kind of stream allows a weak reference
-        lane.device.forgotten[id(lane.stream)] = lane.stream
-
-
-def settle(patience: float) -> None:
-    """Wait, for `patience` seconds in all, for every span that has ended; confirm what can be."""
-    deadline = time.perf_counter() + patience
-    with gate.runtime_access() as allowed:
-        for lane in list(_lanes) if allowed else ():
-            if (lane.pending or lane.judge.unconfirmed) and may_poll(lane.device):
-                lane.drain(deadline - time.perf_counter())
-                if patience:
-                    lane.confirm()
-
-
-@contextmanager
-def standstill() -> Iterator[None]:
-    """Keep other threads from settling spans, so that a snapshot counts each exactly once."""
-    with ExitStack() as locks:
-        for lane in sorted(_lanes.copy(), key=id):
-            if lane.lock.acquire(timeout=0.1):  # a record can block while a queue is full
-                locks.callback(lane.lock.release)
-        yield
-
-
-def unconfirmed() -> list[Reading]:
-    """The readings whose figures are in, but whose verdicts may still change."""
-    return [reading for lane in list(_lanes) for reading in list(lane.judge.unconfirmed)]
-
-
-def still_running() -> int:
-    """How many spans have ended on the host but not yet been seen to end on the device."""
-    marks = (mark for lane in list(_lanes) for mark in list(lane.pending))
-    return sum(mark.start is not None for mark in marks)
-
-
-def restart_load(since: float) -> None:
-    for lane in list(_lanes):
-        lane.judge.load.restart(since)
-
-
-def conclude_all() -> None:
-    for lane in list(_lanes):
-        with lane.lock:
-            lane.judge.give_up()
-
-
-def forget(name: str | None = None) -> None:
-    """Start afresh with one adapter, or with all."""
-    for lane in list(_lanes):
-        with lane.lock:
-            if lane.listed and name in (None, lane.device.name):
-                _retire(lane)
-    with _lock:
-        for key in [key for key in _devices if name in (None, key[0])]:
-            del _devices[key]
-        _introduce_frameworks()
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-    if _devices:
-        import ctypes
-
-        # A marker's destructor calls the driver, which can abort a child. The extra reference
-        # outlives even the interpreter's shutdown.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((dict(_devices), list(_lanes))))
-    for lane in (*_lanes, *(lane for d in _devices.values() for lane in d.lanes.values())):
-        lane.inherited = True
-    _used_before_fork.update(adapter for _, adapter, _ in _devices if not adapter.survives_fork)
-    _devices.clear()
-    _lanes.clear()
-
-
-_fork.in_child(_after_fork)

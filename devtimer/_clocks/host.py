@@ -5,12 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from .. import _settings
+from .._settings import Settings
 
-# The longest wait that the program did not ask for. The work may depend on its next line.
+# The longest wait for a device that the program did not ask for. Such a wait needs a limit,
+# because the queued work may itself be waiting for the program's next line.
 PATIENCE = 30.0
+# The longest wait for a lock by work that can just as well be done later.
+GLANCE = 0.05
 
-# The shortest sleep lasts about 60 µs, which is about 1% of this.
+# A wait spins for this long before it sleeps. The shortest sleep, about 60 µs, is 1% of it.
 _SPIN_FIRST = 5e-3
 _SLEEP_SHARE = 0.004
 _LONGEST_SLEEP = 0.01
@@ -28,13 +31,14 @@ def slew() -> float:
     return before - raw
 
 
-def poll_until(done: Callable[[], bool], patience: float) -> bool:
-    """Poll, at gaps of a small share of the time waited, until done, out of time or disabled.
+def poll_until(done: Callable[[], bool], patience: float, settings: Settings) -> bool:
+    """Poll until `done` is true, the time is up or timing is turned off.
 
-    A blocking wait could not be bounded, and would not show when the marker was last undone.
+    The gap between polls is a small share of the time waited so far. A blocking wait would have no
+    deadline, and would not show when the marker was last seen unfinished.
     """
     began = time.perf_counter()
-    while _settings.enabled:
+    while settings.enabled:
         if done():
             return True
         waited = time.perf_counter() - began

@@ -1,99 +1,125 @@
-"""Turns one stream's finished markers into verdicts, by the timeline and the trust policy."""
+"""The judge: it turns one stream's finished markers into figures and verdicts.
+
+The judge writes only into the readings that it is given. It calls nothing above it, so whoever
+wants a result keeps the reading and looks at it later.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from ..backends import Backend
+from .._verdict import Verdict
 from . import host
-from .calibration import Calibration, disagreement
+from .calibration import disagreement
+from .device import Device
 from .load import Load
-from .reading import Mark, Reading, Verdict
-from .timeline import Finding, Timeline
-from .trust import JUMP, Trust
+from .markers import MarkerStore
+from .reading import END, Mark, Reading
+from .timeline import DRIFT, Finding, Timeline
+from .trust import JUMP
 
 _REFERENCE_LIFE = 1.0  # seconds; float32 milliseconds lose precision against an old marker
 MOST_UNCONFIRMED = 4096
 LONGEST_RUN = 256
-_MOST_SPARE = 384
 
 _NEVER_CONFIRMED = "nothing contradicts the reading, but no checkpoint confirmed it"
 _FEW_TICKS = "the reading is only a few ticks of the device's clock long"
 
 
 class Judge:
-    """Takes a stream's marks in the order that they were recorded. The lane holds the lock."""
+    """Takes a stream's marks in the order that they were recorded, under the lane's lock."""
 
-    def __init__(self, backend: Backend, trust: Trust, calibration: Calibration) -> None:
-        self.backend = backend
-        self.trust = trust
-        self.calibration = calibration
-        self.unconfirmed: list[Reading] = []
-        self.spare: list[Any] = []  # finished markers, to be recorded again
-        self.open_starts: set[Mark] = set()  # kept here so that a forked child can retain them
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._backend = device.backend
+        self._trust = device.trust
+        self._calibration = device.calibration
+        self.unconfirmed: list[Reading] = []  # they have figures, and await a checkpoint
+        self.markers = MarkerStore(device.backend.reuses_markers)
         self.load = Load()
         self._timeline: Timeline | None = None
-        self._reference: Any = None
-        self._lender: Mark | None = None  # the mark whose marker that is, while it has it
-        # Spans that started before the first time are across a break in the timeline; those
-        # before the second, across a doubt.
-        self._unbroken_since = self._undoubted_since = -math.inf
-        self._break = ""
-        self._clock_broke_it = False
-
-    def recalibrate(self, calibration: Calibration) -> None:
-        self.calibration = calibration
-        self._start_over("the device was calibrated")
+        # A span that began before this time lies across a break in the timeline.
+        self._unbroken_since = -math.inf
+        self._break = ""  # why the timeline broke
+        self._clock_broke_at = -math.inf  # the last break that was the clock's fault
+        self._clock_fault = ""
+        # A span that began before this time will not be confirmed.
+        self._undoubted_since = -math.inf
+        self._at_work = False  # still true at the next call, if an interrupt cut the last short
 
     def drop_markers(self) -> None:
         self._start_over("the stream was forgotten")
-        self._reference = self._lender = None
-        self.spare.clear()
+        self.markers.clear()
 
     def _start_over(self, cause: str) -> None:
-        self._timeline, self._break, self._clock_broke_it = None, cause, False
+        """Begin a new timeline at the next mark, for a cause that is not the clock's fault."""
+        self._timeline, self._break = None, cause
 
     def settle(self, pending: list[Mark], done: int) -> None:
-        """Take the first `done` marks, whose brackets are complete, off the list."""
+        """Judge the first `done` marks, whose brackets are complete, and take them off the list.
+
+        A mark leaves the list only after it is judged, and judging it twice does no harm. So an
+        interrupt at any line costs at most the confirmation of some readings.
+        """
+        if self._at_work:
+            self._start_over("an interrupt arrived while the stream's markers were being read")
+            self.markers.clear()
+        self._at_work = True
+        if self._calibration is not self._device.calibration:
+            self._start_over("the device was calibrated")
+            self._calibration = self._device.calibration
         while done:
             # After a disagreement every stamp is read anew, so a bad clock gets short runs.
-            run = pending[: 1 if self.trust.distrust else min(done, LONGEST_RUN)]
-            try:
-                timeline = self._place(run)
+            run = pending[: 1 if self._trust.distrust else min(done, LONGEST_RUN)]
+            timeline = self._place(run)
+            if timeline is not None:
                 self.load.place(run, timeline)
                 self._weigh(run, timeline)
-            except BaseException as error:  # also Ctrl-C: no mark may be taken twice, or never
-                self._drop(run, f"{type(error).__name__} was raised while it was being read")
-                raise
-            finally:
-                del pending[: len(run)]
-                done -= len(run)
-            self._try_checkpoint(run[-1], timeline)
+            del pending[: len(run)]
+            done -= len(run)
+            if timeline is not None:
+                self.markers.take_back(run)
+                self._try_checkpoint(run[-1], timeline)
+        self._at_work = False
 
-    def _drop(self, run: list[Mark], cause: str) -> None:
-        self.give_up()
-        self._start_over(cause)
-        for mark in run:
-            if isinstance(mark, Reading) and mark.start is not None:
-                self.open_starts.discard(mark.start)
-                mark.elapsed, mark.source = math.nan, "none"
-                mark.conclude(Verdict.BAD, cause)
+    def lose(self, mark: Any, error: Exception) -> None:
+        """Give up a mark about which the runtime raised. Its marker is never used again."""
+        error = self._device.failed(error)
+        if mark.kind is END:
+            mark.lose(Verdict.BAD, error)
+            self._pass_outward(mark)
+            self.markers.open_starts.pop(mark.start, None)
+            mark.start.marker = None
+        else:
+            mark.error = error
+        mark.marker = None
 
-    def _place(self, run: list[Mark]) -> Timeline:
-        """Stamp the marks, and cut the run short at any that needs attention."""
+    def _place(self, run: list[Mark]) -> Timeline | None:
+        """Stamp the marks, and cut the run short at any that needs attention.
+
+        Return None, and leave only the first mark in the run, if that mark is lost.
+        """
         timeline = self._timeline
+        if run[0].marker is None:  # it was lost just before an interrupt
+            del run[1:]
+            return None
         if timeline is None:
             del run[1:]
             return self._restart(run[0])
-        reference, base = self._reference, self._reference_stamp
-        elapsed, unit = self.backend._stopwatch()
+        reference, base = self.markers.reference, self._reference_stamp
+        elapsed, unit = self._backend._stopwatch()  # noqa: SLF001
         try:
             for mark in run:
                 mark.stamp = base + elapsed(reference, mark.marker) * unit
         except NotImplementedError:
             del run[1:]
             run[0].stamp = math.nan
+        except Exception as error:
+            self._device.failed(error)
+            del run[run.index(mark) or 1 :]
+            if mark is run[0]:
+                return self._place_after_error(mark, error)
         placed, misfit = timeline.place(run, until=base + _REFERENCE_LIFE)
         del run[placed or 1 :]
         mark = run[-1]
@@ -111,11 +137,22 @@ class Judge:
             self._refer_to(mark, forget_slew=age > 10 * _REFERENCE_LIFE)
         return timeline
 
+    def _place_after_error(self, mark: Mark, error: Exception) -> Timeline | None:
+        """A reading names two markers. Find out which of them the runtime's error was about."""
+        try:
+            self._backend.elapsed(self.markers.reference, self.markers.reference)
+        except Exception:
+            self._start_over("the runtime raised an error about another marker")
+            return self._restart(mark)
+        self.lose(mark, error)
+        return None
+
     def _refer_to(self, mark: Mark, forget_slew: bool) -> None:
-        self._reference, self._lender = mark.marker, mark
+        self.markers.refer_to(mark)
         self._reference_at: float = mark.submitted
         self._reference_stamp: float = mark.stamp
-        # Two renewals back, so that a slew that began just before the last one is seen whole.
+        # The slew is compared with its value two references ago, so that a slew which began just
+        # before the last change of reference is seen whole.
         slew = host.slew()
         self._slew_before: float = slew if forget_slew else self._slew
         self._slew: float = slew
@@ -126,69 +163,78 @@ class Judge:
         self._checked = mark
         self._unbroken_since = self._last_submitted = mark.submitted
         self._refer_to(mark, forget_slew=True)
-        calibration = self.calibration
+        calibration = self._calibration
         self._timeline = Timeline(
             calibration.slack, calibration.spin, mark.submitted, mark.unseen, mark.seen
         )
         return self._timeline
 
     def _disagree(self, mark: Mark, timeline: Timeline) -> None:
-        since, ends_span = self._checked, mark.start is not None
-        if ends_span and mark.start.submitted >= self._unbroken_since:
+        since, ends_span = self._checked, mark.kind is END
+        if ends_span and mark.start.submitted >= self._unbroken_since and mark.start.marker is not None:
             since = mark.start
         counted = mark.stamp - since.stamp
         nearest = min(max(counted, mark.submitted - since.seen), mark.seen - since.submitted)
         if nearest == counted or math.isnan(counted):  # the proof lies in earlier markers
             since = self._checked
             counted, nearest = mark.stamp - since.stamp, mark.submitted - since.submitted
-        self._break, self._clock_broke_it = disagreement(counted, max(0.0, nearest)), True
+        self._break = self._clock_fault = disagreement(counted, max(0.0, nearest))
+        self._clock_broke_at = mark.submitted
         paused = mark.submitted - self._last_submitted > JUMP and not ends_span
         jumped = JUMP < abs(mark.stamp - timeline.stamp) < math.inf
-        if paused and self.trust.excuse_pause():
+        if paused and self._trust.excuse_pause():
             return
-        if not (jumped and self.trust.excuse_jump(id(self), self._last_submitted, mark.seen)):
-            self._strike(self._break, mark)
+        if not (jumped and self._trust.excuse_jump(id(self), self._last_submitted, mark.seen)):
+            self._strike(self._clock_fault, mark)
 
     def _strike(self, cause: str, mark: Mark) -> None:
-        self.trust.strike(cause, mark.seen)
-        self._conclude_all(Verdict.BAD, cause)
+        self._trust.strike(cause, mark.seen)
+        self._condemn_unconfirmed(cause)
 
     def _weigh(self, run: list[Any], timeline: Timeline) -> None:
         """Read each span that ends in the run. The ordinary ones then await a checkpoint."""
-        elapsed, unit = self.backend._stopwatch()
+        elapsed, unit = self._backend._stopwatch()  # noqa: SLF001
         below, slack = -timeline.slack, timeline.slack
-        low, least = timeline.low, self.calibration.shortest
-        undoubted_since = math.inf if self.trust.distrust else self._undoubted_since
-        finished, ordinary = [], []
+        low, least = timeline.low, self._calibration.shortest
+        undoubted_since = math.inf if self._trust.distrust else self._undoubted_since
+        ordinary: list[Reading] = []
         for end in run:
-            start = end.start
-            if start is None:
+            if end.kind is not END:
                 continue
-            first, second = start.marker, end.marker
+            start = end.start
             try:
-                end.device_elapsed = end.elapsed = seconds = elapsed(first, second) * unit
+                if start.marker is None:
+                    raise start.error
+                end.device_elapsed = seconds = elapsed(start.marker, end.marker) * unit
             except NotImplementedError:
                 seconds = math.nan
-            end.source = "device"
+            except Exception as error:
+                end.lose(Verdict.BAD, self._device.failed(error))
+                self._pass_outward(end)
+                continue
             if (
                 start.submitted >= undoubted_since
                 and seconds >= least
                 and below <= start.stamp + seconds - end.stamp <= slack
                 and low + start.stamp <= start.due
+                and end.pause is None
             ):
+                end.elapsed = seconds
+                end.source = "device"
                 ordinary.append(end)
             else:
                 self._accept(ordinary, timeline)
-                self._weigh_unusual(end, timeline)
-                undoubted_since = math.inf if self.trust.distrust else undoubted_since
-            if end.outer is not None:
-                end.outer.inner += end.elapsed
-                end.outer = None
-            finished.append(first)
-            finished.append(second)
-            start.marker = end.marker = None
+                self._weigh_unusual(end, seconds, timeline)
+                undoubted_since = math.inf if self._trust.distrust else undoubted_since
+            if (outer := end.outer) is not None:
+                outer.inner, end.outer = outer.inner + end.elapsed, None  # once, even if interrupted
         self._accept(ordinary, timeline)
-        self._release(run, finished)
+
+    @staticmethod
+    def _pass_outward(end: Reading) -> None:
+        """Tell the enclosing reading how long this one was."""
+        if (outer := end.outer) is not None:
+            outer.inner, end.outer = outer.inner + end.elapsed, None
 
     def _accept(self, readings: list[Reading], timeline: Timeline) -> None:
         if readings:
@@ -196,20 +242,24 @@ class Judge:
             self.unconfirmed += readings
             readings.clear()
 
-    def _weigh_unusual(self, end: Reading, timeline: Timeline) -> None:
-        start, seconds, calibration = end.start, end.elapsed, self.calibration
+    def _weigh_unusual(self, end: Reading, seconds: float, timeline: Timeline) -> None:
+        start, calibration, trust = end.start, self._calibration, self._trust
         unbroken = start.submitted >= self._unbroken_since
         mismatch = abs(seconds - (end.stamp - start.stamp)) if unbroken else 0.0
         if unbroken and not (seconds >= 0 and mismatch <= timeline.slack + 1e-6 * seconds):
             self._strike(disagreement(seconds, end.submitted - start.submitted), end)
-        if self.trust.distrust:
-            end.condemn(f"the clock is distrusted: {self.trust.distrust}", calibration)
-        elif not unbroken:
-            if self._clock_broke_it:
-                self.trust.warn(self._break)
+        paused = self._count_pause(end, seconds)
+        if trust.distrust:
+            end.condemn(f"the clock is distrusted: {trust.distrust}", calibration)
+        elif start.submitted < self._clock_broke_at:
+            trust.warn(self._clock_fault)
+            end.condemn(f"the timeline broke during it: {self._clock_fault}", calibration)
+        elif not (unbroken or self._fits_its_brackets(end, seconds)):
             end.condemn(f"the timeline broke during it: {self._break}", calibration)
-        else:
-            self.load.attribute([end], timeline.spin)
+        elif end.verdict is None:
+            end.elapsed, end.source = max(0.0, seconds - paused), "device"
+            if unbroken and not paused:
+                self.load.attribute([end], timeline.spin)
             if seconds < calibration.shortest:
                 end.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
             elif start.submitted < self._undoubted_since or timeline.low + start.stamp > start.due:
@@ -218,20 +268,18 @@ class Judge:
             else:
                 self.unconfirmed.append(end)
 
-    def _release(self, run: list[Mark], finished: list[Any]) -> None:
-        """Take back the markers that are no longer needed."""
-        if self.open_starts:
-            self.open_starts.difference_update([mark.start for mark in run])
-        for mark in [mark for mark in run if mark.marker is not None]:
-            if mark.due is not None:
-                self.open_starts.add(mark)
-            else:
-                finished.append(mark.marker)
-                mark.marker = None
-        if self._lender is not None and self._lender.marker is None:  # the reference is among them
-            finished, self._lender = [m for m in finished if m is not self._reference], None
-        if self.backend.reuses_markers and len(self.spare) < _MOST_SPARE:
-            self.spare += finished
+    @staticmethod
+    def _count_pause(end: Reading, seconds: float) -> float:
+        """The device's time to leave out of a reading. A pause's own reading supplies that time."""
+        for pause in getattr(end, "paused", ()):
+            pause.on_device += seconds
+        end.paused = []
+        return end.pause.on_device if end.pause else 0.0
+
+    def _fits_its_brackets(self, end: Reading, seconds: float) -> bool:
+        give = self._calibration.slack + DRIFT * (end.seen - end.start.submitted)
+        shortest, longest = end.submitted - end.start.seen, end.seen - end.start.submitted
+        return bool(max(0.0, shortest - give) <= seconds <= longest + give)
 
     def _try_checkpoint(self, mark: Mark, timeline: Timeline) -> None:
         """Only a run's last mark is tried, since none of the others has a narrower bracket."""
@@ -241,10 +289,14 @@ class Judge:
         elif finding is Finding.CONFIRMED:
             self._checked = mark
             self.load.offset = max(self.load.offset, timeline.likely_low)
-            if self.trust.distrust:  # found on another stream, or by a probe
-                self._conclude_all(Verdict.BAD, f"the clock is distrusted: {self.trust.distrust}")
+            if self._trust.distrust:  # another stream, or a probe, found the fault
+                self._condemn_unconfirmed(f"the clock is distrusted: {self._trust.distrust}")
             else:
-                self._conclude_all(Verdict.OK, None)
+                confirmed = Verdict.OK
+                for reading in self.unconfirmed:
+                    if reading.verdict is None:
+                        reading.verdict = confirmed
+                self.unconfirmed = []
         elif len(self.unconfirmed) > MOST_UNCONFIRMED:
             self.give_up()
 
@@ -254,14 +306,12 @@ class Judge:
         self.give_up()
 
     def give_up(self) -> None:
-        self._conclude_all(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
+        """Stop waiting for a checkpoint, and let the waiting readings stand as unverified."""
+        for reading in self.unconfirmed:
+            reading.conclude(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
+        self.unconfirmed = []
 
-    def _conclude_all(self, verdict: Verdict, cause: str | None) -> None:
-        readings, self.unconfirmed = self.unconfirmed, []
-        if cause and verdict is Verdict.BAD:
-            for reading in readings:
-                reading.condemn(cause, self.calibration)
-        elif readings:
-            for reading in readings:
-                reading.verdict, reading.cause = verdict, cause
-            readings[0].publish(readings)
+    def _condemn_unconfirmed(self, cause: str) -> None:
+        for reading in self.unconfirmed:
+            reading.condemn(cause, self._calibration)
+        self.unconfirmed = []

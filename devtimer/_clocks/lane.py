@@ -1,26 +1,24 @@
-"""The polling: when one stream's markers are recorded, looked at and waited for."""
+"""A lane: one stream's queue of markers, and when they are recorded, polled and waited for."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import threading
 import time
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import _settings
+from .._verdict import Verdict
 from . import host
-from .calibration import UNCALIBRATED, StreamBusyError, probe
+from .device import Device
 from .judge import MOST_UNCONFIRMED, Judge
-from .reading import Mark, Reading, Verdict
-
-if TYPE_CHECKING:
-    from .device import Device
+from .locks import holding, release_if_held
+from .reading import CHECKPOINT, START, Mark, Pause, Reading
 
 MOST_PENDING = 16384
-# A poll's fixed cost is that of several spans. Under a backlog it hides behind the device, and
-# polls are the only evidence; otherwise checkpoints do the checking, and polls can be rare.
+# A poll costs as much as several spans. While the device has a backlog, that cost hides behind
+# its work and polls are the only evidence about its clock, so they are frequent. Otherwise
+# checkpoints do the checking, and polls can be rare.
 _BUSY_POLL_GAP = 1e-3
 _POLL_GAP = 0.1
 _POLL_COUNT = 192
@@ -28,110 +26,128 @@ _POLL_COUNT_UNPOOLED = 128  # new markers are cheaper if the memory of old ones 
 _SPARSE = 8e-3  # spans further apart than this can each afford a poll
 _NEVER = math.inf
 
+LOCK_PATIENCE = 5.0  # a thread that holds the lock for longer than this is stuck in the runtime
 
-def _release_if_held(lock: threading.RLock) -> None:
-    with contextlib.suppress(RuntimeError):  # Ctrl-C may have come while it was being acquired
-        lock.release()
+TOO_MANY_PENDING = "too many spans were pending"
+STUCK = "another thread was stuck in a call to the runtime"
 
 
 class Lane:
-    """One stream of one device. Callers are inside the gate, and no graph is being captured."""
+    """Callers are inside the gate, and are not capturing a graph."""
 
-    def __init__(self, device: Device, stream: Any, key: Hashable, number: int) -> None:
+    def __init__(self, device: Device, stream: Any, key: Hashable) -> None:
         self.device = device
         self.backend = device.backend
         self.label = device.label
         self.trust = device.trust
         self.stream = stream
         self.key = key
-        self.number = number
+        self.number = next(device.lane_numbers)
         self.borrowed = self.backend.is_borrowed(stream)
-        self.is_capturing = self.backend._capture_check(stream)
-        self._record_again = self.backend.record_again
-        self.judge = Judge(self.backend, self.trust, device.calibration)
-        self.spare = self.judge.spare
-        self.batches = device.calibration.batches
-        self.pending: list[Mark] = []
-        self.lock = threading.RLock()  # makes the order of `pending` the order on the stream
+        self.is_capturing = self.backend._capture_check(stream)  # noqa: SLF001
+        self.judge = Judge(device)
+        self.pending: list[Mark] = []  # recorded and not yet judged, oldest first
+        self.lock = threading.RLock()  # it keeps `pending` in the order of the stream
         self.poll_after = self.used_at = -math.inf
+        # These belong to `Devices`, which looks after lanes that spans have left.
+        self.listed = False
+        self.regular = False  # its stream was forgotten once, and came back
+        self.confirmed_at = -math.inf
+        self._record_again = self.backend.record_again
+        self._spare = self.judge.markers.spare
+        self._batches = device.calibration.batches
         self._poll_beyond = 0
         self._poll_count = _POLL_COUNT if self.backend.reuses_markers else _POLL_COUNT_UNPOOLED
-        self.listed = False  # in the list that sweeps go through
-        self.regular = False  # its stream was forgotten once, and came back
-        self.inherited = False  # from the parent of a forked process
-        self._last_unseen = self._latest = self._busy_until = -math.inf
+        self._last_unseen = self._latest = self._busy_until = self._stuck_at = -math.inf
 
-    # `begin` and `end` spell out what `_checkpoint_mark` does, to save a call in every span.
+    # `begin` and `end` spell out `holding` and `_add_checkpoint`, to save calls in every span.
 
-    def begin(self, reading: Reading, stream: Any) -> bool:
-        """Record a span's start. False if too many markers are pending to take another."""
-        reading.start = start = reading.__class__()
+    def begin(self, reading: Reading, stream: Any) -> str | None:
+        """Record a span's start. If that cannot be done, return the cause."""
+        reading.start = start = Reading()
+        start.kind = START
         start.seen = 0.0
-        start.start = None
         start.due = _NEVER
         idle = False
         now = time.perf_counter()
         if now > self.trust.spin_after or self.trust.distrust or len(self.pending) >= MOST_PENDING:
             idle = self._prepare(reading, stream, now)
             if len(self.pending) >= MOST_PENDING:
-                return False
+                return TOO_MANY_PENDING
             now = time.perf_counter()
-        try:  # `with` costs twice as much
-            self.lock.acquire()
-            # Read before the lock, it is still a lower bound, but must keep the marks' order.
+        try:
+            if not (self.lock.acquire(False) or self._wait_for_lock()):
+                return STUCK
+            # A time from before the lock is still a lower bound, if it keeps the marks in order.
             start.submitted = self._latest = now if now > self._latest else time.perf_counter()
-            if self.spare:
-                start.marker = marker = self.spare.pop()
+            if self._spare:
+                start.marker = marker = self._spare.pop()
                 record_again = self._record_again
                 record_again(marker, stream)
             else:
                 start.marker = marker = self.backend.record(stream)
             self.pending.append(start)
-            if self.batches:
-                self.backend.is_done(marker)
+            if self._batches:
+                self._flush(marker)
+            self.lock.release()
         except BaseException:
-            _release_if_held(self.lock)
+            release_if_held(self.lock)
             raise
-        self.lock.release()
         reading.began = time.perf_counter()
         if idle:
-            start.due = reading.began + self.judge.calibration.spin
-        return True
+            start.due = reading.began + self.device.calibration.spin
+        return None
 
-    def end(self, reading: Reading, stream: Any, failing: bool) -> None:
-        """Record a span's end. While an exception is passing, do nothing more."""
+    def end(self, reading: Reading, stream: Any, failing: bool) -> bool:
+        """Record a span's end. Return whether `follow_up` is due."""
         try:
-            self.lock.acquire()
+            if not (self.lock.acquire(False) or self._wait_for_lock()):
+                self.abandon(reading, STUCK)
+                return False
             reading.submitted = self._latest = now = time.perf_counter()
-            if self.spare:
-                marker = self.spare.pop()
+            if self._spare:
+                marker = self._spare.pop()
                 record_again = self._record_again
                 record_again(marker, stream)
             else:
                 marker = self.backend.record(stream)
             reading.marker = marker
             self.pending.append(reading)
-            if self.batches and not failing:
-                self.backend.is_done(marker)
+            if self._batches and not failing:
+                self._flush(marker)
+            self.lock.release()
         except BaseException:
-            _release_if_held(self.lock)
+            release_if_held(self.lock)
             raise
-        self.lock.release()
         gap, self.used_at = now - self.used_at, now
-        if (
+        return (
             now > self.poll_after
             or gap > _SPARSE
             or len(self.pending) > self._poll_beyond
             or reading.fenced
-        ):
-            self._follow_up(reading, now, failing)
+        )
 
-    def _follow_up(self, reading: Reading, now: float, failing: bool) -> None:
-        if not self.listed:
-            self.device.enlist(self)
+    def _wait_for_lock(self) -> bool:
+        """Once a wait has been in vain, no span waits again until the lane has moved on."""
+        latest = self._latest
+        if latest != self._stuck_at and self.lock.acquire(True, LOCK_PATIENCE):
+            return True
+        self._stuck_at = latest
+        return False
+
+    def _flush(self, marker: Any) -> None:
+        """Make a runtime that holds markers back submit this one."""
+        try:
+            self.backend.is_done(marker)
+        except Exception as error:
+            self.device.failed(error)
+
+    def follow_up(self, reading: Reading, failing: bool) -> bool:
+        """Poll after a span's end, unless an exception is passing. Return whether it polled."""
         if failing or self.device.capture_elsewhere():
             reading.fenced = False
-            return
+            return False
+        now = reading.submitted
         if reading.fenced:
             reading.fenced = self._fence(reading)
         elif not self.poll() and self._may_spin_at_end(reading, now):
@@ -140,143 +156,188 @@ class Lane:
         # Only polls close together give the narrow bracket that will confirm these.
         overdue = len(self.judge.unconfirmed) > MOST_UNCONFIRMED // 2
         self._poll_beyond = len(self.pending) + (0 if overdue else self._poll_count)
-        self.device.sweep(now)
+        return True
+
+    def abandon(self, reading: Reading, cause: str) -> None:
+        """Skip a span whose end cannot be recorded."""
+        reading.submitted = time.perf_counter()
+        reading.conclude(Verdict.SKIPPED, cause)
+        holding(self.lock, host.GLANCE, lambda: self._disown(reading.start))
+
+    def _disown(self, start: Mark) -> None:
+        self.judge.markers.open_starts.pop(start, None)
+        start.kind = CHECKPOINT  # if it is still pending, it is now only a marker
+
+    def begin_pause(self, pauses: list[Pause], stream: Any) -> Reading | None:
+        """Begin a reading of devtimer's own time, which the judge will add to each pause."""
+        reading = Reading().blank()
+        reading.paused, reading.pause = pauses, Pause()
+        return None if self.begin(reading, stream) else reading
 
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:
         """Add a checkpoint before a span if one is called for. True if the stream is idle."""
-        trust = self.trust
-        fences = trust.distrust and _settings.fallback and now > trust.fence_after
+        trust, fallback = self.trust, self.device.settings.fallback
+        fences = trust.distrust and fallback and now > trust.fence_after
         if (now < self._busy_until and not fences) or self.device.capture_elsewhere():
             return False
         if fences:
-            idle = self._fence(self._checkpoint_mark(stream))
+            idle = self._fence(self._add_checkpoint(stream))
         elif not self.poll():
             self._busy_until = self.poll_after = now + _BUSY_POLL_GAP
             return False
         elif now > trust.spin_after:
-            idle = self._spin_for(self._checkpoint_mark(stream), now)
+            idle = self._spin_for(self._add_checkpoint(stream), now)
         else:
             return False
         if idle and time.perf_counter() > trust.probe_after:
-            self._probe(stream)
-            idle = self._fence(self._checkpoint_mark(stream))
-        reading.fenced = idle and bool(trust.distrust) and _settings.fallback
+            self.device.examine(stream)
+            idle = self._fence(self._add_checkpoint(stream))
+        reading.fenced = idle and bool(trust.distrust) and fallback
         return idle
 
     def _has_backlog(self, now: float) -> bool:
         oldest = self.pending[:1]
-        return bool(oldest) and now - oldest[0].submitted > self.judge.calibration.spin
+        return bool(oldest) and now - oldest[0].submitted > self.device.calibration.spin
 
     def _may_spin_at_end(self, reading: Reading, now: float) -> bool:
         """An end marker that is next in line may be a checkpoint for the price of a short spin."""
         return (
             len(self.pending) == 1
             and now > self.trust.spin_after
-            and now - reading.began > 100 * self.judge.calibration.trip
+            and now - reading.began > 100 * self.device.calibration.trip
         )
 
-    def _checkpoint_mark(self, stream: Any) -> Mark:
-        mark = Mark()
-        mark.seen, mark.start, mark.due = 0.0, None, None
-        with self.lock:
+    def _add_checkpoint(self, stream: Any) -> Mark | None:
+        def record() -> Mark:
+            mark = Mark()
+            mark.kind, mark.seen = CHECKPOINT, 0.0
             mark.submitted = self._latest = time.perf_counter()
-            if self.spare:
-                mark.marker = self.spare.pop()
+            if self._spare:
+                mark.marker = self._spare.pop()
                 self.backend.record_again(mark.marker, stream)
             else:
                 mark.marker = self.backend.record(stream)
             self.pending.append(mark)
-        return mark
+            return mark
+
+        try:
+            return holding(self.lock, host.GLANCE, record)
+        except Exception as error:
+            self.device.failed(error)
+            return None
 
     def poll(self) -> bool:
-        """Settle the markers that are done. True if none is left."""
-        pending = self.pending
-        with self.lock:
-            if pending and (done := self._count_done()):
-                self.judge.settle(pending, done)
-            return not pending
+        """Have the markers that are done judged, unless the lane is in use. True if none is left."""
+        return bool(holding(self.lock, 0.0, self._settle)) and not self.pending
 
-    def _count_done(self) -> int:
-        """Poll, and complete the brackets of the marks that are done."""
+    def _settle(self) -> bool:
+        pending = self.pending
+        self._batches = self.device.calibration.batches
+        leaps = self.backend._done_in_order  # noqa: SLF001
+        while pending:
+            leaps = leaps and len(pending) > 4
+            done, error = self._count_done(leaps)
+            if done:
+                self.judge.settle(pending, done)
+            if error is None:
+                break
+            self.device.failed(error)
+            if not leaps:
+                pending[0].seen = time.perf_counter()
+                self.judge.lose(pending[0], error)
+                del pending[0]
+            leaps = False  # go on a marker at a time, to find those that the error is about
+        return True
+
+    def _count_done(self, leaps: bool) -> tuple[int, Exception | None]:
+        """Poll, and complete the brackets of the marks that are done. Stop at a runtime's error.
+
+        With `leaps`, a marker that is done vouches for all before it, so a few polls are enough.
+        """
         pending, is_done, last_unseen = self.pending, self.backend.is_done, self._last_unseen
-        done, beyond = 0, len(pending)
-        # Where a later marker's being done vouches for all before it, a few polls find the edge.
-        leaps = self.backend._done_in_order and beyond > 4
-        position = 0
+        done, beyond, position = 0, len(pending), 0
         while done < beyond:
-            asked = time.perf_counter()
-            if is_done(pending[position].marker):
+            marker, asked = pending[position].marker, time.perf_counter()
+            try:
+                finished = marker is None or is_done(marker)
+            except Exception as error:
+                return done, error
+            if finished:
                 seen = time.perf_counter()
                 for mark in pending[done : position + 1]:
-                    mark.seen = seen
                     mark.missed = last_unseen
+                    mark.seen = seen
                 done = position + 1
             else:
                 beyond, self._last_unseen = position, asked
             if not leaps:
                 position = done
-            else:  # on an idle stream only the newest is still running
-                position = (
-                    beyond - 2 if done == 1 and beyond == len(pending) else (done + beyond) // 2
-                )
-        return done
+            elif done == 1 and beyond == len(pending):
+                position = beyond - 2  # on an idle stream only the newest is still running
+            else:
+                position = (done + beyond) // 2
+        return done, None
 
-    def wait_for(self, mark: Mark, patience: float) -> bool:
-        return host.poll_until(lambda: self.poll() or mark.seen > 0, patience)
+    def wait_for(self, mark: Mark | None, patience: float) -> bool:
+        """Wait until a mark has been judged. False if that takes too long, or there is no mark."""
+        if mark is None:
+            return False
+        glance = min(max(0.0, patience), host.GLANCE)
 
-    def _spin_for(self, mark: Mark, began: float) -> bool:
-        # A longer spin would drain the work that hides launch time, and lengthen short readings.
-        calibration = self.judge.calibration
+        def is_judged() -> bool:
+            return self._settle() and (mark.seen > 0 or not self.pending)
+
+        return host.poll_until(
+            lambda: bool(holding(self.lock, glance, is_judged)), patience, self.device.settings
+        )
+
+    def wait_for_all(self, patience: float) -> None:
+        """Wait for the markers recorded so far."""
+        self.wait_for(next(iter(self.pending[-1:]), None), patience)
+
+    def _spin_for(self, mark: Mark | None, began: float) -> bool:
+        # A longer spin would let the device finish the queued work that hides the time to launch
+        # the next kernel. Short readings would then grow.
+        calibration = self.device.calibration
         done = self.wait_for(mark, 1.5 * calibration.trip)
         now = time.perf_counter()
         self.trust.spun(now - began, calibration.spin, now)
         return done
 
-    def _fence(self, mark: Mark) -> bool:
+    def _fence(self, mark: Mark | None) -> bool:
         done = self.wait_for(mark, host.PATIENCE)
-        if not done and _settings.enabled:
+        if mark is not None and not done and self.device.settings.enabled:
             self.trust.gave_up_waiting(time.perf_counter())
         return done
 
-    def _probe(self, stream: Any) -> None:
-        try:
-            if self.device.calibration is UNCALIBRATED:
-                self.device.calibrate(stream)
-            else:
-                fault = probe(self.backend, stream, self.device.calibration)
-                self.trust.probed(fault, time.perf_counter())
-        except StreamBusyError:
-            self.trust.probe_after = time.perf_counter() + 100 * host.PATIENCE
-
     def checkpoint(self, stream: Any, patience: float) -> bool:
-        return self.wait_for(self._checkpoint_mark(stream), patience)
+        return self.wait_for(self._add_checkpoint(stream), patience)
 
     def confirm(self) -> None:
         """If the stream is idle, add the checkpoint that its last readings are waiting for."""
         if self.borrowed or not self.poll() or not self.judge.unconfirmed:
             return
-        if self.is_capturing():
+        try:
+            if self.is_capturing():
+                return
+        except Exception as error:
+            self.device.failed(error)
             return
         for _ in range(3):  # the host may be pre-empted, which widens the bracket
-            spin = self.judge.calibration.spin
+            spin = self.device.calibration.spin
             if not self.checkpoint(self.stream, spin) or not self.judge.unconfirmed:
                 break
 
-    def resolve(self, reading: Reading, confirm: bool) -> None:
-        """Wait for one span's end, and for nothing queued after it."""
-        if self.wait_for(reading, math.inf) and confirm and reading.verdict is None:
+    def resolve(self, reading: Reading, patience: float) -> bool:
+        """Wait for one span's end, and for nothing queued after it. Then try to confirm it."""
+        ended = self.wait_for(reading, patience)
+        if ended and reading.verdict is None:
             self.confirm()
+        return ended
 
-    def drain(self, patience: float) -> None:
-        """Wait for the markers recorded so far."""
-        with self.lock:
-            last = self.pending[-1] if self.pending else None
-        if last is not None:
-            self.wait_for(last, patience)
+    def give_up(self) -> None:
+        """Let the readings that await a checkpoint stand as unverified."""
+        holding(self.lock, host.GLANCE, self.judge.give_up)
 
-    def abandon(self, reading: Reading, cause: str) -> None:
-        """Drop a span whose end cannot be recorded."""
-        with self.lock:
-            self.judge.open_starts.discard(reading.start)
-            reading.start.due = None  # if it is still pending, it is now a mere checkpoint
-        reading.conclude(Verdict.SKIPPED, cause)
+    def await_result(self, reading: Reading, stream: Any, result: object) -> None:
+        """A lane with a clock need not wait for what a decorated function returned."""

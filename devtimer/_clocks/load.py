@@ -1,4 +1,4 @@
-"""Who is waiting: what the markers' delays say about one stream."""
+"""A stream's load: whether the device or the host was the one that waited."""
 
 from __future__ import annotations
 
@@ -12,27 +12,31 @@ _CLOSE_BEHIND = 1 / 3  # of the time since the last marker
 
 
 class Occupancy(NamedTuple):
-    """Seconds of a stream's time. What is neither of the last two is unknown."""
+    """Seconds of a stream's time. The part that is neither busy nor caught up is unknown."""
 
     covered: float
     busy: float  # a marker was queued behind work
     caught_up: float  # it ended with the device at, or close behind, the host
 
 
+NO_OCCUPANCY = Occupancy(0.0, 0.0, 0.0)
+
+
 class Load:
     """Places each marker on the host's axis, and sums up the time between them."""
 
-    __slots__ = ("offset", "at", "busy", "caught_up", "since", "first", "last", "longest")
+    __slots__ = ("offset", "at", "busy", "caught_up", "since", "first", "last", "longest", "earlier")
 
     def __init__(self) -> None:
-        # Host minus device. Moved only when a bracket forces it, so that durations are kept.
+        # The offset is the host's time minus the device's. It moves only when a bracket forces it
+        # to, so that durations keep their length.
         self.offset = self.at = -math.inf
         self.busy = self.caught_up = 0.0
         self.restart(-math.inf)
 
-    def restart(self, since: float) -> None:
-        """Count only the spans that begin after this host time."""
-        self.since = since
+    def restart(self, since: float, earlier: Occupancy = NO_OCCUPANCY) -> None:
+        """Count only the spans that begin after this host time, on top of an earlier count."""
+        self.since, self.earlier = since, earlier
         self.first: Mark | None = None
         self.last: Mark | None = None
         self.longest = 0.0
@@ -87,12 +91,14 @@ class Load:
             self.last = readings[-1]
 
     def occupancy(self) -> Occupancy:
-        """Without the longest single wait for the host, which is usually start-up."""
+        """The longest single wait for the host is left out, since it is usually start-up."""
         first, last = self.first, self.last
         if first is None or last is None:
-            return Occupancy(0.0, 0.0, 0.0)
+            return self.earlier
         caught_up = last.caught_up - first.caught_up
         once = min(self.longest, caught_up)
         return Occupancy(
-            max(0.0, last.at - first.at - once), last.busy - first.busy, caught_up - once
+            self.earlier.covered + max(0.0, last.at - first.at - once),
+            self.earlier.busy + last.busy - first.busy,
+            self.earlier.caught_up + caught_up - once,
         )

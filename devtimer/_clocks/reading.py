@@ -1,125 +1,144 @@
-"""What is known about one span."""
+"""What is known about one span on a device."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
+from .._errors import describe
 from .._text import duration
-from .._verdict import Verdict as Verdict
+from .._verdict import Verdict
 from .calibration import Calibration
 
-R = TypeVar("R", bound="Reading")
 _NAN = math.nan
+
+# The kinds of mark.
+START, END, CHECKPOINT = "start", "end", "checkpoint"
 
 
 class Mark:
-    """A marker and its bracket: a span's start, a span's end, or a checkpoint.
+    """A marker, and its bracket: the two host times between which the marker ran.
 
-    Marks have no __init__, whose call would be a tenth of a span's cost. The lane and the judge
-    set the attributes as they learn them.
+    A mark has no __init__, because that call would be a tenth of a span's cost. The lane writes
+    the first group of attributes, and the judge the second.
     """
 
     __slots__ = (
-        "marker",
-        "start",
-        "due",
-        "submitted",
-        "missed",
-        "seen",
-        "stamp",
-        "at",
-        "busy",
-        "caught_up",
+        *("kind", "marker", "start", "due", "submitted", "missed", "seen"),
+        *("stamp", "at", "busy", "caught_up", "error"),
     )
 
-    start: Any  # on an end, the span's start; else None
-    due: Any  # on a start, the latest that it should run, infinite if busy; on a checkpoint None
+    kind: str
     marker: Any  # None once the judge has no more use for it
-    submitted: float
-    missed: float  # when a poll last found it, or one before it, not done
-    seen: float  # when it was first seen done; 0 until then
-    stamp: float
+    start: Any  # an END has the mark at its span's start
+    due: float  # a START has the latest time at which it should run, if its stream was idle
+    submitted: float  # just before it was recorded
+    missed: float  # when a poll last found it, or an earlier marker, not done
+    seen: float  # when a poll first found it done; 0 until then
+
+    stamp: float  # when it ran, on the device's clock
     at: float  # when it ran, on the host's clock
-    busy: float  # the stream's running totals at that moment
+    busy: float  # this and the next are the stream's running totals at that moment
     caught_up: float
+    error: Exception | None  # what the runtime raised about it, until a read raises that
 
     @property
     def unseen(self) -> float:
-        """The latest that it is known not to have been done."""
+        """The latest time at which the marker is known not to have been done."""
         return max(self.missed, self.submitted)
 
 
-class Reading(Mark):
-    """A span's figures and verdict, and the mark at its end. Make one with `blank`.
+class Pause:
+    """The time that devtimer itself took inside a span, on each clock."""
 
-    Start marks are of this class too, with its own attributes unset: Python's attribute caches
-    hold one class, and a loop over two takes half as long again.
+    __slots__ = ("on_device", "on_host")
+
+    def __init__(self) -> None:
+        self.on_device = self.on_host = 0.0
+
+
+class Reading(Mark):
+    """A span's figures and verdict, and the mark at its end. Make one with `Reading().blank()`.
+
+    A reading is final once it has a verdict. Whoever concludes it writes the verdict last, so
+    other threads may read a final one without a lock.
+
+    The marks at spans' starts are of this class too, with these attributes unset. Python's
+    attribute caches hold one class each, so a loop over two classes takes half as long again.
     """
 
     __slots__ = (
-        "began",
-        "device_elapsed",
-        "elapsed",
-        "verdict",
-        "source",
-        "cause",
-        "fenced",
-        "outer",
-        "inner",
-        "bound",
-        "ticket",
-        "run",
+        *("began", "outer", "pause", "paused", "fenced"),
+        *("device_elapsed", "elapsed", "source", "inner", "bound", "cause", "verdict"),
     )
 
+    # These are written while the span is open.
     began: float  # the host's time at the top of the block; `submitted` is that at the bottom
+    outer: Reading | None  # the reading that encloses it on the same stream
+    pause: Pause | None  # what to leave out of its figure
+    paused: list[Pause]  # only the reading of a pause has this: the pauses that it adds to
+    fenced: bool  # the host waited for the stream at both ends
+
+    # These are written by the judge.
     device_elapsed: float
     elapsed: float
-    verdict: Verdict | None  # None while it can still change
-    source: str
-    cause: str | None
-    fenced: bool  # the host waited at both ends
-    outer: Reading | None  # the enclosing reading on the same stream
-    inner: float  # the time of those that this one encloses
+    source: str  # "device", "host", or "none" while there is no figure
+    inner: float  # the time of the readings that it encloses
     bound: str | None
-    # For `publish`. They are here so that one call blanks all.
-    ticket: Any  # set if anything was listening when the span ended
-    run: Any  # the generator's call that it is one resumption of, if any
+    cause: str | None
+    verdict: Verdict | None
 
-    def blank(self: R) -> R:
+    def blank(self) -> Reading:
+        self.kind = END
         self.device_elapsed = self.elapsed = _NAN
         self.seen = self.inner = 0.0
-        self.marker = self.start = self.verdict = self.cause = self.outer = self.bound = None
-        self.ticket = self.run = None
+        self.marker = self.start = self.verdict = self.cause = None
+        self.outer = self.bound = self.pause = None
         self.source = "none"
         self.fenced = False
         return self
 
     @property
     def host_elapsed(self) -> float:
-        return self.submitted - self.began
+        return self.submitted - self.began - (self.pause.on_host if self.pause else 0.0)
 
-    @staticmethod
-    def publish(readings: list[Any]) -> None:
-        """Called once for each reading, when its verdict can no longer change."""
+    @property
+    def is_read(self) -> bool:
+        """Whether it has a figure, or is final without one."""
+        return self.verdict is not None or self.source != "none"
 
     def conclude(self, verdict: Verdict, cause: str | None) -> None:
         if self.verdict is None:
-            self.verdict, self.cause = verdict, cause
-            self.publish([self])
+            self.cause = cause
+            self.verdict = verdict
+
+    def lose(self, verdict: Verdict, error: Exception) -> None:
+        """Conclude it without a figure, because the runtime raised an error."""
+        if self.verdict is None:
+            self.elapsed, self.source, self.error = _NAN, "none", error
+            self.conclude(verdict, f"the runtime raised {describe(error)}")
+
+    def take_error(self) -> Exception | None:
+        """The runtime's error about this span, for the first reader alone."""
+        error, self.error = getattr(self, "error", None), None
+        return error
 
     def condemn(self, cause: str, calibration: Calibration) -> None:
-        """Mark it bad, and use the host's figure if the host saw both ends closely."""
-        start, end, self.bound = self.start, self, None
+        """Conclude that it is bad, and use the host's figure if the host saw both ends closely."""
+        if self.verdict is not None:
+            return
+        start, self.bound = self.start, None
         if start.due < math.inf:
             began, doubt = start.submitted + calibration.trip, 0.0
         else:
             began, doubt = start.seen, start.seen - start.unseen
-        seconds = max(0.0, end.seen - began)
-        if self.fenced or doubt + end.seen - end.unseen <= calibration.spin + 0.025 * seconds:
+        paused = self.pause.on_host if self.pause else 0.0
+        seconds = max(0.0, self.seen - began - paused)
+        doubt += paused + self.seen - self.unseen  # the device may have worked through a pause
+        if self.fenced or doubt <= calibration.spin + 0.025 * seconds:
             self.elapsed, self.source = seconds, "host"
         else:
-            self.elapsed, self.source = math.nan, "none"
+            self.elapsed, self.source = _NAN, "none"
         self.conclude(Verdict.BAD, cause)
 
     def reason(self) -> str | None:

@@ -6,11 +6,11 @@ import math
 import statistics
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
-from ..backends import Backend, _registry
+from .._errors import describe
+from ..backends._registry import facts_of
 from . import advice
-from .calibration import Calibration, Comparison, calibrate, round_trip, time_sleep
+from .calibration import Calibration, Interval, Rig, StreamBusyError, calibrate, round_trip, time_sleep
 
 _SLEEPS = (0.005, 0.02, 0.05, 0.2)
 _LONG_SLEEPS = (1.0,) * 10
@@ -52,21 +52,34 @@ class ClockCheck:
         return f"{self.device}: {self.diagnosis}"
 
 
-def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool) -> ClockCheck:
+def examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
+    """An error of the runtime's own is a finding about it, so it becomes the diagnosis."""
+    try:
+        return _examine(label, adapter, rig, long)
+    except StreamBusyError:
+        raise
+    except Exception as error:
+        diagnosis = f"cannot time: the runtime raised {describe(error)}"
+        facts = facts_of(rig.backend)
+        return ClockCheck(label, adapter, False, diagnosis, math.nan, 0.0, math.nan, facts=facts)
+
+
+def _examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
+    backend = rig.backend
     if not backend.has_clock:
-        backend.wait(backend.record(stream))
+        round_trip(rig)
         diagnosis = "no device clock: spans wait at both ends and use the host's"
-        facts = _registry.facts_of(backend)
+        facts = facts_of(backend)
         return ClockCheck(label, adapter, True, diagnosis, math.nan, 0.0, math.nan, facts=facts)
-    calibration = calibrate(backend, stream)
+    calibration = calibrate(rig)
     plan = [(seconds, work) for work in (False, True) for seconds in _SLEEPS]
     plan += [(seconds, False) for seconds in _LONG_SLEEPS if long]
     trials = []
     for seconds, work in plan:
-        result = _closely_watched(backend, stream, seconds, work, calibration)
+        result = _closely_watched(rig, seconds, work, calibration)
         ok = result.agrees(calibration.slack)
         trials.append(Trial(seconds, work, result.host, result.device, ok))
-    facts = _registry.facts_of(backend)
+    facts = facts_of(backend)
     return ClockCheck(
         device=label,
         adapter=adapter,
@@ -74,7 +87,7 @@ def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool)
         diagnosis=diagnose(trials),
         rate=sum(t.device for t in trials) / sum(t.host for t in trials),
         tick=calibration.tick,
-        marker_cost=_marker_cost(backend, stream),
+        marker_cost=_marker_cost(rig),
         trials=trials,
         facts=facts,
         advice=advice.for_stack(adapter, facts),
@@ -82,23 +95,23 @@ def examine(label: str, adapter: str, backend: Backend, stream: Any, long: bool)
 
 
 def _closely_watched(
-    backend: Backend, stream: Any, seconds: float, work: bool, calibration: Calibration
-) -> Comparison:
+    rig: Rig, seconds: float, work: bool, calibration: Calibration
+) -> Interval:
     """Try once more if the host was pre-empted, since wide brackets agree with anything."""
-    result = time_sleep(backend, stream, seconds, work)
+    result = time_sleep(rig, seconds, work)
     blurred = result.longest - result.shortest > 2 * calibration.spin + 0.02 * seconds
     if blurred and seconds < 0.1 and result.agrees(calibration.slack):
-        return time_sleep(backend, stream, seconds, work)
+        return time_sleep(rig, seconds, work)
     return result
 
 
-def _marker_cost(backend: Backend, stream: Any) -> float:
+def _marker_cost(rig: Rig) -> float:
     costs, markers = [], []
     for _ in range(_TIMED_MARKERS):
         began = time.perf_counter()
-        markers.append(backend.record(stream))
+        markers.append(rig.backend.record(rig.stream))
         costs.append(time.perf_counter() - began)
-    round_trip(backend, stream)
+    round_trip(rig)
     return statistics.median(costs)
 
 

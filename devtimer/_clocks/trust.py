@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from .. import _settings
-from .._errors import BadClockWarning, queued_warnings
+from .._errors import BadClockWarning
+from .._notices import Notices
+from .._settings import Settings
 from . import host
 
 JUMP = 1.0  # seconds: a longer pause or jump may have an innocent cause
@@ -14,16 +15,17 @@ SPIN_BUDGET = 0.001  # the share of the program's time that checkpoints may take
 
 
 class Trust:
-    """One device's standing. Every method is told the host's time."""
+    """Whether one device's clock is trusted. The methods read no clock, and are told the time."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, settings: Settings, notices: Notices) -> None:
         self.label = label
+        self._settings, self._notices = settings, notices
         self.distrust: str | None = None  # why, while the clock is distrusted
         self.first_fault: str | None = None
         self.probe_after = math.inf  # from then on, probe when a stream is next idle
         self.spin_after = -math.inf
         self.fence_after = -math.inf
-        self._jump = (-math.inf, -math.inf)  # when the last lone jump happened, at best
+        self._jump = (-math.inf, -math.inf)  # the last lone jump lay between these two times
         self._jump_witnesses: set[int] = set()
 
     def warn(self, cause: str) -> None:
@@ -33,10 +35,10 @@ class Trust:
                 "Spans across that moment are marked bad"
                 if self.distrust is None
                 else "Its spans now wait at both ends and use the host clock"
-                if _settings.fallback
+                if self._settings.fallback
                 else "Its spans are marked bad"
             )
-            queued_warnings.append(
+            self._notices.warn(
                 BadClockWarning(
                     f"The clock of {self.label} is wrong: {cause}. {outcome}; "
                     "run `devtimer doctor` for a diagnosis."
@@ -55,7 +57,7 @@ class Trust:
         return self.distrust is None
 
     def excuse_jump(self, witness: int, after: float, before: float) -> bool:
-        """The same for a lone jump. Each stream of a device sees one wrap for itself."""
+        """Forget a lone jump in the same way. Each stream may report the same jump once."""
         if self.distrust is not None:
             return False
         earliest, latest = self._jump

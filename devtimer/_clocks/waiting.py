@@ -1,32 +1,58 @@
-"""Runtimes with no device clock: wait at both ends, and use the host's."""
+"""The lane of a runtime with no device clock: a span waits at both ends, and uses the host's."""
 
 from __future__ import annotations
 
 import time
 from typing import Any
 
+from .._verdict import Verdict
+from . import host
 from .lane import Lane
-from .reading import Mark, Reading, Verdict
+from .reading import Mark, Reading
 
 _NO_CLOCK = "the runtime has no device clock, so the span waited at both ends and used the host's"
+_TOO_LONG = (
+    "the runtime has no device clock, and a span had waited "
+    f"{host.PATIENCE:.0f} s for it to fall idle"
+)
 
 
 class WaitingLane(Lane):
-    def begin(self, reading: Reading, stream: Any) -> bool:
-        self.device.drain(stream)
+    def begin(self, reading: Reading, stream: Any) -> str | None:
+        if not self._wait(stream):
+            return _TOO_LONG
         reading.start = Mark()
         reading.began = reading.start.submitted = time.perf_counter()
-        return True
+        return None
 
-    def end(self, reading: Reading, stream: Any, failing: bool) -> None:
-        reading.submitted = time.perf_counter()
+    def end(self, reading: Reading, stream: Any, failing: bool) -> bool:
         if failing:
-            reading.conclude(Verdict.SKIPPED, "an exception was passing, so it could not wait")
+            self.abandon(reading, "an exception was passing, so it could not wait")
+        elif reading.verdict is None:
+            self.await_result(reading, stream, None)
+        return False
+
+    def await_result(self, reading: Reading, stream: Any, result: object) -> None:
+        reading.submitted = time.perf_counter()
+        if not self._wait(stream):
+            reading.conclude(Verdict.SKIPPED, _TOO_LONG)
             return
-        self.device.drain(stream)
+        if result is not None:
+            self.backend.wait_for_result(result)
         reading.seen = time.perf_counter()
-        reading.elapsed, reading.source = reading.seen - reading.began, "host"
+        paused = reading.pause.on_host if reading.pause else 0.0
+        reading.elapsed, reading.source = reading.seen - reading.began - paused, "host"
         if reading.outer is not None:
             reading.outer.inner += reading.elapsed
             reading.outer = None
         reading.conclude(Verdict.UNVERIFIED, _NO_CLOCK)
+
+    def _wait(self, stream: Any) -> bool:
+        """After a wait in vain, later spans go on only if the device is idle almost at once."""
+        patient = time.perf_counter() > self.trust.fence_after
+        if self.device.synchronize_within(stream, host.PATIENCE if patient else 0.01):
+            self.trust.fence_after = -float("inf")
+            return True
+        if patient and self.device.settings.enabled:
+            self.trust.gave_up_waiting(time.perf_counter())
+        return False

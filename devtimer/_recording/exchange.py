@@ -5,17 +5,18 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .. import _files, _fork
+from .. import _files
 from .._analysis import storage
 from .._analysis.data import Process
-from . import launchers
+from .._origin import has_process_group
+from .launchers import Job
 
 
 def is_mpi(comm: Any) -> bool:
     return hasattr(comm, "allgather") and hasattr(comm, "Get_rank")
 
 
-def gather(process: Process, comm: Any, root: int | None) -> list[Process] | None:
+def gather(process: Process, comm: Any, root: int | None, job: Job) -> list[Process] | None:
     distributed: Any = sys.modules.get("torch.distributed")
     if is_mpi(comm):
         process.rank = comm.Get_rank()
@@ -23,11 +24,11 @@ def gather(process: Process, comm: Any, root: int | None) -> list[Process] | Non
         raise TypeError(
             f"gather() takes an mpi4py communicator or a torch process group, not {comm!r}"
         )
-    elif not _fork.has_process_group():
-        if launchers.size() == 1:
+    elif not has_process_group():
+        if job.size() == 1:
             return [process]
         raise RuntimeError(
-            f"this is one of {launchers.size()} ranks, but torch.distributed is not initialised; "
+            f"this is one of {job.size()} ranks, but torch.distributed is not initialised; "
             "call gather() before destroy_process_group(), or pass an mpi4py communicator"
         )
     parcel = (storage.encode([process]), process.trace, process.epoch)

@@ -1,26 +1,20 @@
-"""A wrapper for each kind of callable, with a span per call."""
+"""`@profile`: it wraps a callable so that the result can stand wherever the original did."""
 
 from __future__ import annotations
 
+import copy
 import functools
+import operator
 import sys
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast, overload
 
-from .. import _settings
-from .._clocks import gate
-from ..backends import _selection
-from . import entry
-from .call_sites import CallSite
-from .entry import InertSpan, is_compiling
-from .generators import Run
-from .span import _NEW, Request, Span
+from .._clocks.routes import Options
+from .._recording.call_sites import CallSite
+from . import wrappers
 
 F = TypeVar("F", bound=Callable[..., Any])
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
-
-_modules = sys.modules
 
 
 @overload
@@ -45,34 +39,124 @@ def profile(
     """Time each call of a function: `@profile`, or `@profile("cuda", name="step")`.
 
     The arguments are those of `timed`. With no device, an array among the call's arguments
-    decides it. A coroutine is timed to its end, a generator only while it runs.
+    decides it. A coroutine is timed to its end, and a generator only while it runs.
     """
-    if callable(device) or isinstance(device, classmethod | property):
-        return decorate(cast(Any, device), (None, name, stream, backend, drain))
-    return functools.partial(decorate, request=(device, name, stream, backend, drain))
+    plain = stream is None and backend is None and not drain
+    options = None if plain else Options(stream, backend, drain)
+    if callable(device) or hasattr(type(device), "__get__"):
+        return decorate(device, None, name, options)
+    return functools.partial(decorate, device=device, name=name, options=options)
 
 
-def decorate(function: F, request: Request) -> F:
-    import inspect
-
-    device, name, *options = request
+def decorate(function: F, device: object, name: str | None, options: Options | None) -> F:
     if isinstance(function, staticmethod | classmethod):
-        return cast(F, type(function)(decorate(function.__func__, request)))
+        return cast(F, type(function)(decorate(function.__func__, device, name, options)))
     _refuse_unfit(function, device)
     if name is None or isinstance(name, CallSite):
         name = name_of(function)
-    request = cast(Request, (device, name, *options))
+    timer = wrappers.Timer(device, name, options)
+    if isinstance(function, MethodType):  # Python knows how to copy and pickle a bound method
+        return cast(F, MethodType(_wrap(function.__func__, timer), function.__self__))
+    if isinstance(function, FunctionType) and not _is_found_by_name(function, function):
+        return cast(F, _wrap(function, timer))
+    if isinstance(function, FunctionType) and "." in function.__qualname__:
+        return cast(F, _wrap(function, timer))  # it is about to replace a method of its class
+    return cast(F, _TimedCallable(function, timer))
+
+
+def _wrap(function: Callable[..., Any], timer: wrappers.Timer) -> Any:
+    import inspect
+
     called = function if inspect.isroutine(function) else type(function).__call__
     kinds = (
-        (inspect.isasyncgenfunction, _wrap_async_generator),
-        (inspect.iscoroutinefunction, _wrap_coroutine),
-        (inspect.isgeneratorfunction, _wrap_generator),
+        (inspect.isasyncgenfunction, wrappers.wrap_async_generator),
+        (inspect.iscoroutinefunction, wrappers.wrap_coroutine),
+        (inspect.isgeneratorfunction, wrappers.wrap_generator),
     )
-    wrap = next((w for is_kind, w in kinds if is_kind(function) or is_kind(called)), _wrap_function)
-    wrapper = wrap(function, request)
-    # Dynamo limits recompiles for each code object, so wrappers must not share one.
+    wrap = next((w for is_kind, w in kinds if is_kind(function) or is_kind(called)), None)
+    wrapper = (wrap or wrappers.wrap_function)(function, timer)
+    if wrap is None and isinstance(function, FunctionType):
+        wrapper = _in_the_scope_of(function, wrapper)
+    # Dynamo limits the recompiles of each code object, so wrappers must not share one.
     wrapper.__code__ = wrapper.__code__.replace(co_name=f"timed_{name_of(function)}")
-    return cast(F, functools.update_wrapper(wrapper, function))
+    return functools.update_wrapper(wrapper, function)
+
+
+def _in_the_scope_of(function: FunctionType, wrapper: FunctionType) -> FunctionType:
+    """TorchScript compiles the wrapped function's source, with the names that the wrapper sees."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    cells.pop("__class__", None)
+    code, closure = wrapper.__code__, wrapper.__closure__
+    is_method = not function.__qualname__.rpartition(".")[0].endswith("<locals>")
+    if cells and is_method and "torch" in sys.modules:
+        inner = FunctionType(code.replace(), function.__globals__, closure=closure)
+        cells["_devtimer_inner"] = cast(Any, (lambda: inner).__closure__)[0]
+        code = _forwarder(tuple(cells))
+        closure = tuple(cells[name] for name in code.co_freevars)
+    scoped = FunctionType(code, function.__globals__, closure=closure)
+    if cells and not is_method:
+        vars(scoped)["__prepare_scriptable__"] = functools.partial(operator.getitem, [function], 0)
+    return scoped
+
+
+@functools.lru_cache(maxsize=256)
+def _forwarder(names: tuple[str, ...]) -> CodeType:
+    """The code of a function that has these names in its closure, and only passes its call on."""
+    source = (
+        f"lambda {', '.join(names)}: lambda *_devtimer_args, **_devtimer_kwargs: "
+        f"_devtimer_inner(*_devtimer_args, **_devtimer_kwargs) if True else ({', '.join(names)})"
+    )
+    return cast(CodeType, eval(compile(source, __file__, "eval"))(*names).__code__)
+
+
+def _is_found_by_name(function: object, expected: object) -> bool:
+    """Whether pickle, which saves a function as its name, would find `expected` under that name."""
+    found: object = sys.modules.get(getattr(function, "__module__", None) or "")
+    for part in getattr(function, "__qualname__", "?").split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found is expected
+
+
+class _TimedCallable(functools.partial[Any]):
+    """The wrapper of an object, or of a function that already has a name in its module.
+
+    A plain function in its place would be pickled by a name that leads to something else. This is
+    a `partial` so that `inspect` can tell whether it is a coroutine or a generator.
+    """
+
+    def __new__(cls, function: Callable[..., Any], timer: wrappers.Timer) -> _TimedCallable:
+        wrapper = _wrap(function, timer)
+        self = super().__new__(cls, wrapper)
+        functools.update_wrapper(self, function, updated=())
+        vars(self).update(_devtimer_wrapper=wrapper, _devtimer_timer=timer)
+        return self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._devtimer_wrapper(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["__wrapped__"], name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return MethodType(self, instance) if binds else self
+
+    def __prepare_scriptable__(self) -> Any:
+        return self.__wrapped__
+
+    def __copy__(self) -> _TimedCallable:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _TimedCallable:
+        return _TimedCallable(copy.deepcopy(self.__wrapped__, memo), self._devtimer_timer)
+
+    def __reduce__(self) -> Any:
+        if _is_found_by_name(self, self):
+            return self.__qualname__
+        return operator.itemgetter(0), ((self.__wrapped__,),)
+
+    def __repr__(self) -> str:
+        return f"<timed {self.__wrapped__!r}>"
 
 
 def name_of(function: object) -> str:
@@ -86,116 +170,14 @@ def _refuse_unfit(function: object, device: object) -> None:
         raise TypeError("write @devtimer.timed() with parentheses, or @devtimer.profile")
     if isinstance(function, type):
         raise TypeError(f"{function.__name__} is a class; decorate the methods to be timed instead")
-    torch = _modules.get("torch")
+    torch = sys.modules.get("torch")
     if torch and isinstance(function, torch.nn.Module):
         raise TypeError(
             "a wrapper would hide this nn.Module's parameters and methods; decorate its forward "
             "method, call it inside `with devtimer.timed():`, or use devtimer.watch(model)"
         )
-    if isinstance(function, property):
-        raise TypeError("put the devtimer decorator below @property, not above it")
     if not callable(function):
-        raise TypeError(f"only a function can be decorated, not a {type(function).__name__}")
-
-
-def _for_call(request: Request, args: Arguments, kwargs: Keywords) -> Request:
-    """The request, with the device of an array among the arguments if it names none."""
-    device, name, stream, backend, drain = request
-    if device is not None or stream is not None or not (args or kwargs):
-        return request
-    caller = gate.this_thread.caller
-    if caller.inside or gate.interrupted_an_import():
-        return request
-    try:
-        caller.inside = True
-        if _settings.enabled:
-            device = _selection.among((*args, *kwargs.values()) if kwargs else args, backend)
-    finally:
-        caller.inside = False
-    return (device, name, None, backend, drain)
-
-
-def span_for_call(request: Request, args: Arguments, kwargs: Keywords) -> Span:
-    span = entry.new_span()
-    span._request = _for_call(request, args, kwargs)
-    span._state = _NEW
-    return span
-
-
-def _wrap_function(function: Callable[..., Any], request: Request) -> Any:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if ("torch" in _modules and is_compiling()) or not _settings.enabled:
-            return function(*args, **kwargs)
-        with span_for_call(request, args, kwargs) as span:
-            return span._await(function(*args, **kwargs))
-
-    return wrapper
-
-
-def _wrap_coroutine(function: Callable[..., Any], request: Request) -> Any:
-    async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        tracing = "torch" in _modules and is_compiling()
-        with InertSpan() if tracing else span_for_call(request, args, kwargs) as span:
-            return span._await(await function(*args, **kwargs))
-
-    return wrapper
-
-
-def _wrap_generator(function: Callable[..., Any], request: Request) -> Any:
-    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        generator = function(*args, **kwargs)
-        if "torch" in _modules and is_compiling():
-            return (yield from generator)
-        run = Run(_for_call(request, args, kwargs))
-        del args, kwargs  # the generator alone decides how long they live
-        try:
-            return (yield from _resumptions(generator, run))
-        finally:
-            run.close()
-
-    return wrapper
-
-
-def _resumptions(generator: Generator[Any, Any, Any], run: Run) -> Generator[Any, Any, Any]:
-    resume: Callable[[Any], Any] = generator.send
-    # A list, so that no item is kept alive here while the other side has it.
-    passing: list[Any] = [None]
-    while True:
-        with run:
-            try:
-                passing.append(resume(passing.pop()))
-            except StopIteration as stop:
-                return stop.value
-        try:
-            passing.append((yield passing.pop()))
-            resume = generator.send
-        except BaseException as error:
-            passing.append(error)
-            resume = generator.throw
-
-
-def _wrap_async_generator(function: Callable[..., Any], request: Request) -> Any:
-    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        generator = function(*args, **kwargs)
-        tracing = "torch" in _modules and is_compiling()
-        run = None if tracing else Run(_for_call(request, args, kwargs))
-        resume = generator.asend
-        passing: list[Any] = [None]
-        try:
-            while True:
-                with run or InertSpan():
-                    try:
-                        passing.append(await resume(passing.pop()))
-                    except StopAsyncIteration:
-                        return
-                try:
-                    passing.append((yield passing.pop()))
-                    resume = generator.asend
-                except BaseException as error:
-                    passing.append(error)
-                    resume = generator.athrow
-        finally:
-            if run:
-                run.close()
-
-    return wrapper
+        kind = type(function).__name__
+        if hasattr(type(function), "__get__"):
+            raise TypeError(f"put the devtimer decorator below @{kind}, not above it")
+        raise TypeError(f"only a function can be decorated, not a {kind}")

@@ -1,366 +1,950 @@
-"""A span: entering it, leaving it and reading it."""
+"""Spans: making them, entering and leaving them, and how they nest.
+
+No other module touches a span's private state. docs/internals.md describes a span's life.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
+import sys
 import time
-from collections.abc import Callable
-from contextvars import ContextVar
-from types import TracebackType
-from typing import Any, Literal, TypeVar, cast
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from sys import getrefcount
+from threading import get_ident
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import _fork, _settings
-from .._clocks import gate
-from .._clocks.device import may_poll
-from .._clocks.gate import this_thread
+from .._clocks.devices import DeviceBusyError
+from .._clocks.gate import interrupted_an_import
 from .._clocks.lane import Lane
-from .._clocks.reading import Reading, Verdict
-from .._errors import give_warnings, queued_warnings
-from .._text import duration, printable
-from . import drain, routes, rows
-from .call_sites import call_site
-from .rows import BATCH, HOST, ROOT, Row, RowReading
+from .._clocks.reading import Pause, Reading
+from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options
+from .._errors import describe
+from .._recording import ranges
+from .._recording.feed import BACKLOG, TURN
+from .._recording.row import CallRow, Row
+from .._recording.state import state
+from .._records import HOST
+from .._text import printable
+from .._verdict import Verdict
+from ..backends._selection import ON_HOST
+from . import escaped
+from .compiling import is_compiling, is_dynamo_tracing, modules, traces_here
+from .results import SpanResults
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
-Request = tuple[Any, "str | None", Any, "str | None", bool]  # device, name, stream, backend, drain
 
-# A span's state. It is a parent to new spans while the state is above zero.
-_NEW, _ON_HOST, _ON_DEVICE, _SKIPPING = 0, 1, 2, 3
-_OFF, _HOST_DONE, _DEVICE_DONE, _OFF_DONE, _FAILED = -1, -2, -3, -4, -5
+# What an entered span is. One that has not been entered has None.
+_ON_HOST, _ON_DEVICE, _SKIPPED, _OFF = "on the host", "on a device", "skipped", "off"
+_PAUSED = "on the host, with some of devtimer's own time to leave out"
 
 _CAPTURING = "a graph was being captured or traced"
 _DISABLED = "timing was off"
 
-current: ContextVar[Span | None] = ContextVar("devtimer_span", default=None)
+_MOST_UNSCOPED = 1024
+_UPKEEP_GAP = 0.25  # inside a long span, upkeep cannot wait for the outermost end
+_NOTICEABLE = 1e-3  # a search that takes longer than this has imported something
+_GENERATOR = 0x20 | 0x200  # inspect.CO_GENERATOR and CO_ASYNC_GENERATOR; inspect is slow to import
+
+# Before Python 3.12 the collector can run a finaliser in the middle of `ContextVar.set`, and a
+# second `set` from that finaliser crashes the interpreter.
+_collecting = state.finalisers.collecting if sys.version_info < (3, 12) else ()
 
 
-def open_span() -> Span | None:
-    """The caller's innermost open span. One that ends stays in `current`, which saves a write."""
-    span = current.get()
-    while span is not None and span._state < 0:
-        span = span._parent
-    return span
+def _ended(*exception: object) -> None:
+    """What a span has for its `__exit__` once it has ended."""
+    raise RuntimeError("this span is not open; use it in a `with` statement")
 
 
-class Span:
-    """One timed block. Make it with `devtimer.timed`; read it after the block."""
+class _StoredMethod(property):
+    """`span.__exit__` gives the bound method that the span stores, and not a new one.
+
+    A `with` statement holds that method for exactly as long as it means to call it. Its reference
+    count therefore shows whether the span will still end, or whether an interrupt made the
+    statement skip the call.
+    """
+
+    def __call__(self, span: Span, *exception: Any) -> None:
+        span._exit(*exception)  # ExitStack calls `type(span).__exit__`
+
+
+class Span(SpanResults):
+    """One timed block. Make it with `devtimer.timed`, and read it after the block."""
 
     __slots__ = (
-        "_request",
-        "_state",
-        "_parent",
-        "_row",
-        "_began",
-        "_ended",
-        "_inner",
-        "_reading",
-        "_lane",
-        "_stream",
-        "_untimed",
+        *("_device", "_name", "_options", "_exit"),  # every span has these
+        *("_kind", "_parent", "_row"),
+        *("_began", "_ended", "_inner", "_paused"),  # a span on the host
+        *("_reading", "_lane", "_stream", "_untimed"),  # a span on a device, or a skipped one
+        *("_open_rows", "_pin"),
     )
 
-    _request: Request
-    _state: int
+    _device: Any
+    _name: Any
+    _options: Options | None
+    _exit: Callable[..., None]
+    _kind: str | None
     _parent: Span | None
     _row: Row
-    # Spans on the host need no more than these three.
     _began: float
     _ended: float
     _inner: float
-    _reading: RowReading
+    _paused: float
+    _reading: Reading
     _lane: Lane | None
     _stream: Any
     _untimed: float
+    _open_rows: frozenset[Row]  # in a recursion, the rows of the cycle that have a span open
+    _pin: object  # holds `_exit` where no `with` statement does
+
+    if TYPE_CHECKING:
+
+        def __exit__(
+            self,
+            kind: type[BaseException] | None,
+            error: BaseException | None,
+            traceback: TracebackType | None,
+        ) -> None: ...
+
+    else:
+        __exit__ = _StoredMethod(attrgetter("_exit"))
 
     def __enter__(self) -> Span:
-        if self._state:
+        if self._kind is not None:
             raise RuntimeError("a span is entered once; call devtimer.timed() again for a new one")
-        if not _settings.enabled:
-            self._state = _OFF
+        if not state.settings.enabled:
+            self._kind = _OFF
             return self
-        parent = current.get()
-        while parent is not None and parent._state < 0:  # as open_span does
+        if getrefcount(self._exit) == _UNHELD:
+            self._hold_without_with()
+        parent = state.current.get()
+        while parent is not None and (
+            parent._exit is _ended or getrefcount(parent._exit) == _UNHELD
+        ):  # this is `open_span`, spelt out to save a call
             parent = parent._parent
         self._parent = parent
-        above = ROOT if parent is None else parent._row
-        spec, name, stream, backend, drains = self._request
-        if name is None:
-            name = self._name_late()
-        row = above.children.get(name)
-        if spec is HOST and stream is None and backend is None:
-            if row is None or row.device != HOST:
-                row = rows.find(above, name, HOST)
-            self._row = row
-            self._inner = 0.0
-            self._state = _ON_HOST
-            current.set(self)
-            self._began = time.perf_counter()
-            return self
-        caller = this_thread.caller
-        if caller.inside:
-            return self._skip(above, name, spec, "it interrupted devtimer's own bookkeeping")
+        row = (state.table.root if parent is None else parent._row).children.get(self._name)
+        device, options = self._device, self._options
+        if device.__class__ is not str or device != HOST or options is not None:
+            caller = state.this_thread.caller
+            if caller.inside:
+                return self._skip(device, "it interrupted devtimer's own bookkeeping")
+            try:
+                caller.inside = True
+                lane = state.routes.recall(device, options) if state.settings.enabled else None
+                if lane is not HOST_LANE:
+                    lane = self._begin_on_device(lane, row)
+                if device.__class__ is not str:
+                    self._device = None  # or the span would keep the user's tensor alive
+                caller.inside = False
+            except BaseException:
+                caller.inside = False
+                raise
+            if lane is not HOST_LANE:
+                return self
+        self._row = row if row is not None and row.device == HOST else self._find_row(HOST)
+        self._inner = 0.0
+        self._kind = _ON_HOST
+        if not (_collecting and state.finalisers.running_here()):
+            state.current.set(self)
+        self._began = time.perf_counter()
+        return self
+
+    def _begin_on_device(self, lane: Any, row: Row | None) -> HostLane | None:
+        """Record the start, or skip the span. Return HOST_LANE if it belongs on the host."""
+        if lane is not None:
+            stream = lane.stream
+        else:
+            lane, stream = self._search()
+            if lane is None or lane is HOST_LANE:
+                return lane  # type: ignore[no-any-return]
+        self._row = row if row is not None and row.device == lane.label else self._find_row(lane.label)
+        self._reading = reading = Reading().blank()
+        self._lane, self._stream = lane, stream
+        parent = self._parent
+        if parent is not None and parent._kind is _ON_DEVICE and parent._lane is lane:
+            reading.outer = parent._reading
         try:
-            caller.inside = True
-            if not _settings.enabled:
-                self._state = _OFF
-                return self
-            lane = routes.recall(spec, stream, backend)
-            if lane is None:
-                lane, stream = self._search(above, name)
-                if lane is None:
-                    return self
-            elif lane.is_capturing():
-                return self._skip(above, name, lane.label, _CAPTURING)
+            if lane.is_capturing():
+                cause = _CAPTURING
             else:
-                stream = lane.stream
-            if row is None or row.device != lane.label:
-                row = rows.find(above, name, lane.label)
-            self._reading = reading = RowReading().blank()
-            reading.row = self._row = row
-            self._lane, self._stream = lane, stream
-            if parent is not None and parent._state == _ON_DEVICE and parent._lane is lane:
-                reading.outer = parent._reading
-            if drains:
-                lane.device.drain(stream)
-            self._state = _ON_DEVICE
-            current.set(self)  # first, so that its cost is not in the reading
-            if lane.begin(reading, stream):
-                return self
-            return self._skip(above, name, lane.label, "too many spans were pending")
-        except BaseException:
-            self._state = _FAILED
-            raise
-        finally:
-            caller.inside = False
+                if self._options is not None and self._options.drain:
+                    lane.device.synchronize(stream)
+                reading.began = math.inf
+                self._kind = _ON_DEVICE
+                if not (_collecting and state.finalisers.running_here()):
+                    state.current.set(self)  # first, so that its cost is not in the reading
+                cause = lane.begin(reading, stream)
+        except Exception as error:
+            self._skip(lane.label, None, lane.device.failed(error))
+        else:
+            if cause is not None:
+                self._skip(lane.label, cause)
+        return None
 
-    def _search(self, above: Row, name: str) -> tuple[Lane | None, Any]:
-        """Find the lane and the stream. With no lane, the span is left skipping or on the host."""
-        spec, _, stream, backend, drains = self._request
-        if gate.interrupted_an_import():
-            self._skip(above, name, spec, "it interrupted an import")
+    def _search(self) -> tuple[Lane | HostLane | None, Any]:
+        """Find the lane and the stream the slow way. Without a lane, the span is skipped or off."""
+        spec, options, routes = self._device, self._options or NO_OPTIONS, state.routes
+        if not state.settings.enabled:
+            self._kind = _OFF
             return None, None
-        device, stream, lane = routes.resolve(spec, stream, backend)
-        if device.label == HOST:
-            self._request = (HOST, name, None, None, drains)
-            Span.__enter__(self)
+        if interrupted_an_import():
+            self._skip(spec, "it interrupted an import")
             return None, None
-        if spec.__class__ is not str and spec is not stream:  # or an array lingers
-            self._request = (None, name, None, backend, drains)
-        if lane.is_capturing() if lane else device.backend.is_capturing(stream):
-            self._skip(above, name, device.label, _CAPTURING)
-            return None, None
-        if lane is None and (lane := device.lane(stream)) is None:
-            self._skip(above, name, device.label, "too many streams had spans pending")
-        return lane, stream
+        began, device = time.perf_counter(), None
+        try:
+            choice = routes.choose(spec, options)
+            if choice is not ON_HOST:
+                device, stream = routes.open(choice)
+            if (took := time.perf_counter() - began) > _NOTICEABLE:
+                _leave_out(list(open_spans()), took)
+            if device is None or device.label == HOST:
+                routes.remember(spec, options, choice, HOST_LANE)
+                return HOST_LANE, None
+            state.exit_before(choice.adapter)
+            lane = state.devices.known_lane(device, stream)
+            if lane is None and device.backend.is_capturing(stream):
+                self._skip(device.label, _CAPTURING)
+                return None, None
+            if lane is None and device.facts is None:
+                is_idle = device.catch_up(stream)  # this wait is for the program's own work
+                lane = _aside(lambda: state.devices.lane(device, stream, is_idle), in_gate=True)
+            elif lane is None:
+                lane = state.devices.lane(device, stream)
+            if not routes.is_undecided(spec, options, device, stream):
+                routes.remember(spec, options, choice, lane)
+        except DeviceBusyError as busy:
+            self._skip(device.label if device else spec, str(busy))
+        except Exception as error:
+            if device is not None:
+                self._skip(device.label, None, device.failed(error))
+            elif spec.__class__ is Guess or (spec is None and options[:2] == (None, None)):
+                routes.log_failed_guess(error)
+                self._skip(None, f"its device could not be used ({describe(error)})")
+            else:
+                raise  # the program named a device that it does not have
+        else:
+            return lane, stream
+        return None, None
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        state = self._state
-        if state == _ON_HOST:
+    def _skip(self, device: object, cause: str | None, error: Exception | None = None) -> Span:
+        self._row = self._find_row(device if isinstance(device, str) else "?")
+        reading = Reading().blank()
+        reading.began = time.perf_counter()
+        if error is not None:
+            reading.lose(Verdict.SKIPPED, error)
+        reading.conclude(Verdict.SKIPPED, cause)
+        self._reading, self._lane, self._stream, self._kind = reading, None, None, _SKIPPED
+        _make_current(self)
+        return self
+
+    def _leave(self, kind: object, error: object, traceback: object) -> None:
+        if self._kind is _ON_HOST:
             row = self._row
             row.ended = self._ended = ended = time.perf_counter()
-            self._state = _HOST_DONE
             seconds = ended - self._began
-            row.batch.append(seconds)
-            if self._inner:
-                row.statistics.inner += self._inner if self._inner < seconds else seconds
-            if len(row.batch) >= BATCH:
-                row.fold()
-        elif state > 0:
-            self._state = _DEVICE_DONE
-            reading, lane, caller = self._reading, self._lane, this_thread.caller
-            if lane is None or lane.inherited or caller.inside:
-                self._end_unrecorded()
+        elif self._kind is _ON_DEVICE:
+            row, reading = self._row, self._reading
+            lane: Any = self._lane
+            caller = state.this_thread.caller
+            if caller.inside or lane.device.inherited:
+                self._end_unrecorded(lane)
             else:
                 try:
                     caller.inside = True
-                    if not _settings.enabled or lane.is_capturing():
-                        self._abandon(lane, _CAPTURING if _settings.enabled else _DISABLED)
-                    else:
-                        lane.end(reading, self._stream, kind is not None)
-                        if self._request[4] and kind is None:
-                            self._untimed = drain.untimed_after(lane, reading, self._stream)
-                except BaseException as failure:
-                    if reading.marker is None and not reading.seen:
-                        self._abandon(lane, f"recording its end raised {type(failure).__name__}")
-                    if kind is None or not isinstance(failure, Exception):
-                        raise
-                finally:
+                    try:
+                        if not state.settings.enabled or lane.is_capturing():
+                            lane.abandon(reading, _CAPTURING if state.settings.enabled else _DISABLED)
+                        elif lane.end(reading, self._stream, kind is not None):
+                            state.devices.follow_up(lane, reading, kind is not None)
+                        if self._options is not None and kind is None:
+                            self._look_for_escaped_work(lane)
+                    except Exception as failure:
+                        self._lose(lane, failure, is_news=kind is None)
                     caller.inside = False
+                except BaseException:
+                    caller.inside = False
+                    raise
             self._stream = None
-        elif state == _OFF:
-            self._state = _OFF_DONE
+            self._finish(reading, kind)
             return
+        elif self._kind is _PAUSED:
+            row = self._row
+            row.ended = self._ended = ended = time.perf_counter()
+            seconds = max(0.0, ended - self._began - self._paused)
         else:
-            raise RuntimeError("this span is not open; use it in a `with` statement")
+            self._leave_untimed(kind)
+            return
+        # The rest is `_finish` for a span on the host, spelt out to save a call.
+        if self._exit is _ended:
+            _ended()
+        self._exit = _ended
+        row.ledger.append(seconds)
+        if self._inner:
+            row.inner += self._inner if self._inner < seconds else seconds
+        if len(row.ledger) > row.fold_at:
+            row.fold()
         parent = self._parent
         if parent is not None:
-            while parent is not None and parent._state < 0:  # or overlapping spans would chain up
-                parent = self._parent = parent._parent
-            if parent is not None and parent._state == _ON_HOST:
-                parent._inner += seconds if state == _ON_HOST else reading.host_elapsed
-        if queued_warnings and kind is None:
-            give_warnings()
+            if parent._exit is _ended:
+                parent = self._skip_ended_parents()
+            if parent is not None and (parent._kind is _ON_HOST or parent._kind is _PAUSED):
+                parent._inner += seconds
+        if state.notices.waiting and kind is None:
+            give_notices()
 
-    def _await(self, result: T) -> T:
-        """Where there is no device clock, a function is not done until its result is."""
-        if self._state == _ON_DEVICE and (lane := self._lane) and not lane.backend.has_clock:
-            with gate.runtime_access() as allowed:
-                if allowed and not lane.inherited:
-                    lane.backend.wait_for_result(result)
-        return result
+    def _finish(self, reading: Reading, exception: object) -> None:
+        if self._exit is _ended:
+            _ended()
+        self._exit = _ended
+        row = self._row
+        row.ledger.append(reading)
+        if len(row.ledger) > row.fold_at:
+            row.fold()
+        parent = self._parent
+        if parent is not None:
+            if parent._exit is _ended:
+                parent = self._skip_ended_parents()
+            if parent is not None and (parent._kind is _ON_HOST or parent._kind is _PAUSED):
+                parent._inner += reading.host_elapsed
+        if state.notices.waiting and exception is None:
+            give_notices()
 
-    def _discard(self) -> None:
-        """Leave this open span on the host out of the profile."""
-        if self._state == _ON_HOST:
-            self._row = self._row.stand_in()
+    def _skip_ended_parents(self) -> Span | None:
+        """Spans that overlap would otherwise form a chain without end."""
+        parent = self._parent
+        while parent is not None and parent._exit is _ended:
+            parent = parent._parent
+        self._parent = parent
+        return parent
 
-    def _name_late(self) -> str:
-        """Name a span that was made while timing was off."""
-        device, _, *rest = self._request
-        name = call_site(3 if type(self) is Span else 4)
-        self._request = cast(Request, (device, name, *rest))
-        return name
+    def _leave_untimed(self, exception: object) -> None:
+        if self._kind is _SKIPPED:
+            self._reading.submitted = time.perf_counter()
+            if exception is not None:
+                self._reading.take_error()  # the program has an error of its own to deal with
+            self._finish(self._reading, exception)
+        elif self._kind is _OFF:
+            self._exit = _ended
+        else:
+            _ended()
 
-    def _skip(self, above: Row, name: str, device: object, cause: str) -> Span:
-        self._reading = reading = RowReading().blank()
-        reading.row = self._row = rows.find(above, name, device if isinstance(device, str) else "?")
-        self._lane = self._stream = None
-        reading.cause, reading.began = cause, time.perf_counter()
-        self._state = _SKIPPING
-        current.set(self)
-        return self
-
-    def _end_unrecorded(self) -> None:
-        reading, lane, self._lane = self._reading, self._lane, None
-        reading.submitted = time.perf_counter()
-        forked = lane is not None and lane.inherited
+    def _end_unrecorded(self, lane: Lane) -> None:
+        forked = lane.device.inherited
         cause = "the process forked during it" if forked else "it ended in a finaliser"
-        reading.conclude(Verdict.SKIPPED, reading.cause or cause)
-
-    def _abandon(self, lane: Lane, cause: str) -> None:
         self._reading.submitted = time.perf_counter()
-        self._lane = None
-        lane.abandon(self._reading, cause)
+        self._reading.conclude(Verdict.SKIPPED, cause)
+
+    def _lose(self, lane: Lane, failure: Exception, is_news: bool) -> None:
+        """The runtime raised at the span's end. A read raises that, unless another error was passing."""
+        reading, failure = self._reading, lane.device.failed(failure)
+        if reading.marker is None and not reading.seen:
+            reading.lose(Verdict.SKIPPED, failure)
+            lane.abandon(reading, "")
+            if not is_news:
+                reading.take_error()
+
+    def _look_for_escaped_work(self, lane: Lane) -> None:
+        reading = self._reading
+        if self._options and self._options.drain and reading.verdict is not Verdict.SKIPPED:
+            self._untimed = escaped.untimed_after(lane, reading, self._stream, self._row.path)
+
+    # Nesting.
+
+    def _hold_without_with(self) -> None:
+        """Keep a span open that was entered by a call of `__enter__`, and not by `with`."""
+        self._exit = self._pin = self._unpinning()
+        frame = _frame_outside()
+        if frame is not None and frame.f_code.co_name in _DELEGATES:
+            return
+        unscoped = state.unscoped_spans
+        unscoped[self] = None
+        for oldest in list(unscoped)[: _MOST_UNSCOPED // 2] if len(unscoped) > _MOST_UNSCOPED else ():
+            oldest._disown()
+            oldest._parent = None
+
+    def _unpinning(self) -> Callable[..., None]:
+        def leave(*exception: Any) -> None:
+            self._pin = None
+            state.unscoped_spans.pop(self, None)
+            self._leave(*exception)
+
+        return leave
+
+    def _disown(self) -> None:
+        """Stop being a parent. The span is still timed, if it ends after all."""
+        state.unscoped_spans.pop(self, None)
+        self._pin = None
+        if self._exit is not _ended:
+            self._exit = self._leave  # a new bound method, which nobody holds
+
+    def _find_row(self, device: str) -> Row:
+        """The row of a span that its parent's cache does not have."""
+        table, parent = state.table, self._parent
+        if self._name is None:  # the span was made while timing was off
+            self._name = state.call_sites.name(_frame_outside() or sys._getframe())
+        above, name = table.root if parent is None else parent._row, self._name
+        row = table.recall(above, name, device)
+        if row is None:
+            may_recurse = not isinstance(self, LayerSpan)
+            if table.repeats(above, name) and self._only_overlaps():
+                above = self._row_of_open_spans()
+            row = table.find(above, name, device, may_recurse)
+            row.in_generator = not isinstance(self, Resumption) and _is_in_generator()
+        if not row.in_cycle:
+            return row
+        open_rows = getattr(parent, "_open_rows", frozenset())
+        self._open_rows = open_rows if row in open_rows else open_rows | {row}
+        return table.inner_calls(row) if row in open_rows else row
+
+    def _only_overlaps(self) -> bool:
+        """Whether the span of this name in the parent's path has ended, so this is no recursion."""
+        return all(span._name != self._name for span in open_spans())
+
+    def _row_of_open_spans(self) -> Row:
+        """The row that the parent would have, without the spans above it that have ended."""
+        row = state.table.root
+        for span in reversed(list(open_spans())):
+            name, device = span._name, span._row.device
+            row = state.table.recall(row, name, device) or state.table.find(row, name, device)
+        return row
 
     def __call__(self, function: F) -> F:
         """Use it as a decorator: each call gets a span of its own."""
         from .decorators import decorate
 
-        return decorate(function, self._request)
+        return decorate(function, self._device, self._name, self._options)
 
-    # Reading the result.
+    # What `SpanResults` reads.
+
+    def _has_ended(self) -> bool:
+        return self._kind is not None and self._exit is _ended
 
     def _peek(self) -> Reading:
-        """The reading as it stands."""
-        state = self._state
-        if state == _DEVICE_DONE:
+        if not self._has_ended():
+            raise RuntimeError("this span has not ended; read it after its `with` block")
+        if self._kind is _ON_DEVICE or self._kind is _SKIPPED:
             return self._reading
         reading = Reading().blank()
-        if state == _HOST_DONE:
-            reading.began, reading.submitted = self._began, self._ended
-            reading.elapsed = reading.device_elapsed = self._ended - self._began
-            reading.verdict, reading.source = Verdict.OK, "host"
-        elif state == _OFF_DONE:
+        if self._kind is _OFF:
             reading.began = reading.submitted = math.nan
-            reading.verdict, reading.cause = Verdict.SKIPPED, _DISABLED
+            reading.conclude(Verdict.SKIPPED, _DISABLED)
         else:
-            raise RuntimeError("this span has not ended; read it after its `with` block")
+            reading.began, reading.submitted = self._ended - self._host_seconds(), self._ended
+            reading.elapsed = reading.device_elapsed = self._host_seconds()
+            reading.verdict, reading.source = Verdict.OK, "host"
         return reading
 
-    def _read(self) -> Reading:
-        reading = self._peek()
-        if reading.verdict is None and (lane := self._lane) and not lane.inherited:
-            with gate.runtime_access() as allowed:
-                if allowed and may_poll(lane.device):
-                    lane.resolve(reading, confirm=True)
-        give_warnings()
-        return reading
+    def _host_seconds(self) -> float:
+        return max(0.0, self._ended - self._began - (self._paused if self._kind is _PAUSED else 0.0))
 
-    @property
-    def elapsed(self) -> float:
-        """The figure to use, in seconds, or NaN if there is no honest one. Waits for the span."""
-        return self._read().elapsed
+    def _live_lane(self) -> Lane | None:
+        lane = self._lane if self._kind is _ON_DEVICE else None
+        return None if lane is None or lane.device.inherited else lane
 
-    @property
-    def elapsed_ms(self) -> float:
-        return self.elapsed * 1e3
-
-    @property
-    def verdict(self) -> Verdict:
-        """Ok and bad are final; unverified may change."""
-        return self._read().verdict or Verdict.UNVERIFIED
-
-    @property
-    def source(self) -> Literal["device", "host", "none"]:
-        """Which clock `elapsed` came from."""
-        return cast(Literal["device", "host", "none"], self._read().source)
-
-    @property
-    def reason(self) -> str | None:
-        """Why the verdict is not ok, with both clocks' figures."""
-        return self._read().reason()
-
-    @property
-    def device_elapsed(self) -> float:
-        """What the runtime said, untouched."""
-        return self._read().device_elapsed
-
-    @property
-    def host_elapsed(self) -> float:
-        """perf_counter across the block. Never waits."""
-        return self._peek().host_elapsed
+    def _title(self) -> tuple[str, str]:
+        row, spec = getattr(self, "_row", None), self._device
+        device = row.device if row else spec if isinstance(spec, str) else "no device"
+        return printable(str(self._name or "span")), printable(device)
 
     @property
     def untimed(self) -> float | None:
         """How long the device stayed busy after the span's end. None without drain=True."""
-        if self._peek().verdict is Verdict.OK and self._state == _HOST_DONE and self._request[4]:
+        on_host = self._peek().source == "host" and self._kind is not _ON_DEVICE
+        if on_host and self._options is not None and self._options.drain:
             return 0.0
         return getattr(self, "_untimed", None)
 
-    @property
-    def ready(self) -> bool:
-        """Whether a read would return without waiting."""
-        if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
-            return False
-        reading = self._peek()
-        if reading.verdict is not None or reading.seen:
-            return True
-        if (lane := self._lane) and not lane.inherited:
-            with gate.runtime_access() as allowed:
-                if allowed and may_poll(lane.device):
-                    lane.poll()
-        return reading.seen > 0
-
-    def _title(self) -> tuple[str, str]:
-        spec, name = self._request[:2]
-        row = getattr(self, "_row", None)
-        device = row.device if row else spec if isinstance(spec, str) else "no device"
-        return printable(str(name or "span")), printable(device)
-
-    def __str__(self) -> str:
-        if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
-            return repr(self)
-        reading = self._read()
-        name, device = self._title()
-        figure = "no figure" if math.isnan(reading.elapsed) else duration(reading.elapsed)
-        by_host = ", host clock" if reading.source == "host" and device != HOST else ""
-        return f"{name}: {figure} on {device} ({reading.verdict or Verdict.UNVERIFIED}{by_host})"
-
     def __repr__(self) -> str:
-        name, device = self._title()
-        if self._state not in (_HOST_DONE, _DEVICE_DONE, _OFF_DONE):
-            status = "running" if self._state else "not entered"
-        elif (reading := self._peek()).verdict is None and reading.source == "none":
-            status = "pending"
+        return self._describe("not entered" if self._kind is None else "running")
+
+    def __copy__(self) -> Span:
+        return self if self._kind is not None else new_span(self._device, self._name, self._options)
+
+    def __deepcopy__(self, memo: object) -> Span:
+        return self.__copy__()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A checkpoint that holds a span must load without devtimer."""
+        if self._kind is None:
+            return contextlib.nullcontext, ()
+        return self._as_plain_data().__reduce__()
+
+
+def _count_of_an_unheld_exit() -> int:
+    span = Span()
+    span._exit = span._leave
+    return getrefcount(span._exit)
+
+
+_UNHELD = _count_of_an_unheld_exit()
+# A span that one of these enters is ended by somebody else's `with` block.
+_DELEGATES = ("__enter__", "__aenter__", "enter_context")
+
+
+class OffSpan(Span):
+    """Made while timing is off. It is cheap because its methods have small frames."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> Span:
+        if self._kind is not None or state.settings.enabled:
+            if self._kind is None:
+                self._exit = self._pin = self._unpinning()
+            return Span.__enter__(self)
+        self._kind = _OFF
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if self._kind is _OFF:
+            self._exit = _ended
         else:
-            status = f"{duration(reading.elapsed)}, {reading.verdict or Verdict.UNVERIFIED}"
-        return f"<Span {name!r} on {device}: {status}>"
+            self._exit(kind, error, traceback)
 
 
-_fork.in_child(lambda: current.set(None))
+class ObservedSpan(Span):
+    """Made while anything listens, so that a plain span pays for none of it."""
+
+    __slots__ = ("_close_range",)
+    _close_range: Callable[[], object] | None
+
+    def __enter__(self) -> Span:
+        if state.lifecycle.is_due or len(state.feed.spans) > BACKLOG:
+            upkeep(time.perf_counter())
+        annotate = state.settings.annotate
+        self._close_range = None
+        Span.__enter__(self)
+        if self._kind is not _OFF:
+            if annotate:
+                self._close_range = _open_range(annotate, self._name)
+            if state.innermost and get_ident() in state.innermost:
+                state.innermost[get_ident()] = self
+        return self
+
+    def _leave(self, kind: object, error: object, traceback: object) -> None:
+        if self._kind is None or self._kind is _OFF:
+            Span._leave(self, kind, error, traceback)
+            return
+        if self._close_range is not None:
+            self._close_range()
+        Span._leave(self, _QUIETLY if kind is None and self._kind is _ON_HOST else kind, None, None)
+        if self._kind is _ON_HOST:
+            began, ended = self._began, self._ended
+            figure: Any = ended - began
+            stream = 0
+        else:
+            began, figure, ended, stream = self._outcome()
+        if state.is_listening and self._row.device:
+            state.feed.note(self._row, self._name, stream, began, figure, ended)
+        if state.innermost and get_ident() in state.innermost:
+            state.innermost[get_ident()] = open_span()
+        if kind is None:
+            if self._parent is None or ended > state.upkeep_at or len(state.feed.spans) > BACKLOG:
+                upkeep(ended)
+            if state.notices.waiting:
+                give_notices()
+
+    def _outcome(self) -> tuple[float, float | Reading, float, int]:
+        if self._kind is _PAUSED:
+            return self._began, self._host_seconds(), self._ended, 0
+        reading = self._reading
+        return reading.began, reading, reading.submitted, self._lane.number if self._lane else 0
+
+
+_QUIETLY = object()  # stands for an exception, so that no warning is raised before the feed has it
+
+
+class LayerSpan(ObservedSpan):
+    """A span around a layer of a watched model. Layers repeat names without being recursive."""
+
+    __slots__ = ("_before",)
+    _before: Span | None
+
+
+class Resumption(ObservedSpan):
+    """One stretch of a decorated generator, from a `next` to its `yield`."""
+
+    __slots__ = ("_call", "_consumer")
+    _call: GeneratorCall
+    _consumer: Span | None
+
+    def __enter__(self) -> Span:
+        self._consumer = state.current.get()
+        ObservedSpan.__enter__(self)
+        call = self._call
+        if self._kind is _OFF or self._row is state.table.unread:
+            return self
+        if call.row is None:
+            row = self._row
+            call.row = CallRow(row)
+            row.ledger.append(call.row)
+            if len(row.ledger) > 1 + (row.fold_at - row.batch) + _CALL_BATCH:
+                row.fold()
+        self._row = call.row
+        if call.left_open:  # a `with timed` block lies around the generator's `yield`
+            call.left_open[-1]._parent = self
+            _make_current(call.left_open[0])
+        return self
+
+    def _leave(self, kind: object, error: object, traceback: object) -> None:
+        left_open = []
+        if self._kind is not _OFF:
+            for span in open_spans():
+                if span is self or span is self._parent:
+                    break
+                left_open.append(span)
+            self._call.left_open = left_open
+            _make_current(self._consumer)
+        del self._call, self._consumer
+        ObservedSpan._leave(self, kind, error, traceback)
+
+
+_CALL_BATCH = 64
+
+
+class GeneratorCall:
+    """One call of a generator. Its time is the sum of its resumptions, and counts as one span."""
+
+    def __init__(self, device: object, name: str, options: Options | None) -> None:
+        self._request = (device, name, options)
+        self.row: CallRow | None = None
+        self.left_open: list[Span] = []  # innermost first
+
+    def resumption(self) -> Span:
+        span: Any = new_span(*self._request, Resumption)
+        span._call = self
+        return span  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        self.left_open = []
+        if self.row is not None:
+            self.row.closed = True
+
+
+class _Sink(Span):
+    __slots__ = ()
+
+    def __enter__(self) -> Span:
+        self._parent, self._row, self._inner = open_span(), state.table.unread, 0.0
+        self._kind = _ON_HOST
+        _make_current(self)
+        return self
+
+    def _leave(self, kind: object, error: object, traceback: object) -> None:
+        self._exit = _ended
+
+
+class InertSpan(Span):
+    """What `timed` gives while torch.compile traces. It touches no state but its own."""
+
+    __slots__ = ("__dict__",)
+    _kind = _OFF
+    _device = _name = _options = None
+    _exit = staticmethod(_ended)
+
+    # These are constants, because Dynamo would otherwise trace the code behind the properties.
+    elapsed = elapsed_ms = device_elapsed = host_elapsed = math.nan
+    verdict = Verdict.SKIPPED
+    source = "none"
+    reason = "torch.compile was tracing it."
+
+    def __enter__(self) -> Span:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        return None
+
+    def __call__(self, function: F) -> F:
+        """A module that torch imports while it compiles must still get its functions decorated."""
+        return function if is_dynamo_tracing() else Span.__call__(self, function)
+
+
+_KINDS = (Span, ObservedSpan, OffSpan)  # in the order of PLAIN, OBSERVED and OFF
+
+
+def timed(
+    device: object = None,
+    name: str | None = None,
+    *,
+    stream: object = None,
+    backend: str | None = None,
+    drain: bool = False,
+) -> Span:
+    """Time a block, or each call of a function, on a device, without waiting for it.
+
+    Args:
+        device: A string such as "cuda", "xpu:1", "dpctl" or "cpu", or a device, stream, queue or
+            array. By default, the accelerator that the program has initialised, else "cpu".
+        name: The name in reports. By default the call site, or a function's qualified name.
+        stream: The stream to time. By default the device's current stream at entry.
+        backend: The adapter to use, where several serve the device.
+        drain: Wait for the whole device at both ends, and warn of work on other streams.
+    """
+    compiler = state.compiler
+    if compiler is not None:
+        if compiler.is_dynamo_compiling():
+            return InertSpan()
+        if compiler._is_compiling_flag and traces_here():
+            return _inert_span(device, name, Options(stream, backend, drain))
+    elif "torch" in modules and is_compiling():
+        if is_dynamo_tracing():
+            return InertSpan()
+        return _inert_span(device, name, Options(stream, backend, drain))
+    # The rest is `new_span`, spelt out to save a call.
+    kind = _KINDS[state.span_kind]
+    span = kind()
+    span._device = device
+    span._kind = None
+    if stream is None and backend is None and not drain:
+        span._options = None
+    else:
+        span._options = _new_tuple(Options, (stream, backend, drain))
+    if kind is OffSpan:
+        span._name = name
+        return span
+    span._name = state.call_sites.name(sys._getframe(1)) if name is None else name
+    span._exit = span._leave
+    return span
+
+
+_new_tuple = tuple.__new__  # a named tuple's own constructor is written in Python
+
+
+def new_span(
+    device: object, name: str, options: Options | None, kind: type[Span] | None = None
+) -> Span:
+    span = (kind or _KINDS[state.span_kind])()
+    span._device, span._name, span._options, span._kind = device, name, options, None
+    span._exit = span._leave
+    return span
+
+
+def _inert_span(device: object, name: str | None, options: Options) -> Span:
+    span = InertSpan()
+    vars(span).update(_device=device, _name=name, _options=options)
+    return span
+
+
+# What other modules may do with a span.
+
+
+def open_span() -> Span | None:
+    """The caller's innermost open span. One that has ended stays in `current`, to save a write."""
+    return next(open_spans(), None)
+
+
+def open_spans(innermost: Span | None = None) -> Iterator[Span]:
+    """The caller's open spans, or those from a given one outward, innermost first."""
+    span = innermost or state.current.get()
+    while span is not None:
+        if is_open(span):
+            yield span
+        span = span._parent
+
+
+def is_open(span: Span) -> bool:
+    entered = span._kind is not None and span._kind is not _OFF
+    return entered and span._exit is not _ended and getrefcount(span._exit) > _UNHELD
+
+
+def name_of_span(span: Span) -> str:
+    return str(span._name)
+
+
+def lane_and_reading(span: Span) -> tuple[Lane | None, Reading]:
+    """Of a span that has ended. Nothing is waited for."""
+    return span._live_lane(), span._peek()
+
+
+def await_result(span: Span, result: T) -> T:
+    """Where there is no device clock, a function is not done until its result is."""
+    if span._kind is _ON_DEVICE and (lane := span._live_lane()) and not lane.backend.has_clock:
+        try:
+            state.gate.call(lambda: lane.await_result(span._reading, span._stream, result))
+        except Exception as error:
+            span._reading.lose(Verdict.SKIPPED, lane.device.failed(error))
+    return result
+
+
+def discard(span: Span) -> None:
+    """Leave an open span on the host out of the profile."""
+    if span._kind is _ON_HOST or span._kind is _PAUSED:
+        span._row = span._row.stand_in()
+        span._row.device = ""  # the feed takes no span without a device
+
+
+def open_since(moment: float) -> int:
+    """How many of the caller's open spans began after a moment, and will report to the feed."""
+    count = 0
+    for span in open_spans():
+        on_host = span._kind is _ON_HOST or span._kind is _PAUSED
+        if (getattr(span, "_began", math.inf) if on_host else span._reading.began) < moment:
+            break
+        count += isinstance(span, ObservedSpan)
+    return count
+
+
+def is_in_benchmark() -> bool:
+    span = open_span()
+    return span is not None and span._row is state.table.unread
+
+
+def sink() -> Span:
+    """A span for a `with` block. The spans begun in that block go to a row that nothing reads."""
+    return new_span(HOST, "benchmark", None, _Sink)
+
+
+def forget_unending_spans() -> None:
+    """At `reset()`: spans that nothing is bound to end stop being parents."""
+    for span in [*state.unscoped_spans.copy(), *(s for s in open_spans() if s._row.in_generator)]:
+        span._disown()
+
+
+def open_layer(device: object, name: str, parent: Span | None) -> Span:
+    """Open a layer's span under `parent`, for a hook that cannot use a `with` block."""
+    span: Any = new_span(device, name, None, LayerSpan)
+    span._before = state.current.get()
+    try:
+        _make_current(parent)
+        return span.__enter__()  # type: ignore[no-any-return]
+    except BaseException:
+        span._disown()
+        _make_current(span._before)
+        raise
+
+
+def close_layer(span: Any, failing: bool = False) -> None:
+    """End a span from `open_layer`. Closing it twice does nothing."""
+    if span._exit is not _ended:
+        if open_span() is span:
+            _make_current(span._before)
+        span._before = None
+        span._exit(Exception if failing else None, None, None)
+
+
+def _make_current(span: Span | None) -> None:
+    if not (_collecting and state.finalisers.running_here()):
+        state.current.set(span)
+
+
+def _frame_outside() -> FrameType | None:
+    """The frame that called into this module."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame
+
+
+def _is_in_generator() -> bool:
+    """Whether a generator is entering the span, other than one that `contextmanager` drives."""
+    frame = _frame_outside()
+    if frame is None or not frame.f_code.co_flags & _GENERATOR:
+        return False
+    return frame.f_back is None or frame.f_back.f_code.co_name not in _DELEGATES
+
+
+def _open_range(kind: str, name: str) -> Callable[[], object]:
+    if kind not in state.range_openers:
+        state.range_openers[kind] = ranges.opener(kind)
+    return state.range_openers[kind](printable(str(name)))
+
+
+def give_notices() -> None:
+    if not (state.this_thread.caller.inside or state.finalisers.running_here()):
+        state.notices.give()
+
+
+# devtimer's own time.
+
+
+def upkeep(now: float) -> None:
+    """Start the saving, and deliver to subscribers. Spans and steps call this, holding no lock."""
+    feed, lifecycle = state.feed, state.lifecycle
+    overdue = now > state.upkeep_at
+    if not (overdue or lifecycle.is_due or feed.spans or feed.steps.ended):
+        lifecycle.keep_sigterm_caught(False)
+        return
+    if state.this_thread.caller.inside or state.finalisers.running_here():
+        return
+    if lifecycle.is_due and not interrupted_an_import():
+        _aside(lifecycle.start)
+    lifecycle.keep_sigterm_caught(overdue)
+    if overdue:
+        state.upkeep_at = now + _UPKEEP_GAP
+        state.job.look_at_group()
+        if feed.has_waiting:
+            state.gate.call(lambda: state.devices.nudge(feed.steps.recently))
+    if feed.has_ready():
+        _aside(lambda: feed.deliver(TURN))
+
+
+def _aside(action: Callable[[], T], in_gate: bool = False) -> T:
+    """Run work of devtimer's own, and leave its time out of the caller's open spans."""
+    spans = list(open_spans())
+    if not spans:
+        return action()
+
+    def with_runtime(call: Callable[[], T]) -> T | None:
+        return call() if in_gate else state.gate.call(call)
+
+    def outside_every_span() -> T:
+        _make_current(None)
+        return action()
+
+    on_device = [span for span in spans if span._kind is _ON_DEVICE]
+    gaps: Any = on_device and with_runtime(lambda: _begin_gaps(on_device))  # type: ignore[arg-type,return-value]
+    began = time.perf_counter()
+    try:
+        return contextvars.copy_context().run(outside_every_span)
+    finally:
+        _leave_out(spans, time.perf_counter() - began)
+        if gaps:
+            with_runtime(lambda: _end_gaps(gaps))  # type: ignore[arg-type,return-value]
+
+
+def _leave_out(spans: list[Span], seconds: float) -> None:
+    for span in filter(is_open, spans):
+        if span._kind is _ON_DEVICE:
+            _pause_of(span).on_host += seconds
+        elif span._kind is _PAUSED:
+            span._paused += seconds
+        elif span._kind is _ON_HOST:
+            span._paused, span._kind = seconds, _PAUSED
+
+
+def _pause_of(span: Span) -> Pause:
+    pause = span._reading.pause = span._reading.pause or Pause()
+    return pause
+
+
+def _begin_gaps(spans: list[Span]) -> list[tuple[Lane, Reading, Any]]:
+    """Begin a hidden reading on each stream that has a span open.
+
+    Only the device can tell how much of devtimer's time was hidden behind queued work.
+    """
+    by_lane: dict[Lane, list[Span]] = {}
+    for span in spans:
+        if lane := span._live_lane():
+            by_lane.setdefault(lane, []).append(span)
+    gaps = []
+    for lane, members in by_lane.items():
+        stream = members[0]._stream
+        try:
+            if lane.backend.stream_key(stream) == lane.key and not lane.is_capturing():
+                if gap := lane.begin_pause([_pause_of(span) for span in members], stream):
+                    gaps.append((lane, gap, stream))
+        except Exception as error:
+            lane.device.failed(error)
+    return gaps
+
+
+def _end_gaps(gaps: list[tuple[Lane, Reading, Any]]) -> None:
+    for lane, gap, stream in gaps:
+        try:
+            lane.end(gap, stream, failing=True)  # which makes it neither poll nor wait
+        except Exception as error:
+            lane.device.failed(error)

@@ -163,6 +163,24 @@ class Backend(ABC):
 
     _done_in_order = False  # a marker that is done proves that all before it are
 
+    @classmethod
+    def _place_key(cls, thing: object) -> Callable[[Any], Hashable] | None:
+        """A quick function that is equal for two objects of this type only if `locate` is too."""
+        return None
+
+    @classmethod
+    def _maybe_in_use(cls) -> Callable[[], object] | None:
+        """A quick function that is false only if `initialized_device` would give None.
+
+        It calls no runtime. `bool` stands for a runtime that cannot be in use on this machine.
+        """
+        return None
+
+    @classmethod
+    def _holds_data(cls) -> bool:
+        """Whether the program has data in a runtime that devtimer itself started."""
+        return True
+
     def _stopwatch(self) -> tuple[Callable[[Any, Any], float], float]:
         """`elapsed`, or a quicker function and its unit in seconds."""
         return self.elapsed, 1.0

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from . import _place_keys
 from ._contract import Backend
 
 
@@ -28,6 +29,12 @@ class CpuBackend(Backend):
             if isinstance(device, torch.device) and device.type == "cpu":
                 return 0, None
         return None
+
+    @classmethod
+    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+        if (numpy := sys.modules.get("numpy")) and isinstance(thing, numpy.ndarray):
+            return _place_keys.by_type
+        return _place_keys.of_torch(thing)
 
     @property
     def label(self) -> str:

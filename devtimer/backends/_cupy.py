@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from .._errors import DeviceUnavailableError, describe
+from . import _place_keys
 from ._contract import Backend
 
 _NOT_READY = 600
@@ -58,14 +59,19 @@ class CupyBackend(Backend):
         if isinstance(thing, cupy.ndarray):
             return found.device.id, None
         if isinstance(thing, cupy.cuda.Device):
-            from ._selection import by_text
-
-            by_text(f"cupy:{found.id}")  # a Device can be made for any number
-            return found.id, None
+            # A Device can be made for any number, so this raises if there is no such device.
+            return cls.select(None, str(found.id)), None
         if isinstance(thing, (cupy.cuda.Stream, cupy.cuda.ExternalStream)):
             # The null stream and foreign ones name no device.
             return found.device_id if found.device_id >= 0 else None, found
         return None
+
+    @classmethod
+    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+        cupy = sys.modules["cupy"]
+        if isinstance(thing, cupy.ndarray):
+            return _place_keys.by_cupy_memory
+        return _place_keys.by_id_attribute if isinstance(thing, cupy.cuda.Device) else None
 
     def open(self) -> None:
         self._cuda = sys.modules["cupy"].cuda

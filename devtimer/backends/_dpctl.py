@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from .._errors import DeviceUnavailableError
+from . import _place_keys
 from ._contract import Backend
 from ._cpu import host_cache_size
 
@@ -115,6 +116,13 @@ class DpctlBackend(Backend):
         # Asked of the class, so that no __getattr__ of the user's runs.
         queue: Any = thing.sycl_queue if hasattr(type(thing), "sycl_queue") else thing  # type: ignore[attr-defined]
         return (_index_of(queue.sycl_device), queue) if isinstance(queue, dpctl.SyclQueue) else None
+
+    @classmethod
+    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+        if isinstance(thing, sys.modules["dpctl"].SyclDevice):
+            return _place_keys.by_value
+        is_array = hasattr(type(thing), "sycl_queue")
+        return _place_keys.by_queue if is_array else None
 
     def open(self) -> None:
         self._dpctl = sys.modules["dpctl"]

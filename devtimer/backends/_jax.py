@@ -36,6 +36,10 @@ class JaxBackend(Backend):
         return cls.current_device() if started else None
 
     @classmethod
+    def _holds_data(cls) -> bool:
+        return bool(sys.modules["jax"].live_arrays())
+
+    @classmethod
     def locate(cls, thing: object) -> tuple[int | None, Any] | None:
         jax = sys.modules["jax"]
         found: Any = thing

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Iterable
 
 from .._errors import DeviceUnavailableError, describe
 from ._contract import Backend
@@ -20,10 +22,7 @@ BUILT_IN = {
     "jax": "devtimer.backends._jax:JaxBackend",
 }
 
-_registered: dict[str, type[Backend]] = {}
-_discovered: dict[str, type[Backend]] | None = None
-_broken: dict[str, str] = {}
-_imported: tuple[int, dict[str, type[Backend]]] = (0, {})
+Adapters = dict[str, type[Backend]]
 
 
 def _check(cls: object) -> type[Backend]:
@@ -38,54 +37,52 @@ def _check(cls: object) -> type[Backend]:
     return cls
 
 
-def _discover() -> dict[str, type[Backend]]:
+@functools.cache
+def _installed() -> tuple[Adapters, dict[str, str]]:
+    """The installed adapters that load, and why each of the others does not."""
     from importlib.metadata import EntryPoint, entry_points
 
     points = {name: EntryPoint(name, target, GROUP) for name, target in BUILT_IN.items()}
     for point in entry_points(group=GROUP):
         points.setdefault(point.name.lower(), point)
-    found = {}
+    found, broken = {}, {}
     for name, point in points.items():
         try:
             found[name] = _check(point.load())
         except (Exception, SystemExit) as error:
-            _broken[name] = (
+            broken[name] = (
                 f"the plugin {point.value} failed to load ({describe(error)}); "
                 "upgrade or uninstall the package that provides it"
             )
-    return found
+    return found, broken
 
 
-def adapters() -> dict[str, type[Backend]]:
-    """Every adapter that loads, built-in ones first."""
-    global _discovered
-    if _discovered is None:
-        _discovered = _discover()
-    return _discovered | _registered
+class Registry:
+    def __init__(self) -> None:
+        self._registered: Adapters = {}
 
+    def adapters(self) -> Adapters:
+        """Every adapter that loads, built-in ones first."""
+        return _installed()[0] | self._registered
 
-def broken_plugins() -> dict[str, str]:
-    """Why each of the others does not."""
-    working = adapters()
-    return {name: reason for name, reason in _broken.items() if name not in working}
+    def broken_plugins(self) -> dict[str, str]:
+        """Why each of the others does not load."""
+        working = self.adapters()
+        return {name: reason for name, reason in _installed()[1].items() if name not in working}
 
+    def register(self, name: str, cls: type[Backend], replace: bool) -> None:
+        if not isinstance(name, str) or not name or ":" in name or name != name.strip():
+            raise ValueError(f"{name!r} cannot name an adapter; use a word without a colon")
+        name = name.lower()
+        if name == "cpu":
+            raise ValueError("'cpu' always means the host clock; choose another name")
+        _check(cls)
+        if not replace and self.adapters().get(name, cls) is not cls:
+            raise ValueError(f"an adapter named {name!r} exists; pass replace=True to replace it")
+        self._registered[name] = cls
 
-def register(name: str, cls: type[Backend], replace: bool) -> None:
-    if not isinstance(name, str) or not name or ":" in name or name != name.strip():
-        raise ValueError(f"{name!r} cannot name an adapter; use a word without a colon")
-    name = name.lower()
-    if name == "cpu":
-        raise ValueError("'cpu' always means the host clock; choose another name")
-    _check(cls)
-    if not replace and adapters().get(name, cls) is not cls:
-        raise ValueError(f"an adapter named {name!r} exists; pass replace=True to replace it")
-    _registered[name] = cls
-    changed()
-
-
-def unregister(name: str) -> None:
-    _registered.pop(name, None)
-    changed()
+    def unregister(self, name: str) -> None:
+        self._registered.pop(name, None)
 
 
 def is_imported(cls: type[Backend]) -> bool:
@@ -93,27 +90,18 @@ def is_imported(cls: type[Backend]) -> bool:
     return all(sys.modules.get(module) is not None for module in cls.modules)
 
 
-def imported() -> dict[str, type[Backend]]:
-    """The adapters that may know an object or have a device in use. Kept until the next import."""
-    global _imported
-    if _imported[0] != len(sys.modules):
-        found = {
-            name: cls
-            for name, cls in adapters().items()
-            if is_imported(cls)
-            and (overrides(cls, "locate") or overrides(cls, "initialized_device"))
-        }
-        _imported = (len(sys.modules), found)
-    return _imported[1]
+def missing_modules(adapters: Iterable[type[Backend]]) -> tuple[str, ...]:
+    """The frameworks of these adapters that the program has yet to import."""
+    return tuple({name for cls in adapters for name in cls.modules if name not in sys.modules})
+
+
+def definer(cls: type[Backend], method: str) -> type:
+    """The class from which an adapter has a method."""
+    return next(base for base in cls.__mro__ if method in vars(base))
 
 
 def overrides(cls: type[Backend], method: str) -> bool:
-    return next(base for base in cls.__mro__ if method in vars(base)) is not Backend
-
-
-def changed() -> None:
-    global _imported
-    _imported = (0, {})
+    return definer(cls, method) is not Backend
 
 
 def why_unavailable(cls: type[Backend], error: BaseException) -> str:

@@ -2,252 +2,313 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from itertools import islice, takewhile
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from .. import _fork
 from .._errors import DeviceUnavailableError, UnknownDeviceError, UnknownObjectError
+from .._origin import origin
 from .._text import suggestion
-from . import _registry
 from ._contract import Backend
 from ._cpu import CpuBackend
+from ._place_keys import PlaceKey
+from ._registry import (
+    Adapters,
+    Registry,
+    definer,
+    is_imported,
+    missing_modules,
+    overrides,
+    why_unavailable,
+)
 
-Adapters = dict[str, type[Backend]]
-
-_BATCHES = (dict, list, tuple)
-_NEVER_ARRAYS = (int, float, str, type(None))
+_Candidate = tuple[str, type[Backend], "str | None", str]  # name, adapter, kind, selector
 
 
 class Choice(NamedTuple):
     name: str
     adapter: type[Backend]
-    device: int | None  # None: whichever is current at each span
-    stream: Any = None  # None: likewise
+    device: int | None  # None means whichever is current at each span
+    stream: Any = None  # here too
 
 
-HOST = Choice("cpu", CpuBackend, 0)
+ON_HOST = Choice("cpu", CpuBackend, 0)
 
 
-def _named(backend: str | None) -> Adapters:
-    """The adapters that `backend=` allows. "torch" stands for all of torch's."""
-    adapters = _registry.adapters()
-    if backend is None:
-        return adapters
-    wanted = str(backend).strip().lower()
-    found = {n: cls for n, cls in adapters.items() if wanted in (n, n.partition(".")[0])}
-    if found:
-        return found
-    if wanted in (broken := _registry.broken_plugins()):
-        raise DeviceUnavailableError(f"backend={backend!r} is unavailable: {broken[wanted]}")
-    raise UnknownDeviceError(
-        f"unknown backend={backend!r}.{suggestion(wanted, adapters)} "
-        f"The adapters are {', '.join(adapters)}."
-    )
+class Selector:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self._woken: set[type[Backend]] = set()  # runtimes that listing the devices started
+        # The adapters of imported frameworks, and the modules whose import would add to them.
+        self._present: tuple[Adapters, tuple[str, ...]] | None = None
 
+    def forget(self) -> None:
+        """Call this when an adapter comes or goes."""
+        self._present = None
 
-def _imported(backend: str | None) -> Adapters:
-    if backend is None:
-        return _registry.imported()
-    return {name: cls for name, cls in _named(backend).items() if _registry.is_imported(cls)}
-
-
-def initialized_device(cls: type[Backend]) -> int | None:
-    """Of an adapter whose framework is imported."""
-    if not cls.survives_fork and _fork.imported_by_parent.intersection(cls.modules):
-        return None
-    try:
-        return cls.initialized_device()
-    except Exception:  # a framework without a driver is not in use
-        return None
-
-
-def _serving(text: str, backend: str | None) -> list[tuple[str, type[Backend], str | None, str]]:
-    """(name, adapter, kind, selector) for each adapter that could serve a string, best first."""
-    adapters = _named(backend)
-    whole = text.strip().lower()
-    head, _, selector = whole.partition(":")
-    found: list[tuple[str, type[Backend], str | None, str]] = [
-        (name, cls, None if head == name else head, selector)
-        for name, cls in adapters.items()
-        if head == name or head in cls.kinds
-    ]
-    if not found and backend is not None:  # such as timed("gpu:1", backend="dpctl")
-        found = [(name, cls, None, whole) for name, cls in adapters.items()]
-    if not found:
-        raise _unknown(text, head, adapters)
-    if len(found) > 1:
-        found.sort(
-            key=lambda entry: (
-                not (entry[1].modules and _registry.is_imported(entry[1])),
-                not _registry.is_imported(entry[1]) or initialized_device(entry[1]) is None,
-            )
+    def _named(self, backend: str | None) -> Adapters:
+        """The adapters that `backend=` allows. "torch" stands for all of torch's."""
+        adapters = self.registry.adapters()
+        if backend is None:
+            return adapters
+        wanted = str(backend).strip().lower()
+        found = {n: cls for n, cls in adapters.items() if wanted in (n, n.partition(".")[0])}
+        if found:
+            return found
+        if wanted in (broken := self.registry.broken_plugins()):
+            raise DeviceUnavailableError(f"backend={backend!r} is unavailable: {broken[wanted]}")
+        raise UnknownDeviceError(
+            f"unknown backend={backend!r}.{suggestion(wanted, adapters)} "
+            f"The adapters are {', '.join(adapters)}."
         )
-    return found
 
+    def _imported(self, backend: str | None) -> Adapters:
+        """The adapters that may know an object, or have a device in use."""
+        if backend is not None:
+            return {name: cls for name, cls in self._named(backend).items() if is_imported(cls)}
+        present = self._present
+        if present is None or not sys.modules.keys().isdisjoint(present[1]):
+            adapters = self.registry.adapters()
+            missing = missing_modules(adapters.values())
+            found = {
+                name: cls
+                for name, cls in adapters.items()
+                if is_imported(cls)
+                and (overrides(cls, "locate") or overrides(cls, "initialized_device"))
+            }
+            present = self._present = (found, missing)
+        return present[0]
 
-def _unknown(text: str, head: str, adapters: Adapters) -> DeviceUnavailableError:
-    broken = _registry.broken_plugins()
-    if head in broken:
-        return DeviceUnavailableError(f"device {text!r} is unavailable: {broken[head]}")
-    known = sorted({*adapters, *(kind for cls in adapters.values() for kind in cls.kinds)})
-    return UnknownDeviceError(
-        f"unknown device {text!r}.{suggestion(head, known)} To name a span, write name={text!r}. "
-        f"Devices start with one of: {', '.join(known)}."
-        + "".join(f"\n  {name}: {reason}" for name, reason in broken.items())
-    )
-
-
-def by_text(text: str, backend: str | None = None) -> Choice:
-    if backend is None and text.strip().lower() == "cpu":
-        return HOST  # without the cost of looking for plugins
-    reasons = {}
-    for name, cls, kind, selector in _serving(text, backend):
+    def device_in_use(self, cls: type[Backend]) -> int | None:
+        """The device that the program uses through an adapter whose framework is imported."""
+        if not cls.survives_fork and origin.inherited_modules.intersection(cls.modules):
+            return None
         try:
-            return Choice(name, cls, cls.select(kind, selector))
-        except (Exception, SystemExit) as error:
-            reasons[name] = _registry.why_unavailable(cls, error)
-    raise DeviceUnavailableError(
-        f"device {text!r} is unavailable:"
-        + "".join(f"\n  {n}: {why}" for n, why in (reasons | _registry.broken_plugins()).items())
-    )
+            if cls in self._woken:
+                if not cls._holds_data():
+                    return None
+                self._woken.discard(cls)
+            return cls.initialized_device()
+        except Exception:  # a framework without a driver is not in use
+            return None
 
-
-def rivals(text: str, chosen: Choice) -> list[Choice]:
-    """Other imported frameworks that could have served the same string."""
-    found = []
-    for name, cls, kind, selector in _serving(text, None):
-        if name != chosen.name and cls.modules and _registry.is_imported(cls):
-            try:
-                found.append(Choice(name, cls, cls.select(kind, selector)))
-            except Exception:  # it has no such device
-                continue
-    return found
-
-
-def _recognise(thing: object, adapters: Adapters) -> Choice | None:
-    for name, cls in adapters.items():
-        if (place := cls.locate(thing)) is not None:
-            return Choice(name, cls, *place)
-    return None
-
-
-def by_object(thing: object, backend: str | None = None) -> Choice:
-    choice = _recognise(thing, _imported(backend))
-    if choice is None:
-        who = "no adapter recognises" if backend is None else f"{backend} does not recognise"
-        raise UnknownObjectError(
-            f"{who} a {_type_name(thing)} as a device. Pass a string such as 'cuda:0', or a "
-            "device, stream, queue or array of the framework that does the work."
-        )
-    return choice
-
-
-def by_default(backend: str | None = None) -> Choice:
-    """The accelerator that the program has initialised, else the host or `backend`'s default."""
-    for name, cls in _imported(backend).items():
-        if (index := initialized_device(cls)) is not None:
-            return Choice(name, cls, index)
-    return HOST if backend is None else by_text(next(iter(_named(backend))), backend)
-
-
-def while_default(choice: Choice, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
-    """A function that gives `ask`'s answer if `by_default` would still choose this, else None."""
-    adapter, index = choice.adapter, choice.device
-    ahead = takewhile(lambda cls: cls is not adapter, _imported(None).values())
-    preferred = [cls for cls in ahead if _registry.overrides(cls, "initialized_device")]
-
-    def ask_while_default() -> Hashable:
-        for cls in preferred:
-            if initialized_device(cls) is not None:
-                return None
-        return ask() if initialized_device(adapter) == index else None
-
-    return ask_while_default
-
-
-def among(arguments: Iterable[object], backend: str | None) -> Choice | None:
-    """The place of the first of a call's arguments, or of their members, on an accelerator."""
-    adapters = _imported(backend)
-    for argument in arguments:
-        members: Iterable[object] = (argument,)
-        if isinstance(argument, _BATCHES):
-            # Only the head of a batch, so that a long list costs no more than a short one.
-            members = islice(argument.values() if isinstance(argument, dict) else argument, 8)
-        for member in members:
-            if isinstance(member, _NEVER_ARRAYS):
-                continue
-            for name, cls in adapters.items():
-                if cls is not CpuBackend and (place := cls.locate(member)) is not None:
-                    return Choice(name, cls, *place)
-    return None
-
-
-def on_stream(device: object, stream: object, backend: str | None) -> Choice:
-    """The choice for an explicit `stream=`, which must belong to `device` if that is given."""
-    owner = _recognise(stream, _imported(None))
-    if owner is not None and owner.stream is None:
-        raise TypeError(f"stream= got a {_type_name(stream)}; pass it as the device instead")
-    if device is None:
-        if owner is None and backend is None:
-            raise TypeError(
-                f"no adapter recognises a {_type_name(stream)} as a stream; "
-                "pass a stream or queue of the framework that does the work, or name the device"
+    def _serving(self, text: str, backend: str | None) -> list[_Candidate]:
+        """Each adapter that could serve a string, the best first."""
+        adapters = self._named(backend)
+        whole = text.strip().lower()
+        head, _, selector = whole.partition(":")
+        found: list[_Candidate] = [
+            (name, cls, None if head == name else head, selector)
+            for name, cls in adapters.items()
+            if head == name or head in cls.kinds
+        ]
+        if not found and backend is not None:  # such as timed("gpu:1", backend="dpctl")
+            found = [(name, cls, None, whole) for name, cls in adapters.items()]
+        if not found:
+            raise self._unknown(text, head, adapters)
+        if len(found) > 1:
+            found.sort(
+                key=lambda entry: (
+                    not (entry[1].modules and is_imported(entry[1])),
+                    not is_imported(entry[1]) or self.device_in_use(entry[1]) is None,
+                )
             )
-        wanted = owner if owner and owner.name in _named(backend) else by_default(backend)
-    elif not isinstance(device, str):
-        wanted = by_object(device, backend)
-    elif owner and any(owner.name == entry[0] for entry in _serving(device, backend)):
-        wanted = by_text(device, owner.name)
-    else:
-        wanted = by_text(device, backend)
-    if owner is None and not _registry.overrides(wanted.adapter, "locate"):
-        return wanted._replace(stream=stream)  # only the adapter can judge it
-    if owner is None or owner.name != wanted.name:
-        raise TypeError(
-            f"stream= got a {_type_name(stream)}, which is not a stream of {wanted.name}; "
-            "pass one of its streams, or leave the device out"
+        return found
+
+    def _unknown(self, text: str, head: str, adapters: Adapters) -> DeviceUnavailableError:
+        broken = self.registry.broken_plugins()
+        if head in broken:
+            return DeviceUnavailableError(f"device {text!r} is unavailable: {broken[head]}")
+        known = sorted({*adapters, *(kind for cls in adapters.values() for kind in cls.kinds)})
+        return UnknownDeviceError(
+            f"unknown device {text!r}.{suggestion(head, known)} To name a span, write "
+            f"name={text!r}. Devices start with one of: {', '.join(known)}."
+            + "".join(f"\n  {name}: {reason}" for name, reason in broken.items())
         )
-    if owner.device is None:
-        return wanted._replace(stream=owner.stream)
-    if wanted.device not in (None, owner.device):
-        raise ValueError(
-            f"the stream belongs to device {owner.device} of {owner.name}, not to device "
-            f"{wanted.device}; pass a stream of that device, or leave the device out"
+
+    def by_text(self, text: str, backend: str | None = None) -> Choice:
+        if backend is None and text.strip().lower() == "cpu":
+            return ON_HOST  # without the cost of looking for plugins
+        reasons = {}
+        for name, cls, kind, selector in self._serving(text, backend):
+            try:
+                return Choice(name, cls, cls.select(kind, selector))
+            except (Exception, SystemExit) as error:
+                reasons[name] = why_unavailable(cls, error)
+        raise _unavailable(text, reasons | self.registry.broken_plugins())
+
+    def rivals(self, text: str, chosen: Choice) -> list[Choice]:
+        """Other imported frameworks that could have served the same string."""
+        found = []
+        for name, cls, kind, selector in self._serving(text, None):
+            if name != chosen.name and cls.modules and is_imported(cls):
+                try:
+                    found.append(Choice(name, cls, cls.select(kind, selector)))
+                except Exception:  # it has no such device
+                    continue
+        return found
+
+    def awaited_modules(self, text: str | None, backend: str | None) -> tuple[str, ...]:
+        """The frameworks whose import could change what a string, or no device, means."""
+        if text is None:
+            return missing_modules(self._named(backend).values())
+        if text.strip().lower() == "cpu":
+            return ()
+        return missing_modules(cls for _, cls, _, _ in self._serving(text, backend))
+
+    def _recognise(self, thing: object, adapters: Adapters) -> Choice | None:
+        for name, cls in adapters.items():
+            try:
+                place = cls.locate(thing)
+            except DeviceUnavailableError as error:
+                raise _unavailable(str(thing), {name: str(error)}) from None
+            if place is not None:
+                return Choice(name, cls, *place)
+        return None
+
+    def by_object(self, thing: object, backend: str | None = None) -> Choice:
+        choice = self._recognise(thing, self._imported(backend))
+        if choice is None:
+            who = "no adapter recognises" if backend is None else f"{backend} does not recognise"
+            raise UnknownObjectError(
+                f"{who} a {_type_name(thing)} as a device. Pass a string such as 'cuda:0', or a "
+                "device, stream, queue or array of the framework that does the work."
+            )
+        return choice
+
+    def guess(self, thing: object, backend: str | None) -> Choice | None:
+        """Where an object lives, if an adapter can tell. The program did not ask, so none raises."""
+        for name, cls in self._imported(backend).items():
+            try:
+                if (place := cls.locate(thing)) is not None:
+                    return Choice(name, cls, *place)
+            except Exception:
+                continue
+        return None
+
+    def by_default(self, backend: str | None = None) -> Choice:
+        """The accelerator that the program has initialised, else the host or `backend`'s default."""
+        for name, cls in self._imported(backend).items():
+            if (index := self.device_in_use(cls)) is not None:
+                return Choice(name, cls, index)
+        if backend is None:
+            return ON_HOST
+        return self.by_text(next(iter(self._named(backend))), backend)
+
+    def while_default(self, choice: Choice, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
+        """A function that gives `ask`'s answer while `by_default` would choose this, else None."""
+        adapter, index, device_in_use = choice.adapter, choice.device, self.device_in_use
+        candidates = (c for c in self._imported(None).values() if overrides(c, "initialized_device"))
+        ahead = map(self._quick_check, takewhile(lambda cls: cls is not adapter, candidates))
+        preferred = [check for check in ahead if check is not bool]
+
+        def ask_while_none_is_in_use() -> Hashable:
+            for maybe_in_use in preferred:
+                if maybe_in_use():
+                    return None
+            return 0
+
+        def ask_while_this_is_in_use() -> Hashable:
+            for maybe_in_use in preferred:
+                if maybe_in_use():
+                    return None
+            return ask() if device_in_use(adapter) == index else None
+
+        return ask_while_none_is_in_use if choice is ON_HOST else ask_while_this_is_in_use
+
+    def _quick_check(self, cls: type[Backend]) -> Callable[[], object]:
+        quick = cls._maybe_in_use() if _is_ours(cls, "initialized_device") else None
+        return quick or functools.partial(self._is_in_use, cls)
+
+    def _is_in_use(self, cls: type[Backend]) -> bool:
+        return self.device_in_use(cls) is not None
+
+    def on_stream(self, device: object, stream: object, backend: str | None) -> Choice:
+        """The choice for an explicit `stream=`, which must belong to `device` if that is given."""
+        owner = self._recognise(stream, self._imported(None))
+        if owner is not None and owner.stream is None:
+            raise TypeError(f"stream= got a {_type_name(stream)}; pass it as the device instead")
+        if device is None:
+            if owner is None and backend is None:
+                raise TypeError(
+                    f"no adapter recognises a {_type_name(stream)} as a stream; pass a stream or "
+                    "queue of the framework that does the work, or name the device"
+                )
+            allowed = owner is not None and owner.name in self._named(backend)
+            wanted = owner if owner and allowed else self.by_default(backend)
+        elif not isinstance(device, str):
+            wanted = self.by_object(device, backend)
+        elif owner and any(owner.name == entry[0] for entry in self._serving(device, backend)):
+            wanted = self.by_text(device, owner.name)
+        else:
+            wanted = self.by_text(device, backend)
+        if owner is None and not overrides(wanted.adapter, "locate"):
+            return wanted._replace(stream=stream)  # only the adapter can judge it
+        if owner is None or owner.name != wanted.name:
+            raise TypeError(
+                f"stream= got a {_type_name(stream)}, which is not a stream of {wanted.name}; "
+                "pass one of its streams, or leave the device out"
+            )
+        if owner.device is None:
+            return wanted._replace(stream=owner.stream)
+        if wanted.device not in (None, owner.device):
+            raise ValueError(
+                f"the stream belongs to device {owner.device} of {owner.name}, not to device "
+                f"{wanted.device}; pass a stream of that device, or leave the device out"
+            )
+        return owner
+
+    def list_devices(self, name: str, cls: type[Backend], kind: str | None = None) -> list[str]:
+        """One adapter's devices, as strings that select them. Raises the cause if it has none."""
+        was_in_use = is_imported(cls) and self._is_in_use(cls)
+        try:
+            cls.select(kind, "")
+            indices = cls.indices(kind)
+            if not was_in_use and is_imported(cls) and self._is_in_use(cls):
+                self._woken.add(cls)
+            if kind is not None:
+                return [f"{kind}:{position}" for position in range(len(indices))]
+            return ["cpu"] if cls is CpuBackend else [f"{name}:{cls.selector(i)}" for i in indices]
+        except (Exception, SystemExit) as error:
+            raise DeviceUnavailableError(why_unavailable(cls, error)) from error
+
+    def devices(self, kind: str | None) -> list[str]:
+        if kind is not None and (not isinstance(kind, str) or ":" in kind):
+            raise ValueError(
+                f"{kind!r} is not a kind of device; pass one such as 'cuda', or nothing"
+            )
+        candidates: list[_Candidate] = (
+            [(name, cls, None, "") for name, cls in self.registry.adapters().items()]
+            if kind is None
+            else self._serving(kind, None)
         )
-    return owner
+        found: list[str] = []
+        for name, cls, served, _ in candidates:
+            try:
+                found += self.list_devices(name, cls, served)
+            except DeviceUnavailableError:
+                continue
+            if kind is not None:
+                break
+        return sorted(found, key=lambda device: device == "cpu")
+
+
+def place_key(choice: Choice, thing: object) -> PlaceKey | None:
+    """A quick function that stands in for `locate` on objects of this type, if there is one."""
+    return choice.adapter._place_key(thing) if _is_ours(choice.adapter, "locate") else None
+
+
+def _is_ours(cls: type[Backend], method: str) -> bool:
+    """A short cut is valid only for the built-in method that it was written for."""
+    return definer(cls, method).__module__.startswith(f"{__package__}.")
+
+
+def _unavailable(text: str, reasons: dict[str, str]) -> DeviceUnavailableError:
+    lines = "".join(f"\n  {name}: {why}" for name, why in reasons.items())
+    return DeviceUnavailableError(f"device {text!r} is unavailable:{lines}")
 
 
 def _type_name(thing: object) -> str:
     return f"{type(thing).__module__}.{type(thing).__qualname__}".removeprefix("builtins.")
-
-
-def list_devices(name: str, cls: type[Backend], kind: str | None = None) -> list[str]:
-    """One adapter's devices, as strings that select them. Raises the cause if it has none."""
-    try:
-        cls.select(kind, "")
-        indices = cls.indices(kind)
-        if kind is not None:
-            return [f"{kind}:{position}" for position in range(len(indices))]
-        return ["cpu"] if cls is CpuBackend else [f"{name}:{cls.selector(i)}" for i in indices]
-    except (Exception, SystemExit) as error:
-        raise DeviceUnavailableError(_registry.why_unavailable(cls, error)) from error
-
-
-def devices(kind: str | None) -> list[str]:
-    if kind is not None and (not isinstance(kind, str) or ":" in kind):
-        raise ValueError(f"{kind!r} is not a kind of device; pass one such as 'cuda', or nothing")
-    candidates = (
-        [(name, cls, None, "") for name, cls in _registry.adapters().items()]
-        if kind is None
-        else _serving(kind, None)
-    )
-    found: list[str] = []
-    for name, cls, served, _ in candidates:
-        try:
-            found += list_devices(name, cls, served)
-        except DeviceUnavailableError:
-            continue
-        if kind is not None:
-            break
-    return sorted(found, key=lambda device: device == "cpu")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
+from . import _place_keys
 from ._contract import Backend
-
-_existing: set[tuple[type, int | None]] = set()
 
 
 class TorchBackend(Backend):
@@ -40,12 +41,20 @@ class TorchBackend(Backend):
             return device.index, cls._own_stream(thing)
         if device is not thing:
             return device.index, None
-        if (cls, device.index) not in _existing:
-            from ._selection import by_text
+        # A torch.device can be made for any number, so this raises if there is no such device.
+        return cls.select(None, "" if device.index is None else str(device.index)), None
 
-            by_text(str(device), f"torch.{cls.kinds[0]}")  # raises if there is no such device
-            _existing.add((cls, device.index))
-        return device.index, None
+    @classmethod
+    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+        return _place_keys.of_torch(thing)
+
+    @classmethod
+    def _maybe_in_use(cls) -> Callable[[], object] | None:
+        # `is_initialized` is a Python function around a flag of its module.
+        names = getattr(getattr(cls.runtime(), "is_initialized", None), "__globals__", {})
+        if "_initialized" not in names or names.get("__name__") != f"torch.{cls.kinds[0]}":
+            return None
+        return functools.partial(names.get, "_initialized", True)
 
     @classmethod
     def _own_stream(cls, stream: Any) -> Any:

@@ -4,9 +4,11 @@ spans wait at both ends and use the host clock."""
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
+from . import _place_keys
 from ._contract import Backend
 
 
@@ -42,6 +44,14 @@ class TorchMpsBackend(Backend):
             return None
         cls.select("mps", str(device.index or 0))
         return 0, None
+
+    @classmethod
+    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+        return _place_keys.of_torch(thing)
+
+    @classmethod
+    def _maybe_in_use(cls) -> Callable[[], object] | None:
+        return None if sys.platform == "darwin" else bool
 
     def open(self) -> None:
         self._mps = sys.modules["torch"].mps

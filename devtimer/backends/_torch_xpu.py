@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
@@ -47,6 +48,12 @@ class TorchXpuBackend(TorchBackend):
         raise DeviceUnavailableError(
             "torch sees no XPU; check Intel's GPU driver and ZE_AFFINITY_MASK"
         )
+
+    @classmethod
+    def _maybe_in_use(cls) -> Callable[[], object] | None:
+        # Importing IPEX may replace torch.xpu at any time, and the flag with it.
+        ipex_may_come = _IPEX not in sys.modules and importlib.util.find_spec(_IPEX)
+        return None if ipex_may_come else super()._maybe_in_use()
 
     def is_borrowed(self, stream: Any) -> bool:
         # IPEX and torch before 2.7 number their streams freely, and have no external ones.

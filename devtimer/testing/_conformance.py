@@ -12,14 +12,20 @@ import warnings
 from typing import Any, ClassVar
 
 from .. import _api
-from .._clocks.calibration import Comparison, round_trip, time_sleep
+from .._clocks.calibration import Interval, Rig, round_trip, time_sleep
 from .._clocks.timeline import SLACK
 from .._errors import BadClockWarning, DeviceUnavailableError
-from .._spans.entry import timed
-from ..backends import Backend, _registry
+from .._notices import Notices
+from .._settings import Settings
+from .._spans.span import timed
+from ..backends import Backend
 
 _NAME = "conformance"
 _SLACK = 25 * SLACK  # enough for the coarsest tick that devtimer accepts
+
+
+def _rig(adapter: Backend, stream: Any) -> Rig:
+    return Rig(adapter, stream, Settings(Notices()))
 
 
 class BackendConformance:
@@ -68,7 +74,7 @@ class BackendConformance:
         if not self.can_time:
             raise unittest.SkipTest("the runtime cannot time")
 
-    def _assert_agrees(self, result: Comparison) -> None:
+    def _assert_agrees(self, result: Interval) -> None:
         assert result.agrees(_SLACK), (
             f"elapsed() gave {result.device:.6g}, but the host saw {result.shortest:.6g} to "
             f"{result.longest:.6g} seconds; it must return seconds"
@@ -124,27 +130,27 @@ class BackendConformance:
     def test_a_sleep_reads_in_seconds(self) -> None:
         adapter, stream = self._open()
         if self.can_time:
-            self._assert_agrees(time_sleep(adapter, stream, 0.05))
+            self._assert_agrees(time_sleep(_rig(adapter, stream), 0.05))
             return
-        start, end = (round_trip(adapter, stream).marker for _ in range(2))
+        start, end = (round_trip(_rig(adapter, stream)).marker for _ in range(2))
         with unittest.TestCase().assertRaises(NotImplementedError):
             adapter.elapsed(start, end)
 
     def test_work_is_in_the_reading(self) -> None:
         self._require_clock()
         adapter, stream = self._open_warm()
-        start = round_trip(adapter, stream)
+        start = round_trip(_rig(adapter, stream))
         self.launch(adapter, stream)
-        end = round_trip(adapter, stream)
+        end = round_trip(_rig(adapter, stream))
         seconds = adapter.elapsed(start.marker, end.marker)
-        self._assert_agrees(Comparison(seconds, 0.015, end.seen - start.submitted, 0.0))
+        self._assert_agrees(Interval(seconds, 0.015, end.seen - start.submitted, 0.0))
 
     def test_any_two_markers_read_as_often_as_asked(self) -> None:
         self._require_clock()
         adapter, stream = self._open()
         markers = []
         for _ in range(3):
-            markers.append(round_trip(adapter, stream).marker)
+            markers.append(round_trip(_rig(adapter, stream)).marker)
             time.sleep(0.01)
         a, b, c = markers
         whole = adapter.elapsed(a, c)
@@ -157,7 +163,7 @@ class BackendConformance:
         adapter, stream = self._open()
         if not adapter.reuses_markers:
             raise unittest.SkipTest("the adapter does not reuse markers")
-        marker, start = round_trip(adapter, stream).marker, round_trip(adapter, stream).marker
+        marker, start = round_trip(_rig(adapter, stream)).marker, round_trip(_rig(adapter, stream)).marker
         time.sleep(0.02)
         adapter.record_again(marker, stream)
         adapter.wait(marker)
@@ -172,7 +178,7 @@ class BackendConformance:
         other = self.another_stream(adapter)
         assert adapter.stream_key(other) != adapter.stream_key(stream), "two streams share a key"
         self._require_clock()
-        self._assert_agrees(time_sleep(adapter, other, 0.02))
+        self._assert_agrees(time_sleep(_rig(adapter, other), 0.02))
 
     def test_another_thread_can_finish_a_marker(self) -> None:
         adapter, stream = self._open()
@@ -205,4 +211,4 @@ class BackendConformance:
                 assert (span.verdict == "bad") == is_bad, span.reason
                 assert span.elapsed > 0.02, span.reason
         finally:
-            _registry.unregister(_NAME)
+            _api.unregister_backend(_NAME)

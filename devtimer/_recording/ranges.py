@@ -51,7 +51,6 @@ _KINDS = {
 }
 
 
-@functools.cache
 def opener(kind: str) -> Opener:
     make, needs = _KINDS[kind]
     try:

@@ -1,0 +1,266 @@
+"""Routes: from a span's arguments to its lane, remembered where that is safe.
+
+A search for the lane asks every adapter. A route replaces that search by one quick question,
+such as which stream is current, and a table of the answers seen so far.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .._errors import describe
+from .._notices import Notices
+from ..backends import Backend
+from ..backends._cpu import CpuBackend
+from ..backends._place_keys import PlaceKey, by_value
+from ..backends._selection import ON_HOST, Choice, Selector, place_key
+from .device import Device
+from .devices import Devices
+from .lane import Lane
+
+_MOST_MEANINGS = 1024
+_SPARE_ROUTES = 64
+_BATCHES = (dict, list, tuple)
+_NEVER_ARRAYS = frozenset((int, float, bool, str, type(None)))
+
+_module_names = sys.modules.keys()
+
+
+class HostLane:
+    """What a route leads to if the span is on the host, which has no markers and so no lane."""
+
+    listed = True
+
+
+HOST_LANE = HostLane()
+
+
+class Options(NamedTuple):
+    """The arguments of a span that most spans leave out."""
+
+    stream: Any = None
+    backend: str | None = None
+    drain: bool = False
+
+
+NO_OPTIONS = Options()
+
+
+class Guess(NamedTuple):
+    """An argument of a decorated function, standing in for the device that nobody named."""
+
+    thing: object
+    choice: Choice
+
+
+class _Meaning(NamedTuple):
+    """What a device string means, until the program imports one of the awaited modules."""
+
+    choice: Choice
+    rivals: list[Choice]
+    awaited: tuple[str, ...]
+
+
+class _Route:
+    __slots__ = ("adapter", "kept", "awaited", "lanes", "whereabouts")
+    whereabouts: Callable[[], Hashable]
+
+    def __init__(self, adapter: type[Backend], kept: object, awaited: tuple[str, ...]) -> None:
+        self.adapter = adapter
+        self.kept = kept  # an object's id is a safe key only while the object lives
+        self.awaited = awaited  # importing one of these modules ends the route
+        self.lanes: dict[Hashable, Lane | HostLane] = {}  # by the answer of `whereabouts`
+
+
+class Routes:
+    """Callers are inside the gate."""
+
+    def __init__(self, selector: Selector, devices: Devices, notices: Notices) -> None:
+        self._selector, self._devices, self._notices = selector, devices, notices
+        self._meanings: dict[tuple[str, str | None], _Meaning] = {}
+        self._routes: dict[Hashable, _Route] = {}  # for a string or no device, and with options
+        self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, _Route]]] = {}  # for an object
+        self._remembered = 0
+        self._warned_of_rivals = self._guess_has_failed = False
+
+    def forget(self) -> None:
+        """Call this when an adapter comes or goes."""
+        self._meanings.clear()
+        self._routes.clear()
+        self._by_type.clear()
+        self._warned_of_rivals = False
+
+    def recall(self, spec: Any, options: Options | None) -> Lane | HostLane | None:
+        """The lane that a search would find, if that is known without one."""
+        try:
+            if options is not None and (options[0] is not None or options[1] is not None):
+                route = self._routes.get(self._key_with_options(spec, options))
+            elif spec is None or spec.__class__ is str:
+                route = self._routes.get(spec)
+            elif (known := self._by_type.get(spec.__class__)) is not None:
+                route = known[1].get(known[0](spec))
+            else:
+                return None
+            if route is None or (route.awaited and not _module_names.isdisjoint(route.awaited)):
+                return None
+            lane = route.lanes.get(route.whereabouts())
+        except Exception:  # the search will meet the same error, and knows what to do with it
+            return None
+        return lane if lane is not None and lane.listed else None
+
+    def _key_with_options(self, spec: object, options: Options) -> Hashable:
+        kind = spec.__class__
+        if spec is not None and kind is not str:
+            known = self._by_type.get(kind)
+            spec = (kind, known[0](spec) if known else id(spec))
+        return spec, id(options.stream), options.backend
+
+    def device_among(self, arguments: Iterable[object], backend: str | None, keep: bool) -> object:
+        """The first of a call's arguments, or of their members, that lives on an accelerator.
+
+        With `keep`, the answer will be kept for long, so it does not hold the argument itself.
+        """
+        for argument in arguments:
+            members: Iterable[object] = (argument,)
+            if isinstance(argument, _BATCHES):
+                # Only the head of a batch is examined, so a long list costs no more than a short.
+                members = islice(dict.values(argument) if isinstance(argument, dict) else argument, 8)
+            for member in members:
+                if type(member) in _NEVER_ARRAYS or issubclass(type(member), str):
+                    continue
+                lane = self.recall(member, None) if backend is None and not keep else None
+                if lane is None and (choice := self._selector.guess(member, backend)):
+                    if choice.adapter is not CpuBackend:
+                        return Guess(None if keep else member, choice)
+                    self.remember(member, NO_OPTIONS, choice, HOST_LANE)
+                elif isinstance(lane, Lane):
+                    return member
+        return None
+
+    def choose(self, spec: Any, options: Options) -> Choice:
+        """The adapter and device that a span's arguments name. Raises if they name none."""
+        if options.stream is not None:
+            return self._selector.on_stream(spec, options.stream, options.backend)
+        if spec is None:
+            return self._selector.by_default(options.backend)
+        if spec.__class__ is Guess:
+            return spec.choice
+        if isinstance(spec, str):
+            return self._meaning(spec, options.backend).choice
+        return self._selector.by_object(spec, options.backend)
+
+    def open(self, choice: Choice) -> tuple[Device, Any]:
+        """The open device and the stream that a choice stands for just now."""
+        index = choice.adapter.current_device() if choice.device is None else choice.device
+        device = self._devices.open(choice.name, choice.adapter, index)
+        return device, device.backend.current_stream() if choice.stream is None else choice.stream
+
+    def log_failed_guess(self, error: Exception) -> None:
+        if not self._guess_has_failed:
+            self._guess_has_failed = True
+            self._notices.log(
+                f"devtimer is skipping spans that name no device, because the device in use "
+                f"cannot be timed: {describe(error)}. To time the host there, name 'cpu'."
+            )
+
+    def resolve(self, spec: Any, options: Options = NO_OPTIONS) -> tuple[Device, Any]:
+        device, stream = self.open(self.choose(spec, options))
+        self.is_undecided(spec, options, device, stream)
+        return device, stream
+
+    def _meaning(self, text: str, backend: str | None) -> _Meaning:
+        text = "".join(text)  # it may be a member of a StrEnum
+        meaning = self._meanings.get((text, backend))
+        if meaning is None or not _module_names.isdisjoint(meaning.awaited):
+            if len(self._meanings) >= _MOST_MEANINGS:
+                self._meanings.clear()
+            choice = self._selector.by_text(text, backend)
+            ambiguous = backend is None and choice is not ON_HOST
+            rivals = self._selector.rivals(text, choice) if ambiguous else []
+            awaited = self._selector.awaited_modules(text, backend)
+            meaning = self._meanings[text, backend] = _Meaning(choice, rivals, awaited)
+        return meaning
+
+    def is_undecided(self, spec: object, options: Options, device: Device, stream: Any) -> bool:
+        """Whether another framework may yet turn out to do the work. Warn once if it does."""
+        if self._warned_of_rivals or options.stream is not None or not isinstance(spec, str):
+            return False
+        rivals = self._meaning(spec, options.backend).rivals
+        for rival in rivals:
+            if self._selector.device_in_use(rival.adapter) is None:
+                continue
+            other, other_stream = self.open(rival)
+            handle = device.backend.native_handle(stream)
+            if handle is None or handle != other.backend.native_handle(other_stream):
+                self._warned_of_rivals = True
+                self._notices.warn(
+                    RuntimeWarning(
+                        f"{spec!r} is timed through {device.name}, but {rival.name} is in use on "
+                        "another queue, whose work the spans will miss. Pass "
+                        f"backend={device.name!r} or backend={rival.name!r} to choose."
+                    )
+                )
+                break
+        return bool(rivals)
+
+    def remember(self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane) -> None:
+        """Keep the route that a search has just taken, if a quick question can stand in for it."""
+        if spec.__class__ is Guess:
+            if (spec := spec.thing) is None:
+                return
+        whereabouts = self._whereabouts(spec, options, choice, lane)
+        if whereabouts is None:
+            return
+        self._remembered += 1
+        if self._remembered > _SPARE_ROUTES + 4 * len(self._devices.lanes):
+            self._routes.clear()  # or the routes to forgotten lanes would pile up
+            self._by_type.clear()
+            self._remembered = 1
+        table, key, kept, awaited = self._routes, spec, None, ()
+        if spec is None or isinstance(spec, str):
+            awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
+        if spec is not None and spec.__class__ is not str:
+            key_of = by_value if isinstance(spec, str) else place_key(choice, spec) or id
+            known = self._by_type.setdefault(spec.__class__, (key_of, {}))
+            if known[0] is not key_of:
+                return
+            table, key, kept = known[1], key_of(spec), spec if key_of is id else None
+        if options.stream is not None or options.backend is not None:
+            table, key = self._routes, self._key_with_options(spec, options)
+        route = table.get(key)
+        if route is None or route.adapter is not choice.adapter or {*route.awaited} != {*awaited}:
+            route = _Route(choice.adapter, (kept, options.stream), awaited)
+        route.whereabouts = whereabouts
+        if (place := whereabouts()) is not None:
+            route.lanes[place] = lane
+        table[key] = route
+
+    def _whereabouts(
+        self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane
+    ) -> Callable[[], Hashable] | None:
+        """A quick question whose answer decides the lane, or None if each span must search."""
+        by_default = spec is None and options.stream is None
+        by_key = spec is None or isinstance(spec, str) or place_key(choice, spec) is not None
+        if by_default and options.backend is not None:
+            return None
+        if isinstance(lane, HostLane):
+            if by_default:
+                return self._selector.while_default(choice, bool)
+            return bool if by_key and options.stream is None else None
+        if choice.stream is None:
+            if lane.borrowed or not by_key:
+                return None
+            ask = lane.backend._whereabouts(any_device=choice.device is None)  # noqa: SLF001
+            return self._selector.while_default(choice, ask) if by_default else ask
+        if choice.device is None or (options.stream is not None and not by_key):
+            return None
+        # A route may keep the lane's own stream alive, but never an array or another stream.
+        named = options.stream if options.stream is not None else None if by_key else spec
+        if named is not None and named is not lane.stream:
+            return None
+        # One borrowed object can mean a different stream in each thread.
+        return partial(lane.backend.stream_key, lane.stream) if lane.borrowed else bool

@@ -1,0 +1,193 @@
+"""A row: the spans of one path on one device, and how they become statistics."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._clocks.reading import Reading
+from .._records import HOST
+from .._statistics import Statistics
+from .._verdict import Verdict
+from .ledger import Ledger, swap
+
+HOST_BATCH = 512
+_OK = Verdict.OK
+
+
+class Row:
+    """A span appends one entry to its row's ledger when it ends.
+
+    The entry is a float for a span on the host, a `Reading` for one on a device, and a `CallRow`
+    for a generator's call. The last two may still be waiting for their verdicts.
+    """
+
+    __slots__ = (
+        *("parent", "name", "path", "device", "children", "known"),
+        *("cycle", "in_cycle", "inner_calls", "is_inner", "in_generator"),
+        *("ledger", "batch", "fold_at", "first", "inner", "ended"),
+    )
+
+    def __init__(self, parent: Row | None, name: str, path: str, device: str, batch: int) -> None:
+        # Its place in the table, which `Table` looks after.
+        self.parent, self.name, self.path, self.device = parent, name, path, device
+        self.children: dict[str, Row] = {}  # the latest row of each name that needs no search
+        self.known: dict[tuple[str, str], Row] = {}  # every child, by name and device
+        self.cycle: frozenset[str] = frozenset()  # the names that recurse below it
+        self.in_cycle = False  # it is, or lies below, a row that holds calls from many depths
+        self.inner_calls: Row | None = None  # takes the spans that run inside another of this row
+        self.is_inner = False
+        self.in_generator = False  # its spans are opened by a generator's own `with` block
+
+        self.ledger: Ledger = [Statistics()]
+        self.batch = self.fold_at = batch  # whoever makes the ledger this long folds it
+        self.first: Any = None  # the first entry
+        # Spans on the host keep these two here, so that their entries can be plain floats.
+        self.inner = 0.0  # the time in child spans
+        self.ended = 0.0  # when the last span ended, on the host's clock
+
+    def stand_in(self, twin: Row | None = None) -> Row:
+        """A row outside the table, under which spans still nest as they would here."""
+        twin = twin or Row(self.parent, self.name, self.path, self.device, self.batch)
+        twin.children, twin.known, twin.in_cycle = self.children, self.known, self.in_cycle
+        twin.is_inner = self.is_inner
+        return twin
+
+    def fold(self) -> None:
+        """Add the entries that are final to the statistics."""
+        taken = self.ledger[:]
+        statistics, waiting = self._sum(taken, final_only=True)
+        swap(self.ledger, taken, [statistics, *waiting])
+        self.fold_at = self.batch + 2 * len(waiting)  # so that a backlog is not walked too often
+
+    def statistics(self) -> Statistics:
+        """All that is known now. A reading that awaits its checkpoint counts as unverified."""
+        statistics, _ = self._sum(self.ledger[:], final_only=False)
+        statistics.inner += self.inner
+        statistics.ended = max(statistics.ended, self.ended)
+        first = self.first.reading() if isinstance(self.first, CallRow) else self.first
+        seconds = first.elapsed if isinstance(first, Reading) else first
+        if statistics.measured and seconds is not None:
+            if statistics.minimum <= seconds <= statistics.maximum:
+                statistics.first = seconds  # another stream's span may have been judged before it
+        if self.inner_calls is not None:
+            nested, first_call = self.inner_calls.statistics(), statistics.first
+            nested.nested = nested.total
+            statistics.merge(nested)
+            statistics.first = nested.first if math.isnan(first_call) else first_call
+        return statistics
+
+    def _sum(self, taken: Ledger, final_only: bool) -> tuple[Statistics, list[Any]]:
+        statistics, entries = _copy(taken[0]), taken[1:]
+        if self.first is None and entries:
+            self.first = entries[0]
+        try:
+            statistics.host_total += sum(entries)
+        except TypeError:  # they are not all floats
+            figures, waiting = _count(entries, statistics, self.device != HOST, final_only)
+        else:
+            figures, waiting = entries, []
+        statistics.add(figures)
+        return statistics, waiting
+
+
+class CallRow(Row):
+    """The resumptions of one call of a generator, which count as one entry of the real row."""
+
+    __slots__ = ("closed",)
+
+    def __init__(self, row: Row) -> None:
+        super().__init__(row.parent, row.name, row.path, row.device, row.batch)
+        row.stand_in(self)
+        self.closed = False  # the generator has ended
+
+    def is_final(self) -> bool:
+        if self.closed and len(self.ledger) > 1:
+            self.fold()
+        return self.closed and len(self.ledger) == 1
+
+    def reading(self) -> Reading:
+        """The call so far, with the worst of its resumptions' verdicts."""
+        parts, call = self.statistics(), Reading().blank()
+        if parts.count:
+            call.elapsed = math.nan if parts.unmeasured else parts.total
+            call.source = "host" if parts.host_timed or self.device == HOST else "device"
+            counts = (parts.bad, parts.skipped, parts.unverified, 1)
+            verdicts = (Verdict.BAD, Verdict.SKIPPED, Verdict.UNVERIFIED, Verdict.OK)
+            call.verdict = next(each for each, count in zip(verdicts, counts, strict=True) if count)
+        call.inner = parts.inner
+        call.began, call.submitted = parts.ended - parts.host_total, parts.ended
+        return call
+
+
+def _copy(statistics: Statistics) -> Statistics:
+    twin = Statistics.__new__(Statistics)
+    for name in Statistics.__slots__:
+        setattr(twin, name, getattr(statistics, name))
+    twin.buckets = statistics.buckets.copy()
+    return twin
+
+
+def _count(
+    entries: list[Any], statistics: Statistics, on_device: bool, final_only: bool
+) -> tuple[list[float], list[Any]]:
+    """Count the entries' verdicts and sums. Return their figures, and the entries left waiting."""
+    figures, waiting = [], []
+    host_total = inner_total = 0.0
+    host_bound = device_bound = 0
+    last = None
+    for entry in entries:
+        reading = entry
+        if entry.__class__ is not Reading:
+            if not isinstance(entry, CallRow):
+                figures.append(entry)
+                host_total += entry
+                continue
+            if final_only and not entry.is_final():
+                waiting.append(entry)
+                continue
+            reading = entry.reading()
+            if not reading.is_read:
+                continue
+        if reading.verdict is _OK and reading.source == "device" and reading.pause is None:
+            host_total += reading.submitted - reading.began
+        elif reading.verdict is None and (final_only or reading.source == "none"):
+            waiting.append(entry)
+            continue
+        elif not _count_unusual(reading, statistics, on_device):
+            continue
+        if reading.bound is not None:
+            if reading.bound == "host":
+                host_bound += 1
+            else:
+                device_bound += 1
+        if reading.inner:  # children that overlap, or have no figure, leave it no time of its own
+            inner_total += reading.inner if reading.inner < reading.elapsed else reading.elapsed
+        figures.append(reading.elapsed)
+        last = reading
+    statistics.host_total += host_total
+    statistics.inner += inner_total
+    statistics.host_bound += host_bound
+    statistics.device_bound += device_bound
+    if last is not None:
+        statistics.ended = max(statistics.ended, last.at if last.bound else last.submitted)
+    return figures, waiting
+
+
+def _count_unusual(reading: Reading, statistics: Statistics, on_device: bool) -> bool:
+    """Count a reading that is not a plain, ok device figure. True if it has a figure at all."""
+    verdict = reading.verdict
+    if verdict is Verdict.SKIPPED:
+        statistics.skipped += 1
+    elif verdict is Verdict.BAD:
+        statistics.bad += 1
+    elif verdict is not Verdict.OK:
+        statistics.unverified += 1
+    if verdict is not Verdict.SKIPPED:
+        statistics.host_total += reading.host_elapsed
+    if math.isnan(reading.elapsed):
+        statistics.unmeasured += 1
+        return False
+    if on_device and reading.source == "host":
+        statistics.host_timed += 1
+    return True

@@ -1,0 +1,170 @@
+"""The `output` setting: which files this process writes, and what becomes of earlier ones."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .._notices import log_now
+from .._settings import Settings
+from .launchers import Job
+from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from .._analysis.data import Process
+
+# `devtimer run` tells its workers three things, a line each: its process id, the folder in which
+# to leave their profiles, and the pattern of the file into which it will merge them.
+WORKERS_VARIABLE = "_DEVTIMER_WORKERS"
+
+
+def _instructions() -> tuple[str, str, str]:
+    runner, folder, merged, *_ = *os.environ.get(WORKERS_VARIABLE, "").split("\n", 2), "", ""
+    return runner, folder, merged
+
+
+def file_name(pattern: str, job: Job) -> str:
+    """Fill in the fields, and add those without which two processes would share a file."""
+    import platform
+
+    stem, extension = os.path.splitext(pattern)
+    if "{pid}" not in pattern:
+        if "{rank}" not in pattern and (job.rank() or job.size() > 1):
+            stem += "-{rank}"
+        if job.is_helper():
+            stem += "-pid{pid}"
+    name = stem + extension
+    for field, value in ("rank", job.rank()), ("pid", os.getpid()), ("host", platform.node()):
+        name = name.replace(f"{{{field}}}", str(value))
+    return name
+
+
+class Saver:
+    """One thread at a time calls its methods."""
+
+    def __init__(self, settings: Settings, recorder: Recorder, job: Job) -> None:
+        self._settings, self._recorder, self._job = settings, recorder, job
+        self._started = time.time()
+        self._claims: dict[str, str] = {}  # the file that is written, for each that was wanted
+        self._written: dict[str, str] = {}  # the file last written, for each pattern
+        self._last_saved: object = None
+        self._complained = False
+
+    def is_wanted(self) -> bool:
+        return bool(self._settings.output or os.environ.get(WORKERS_VARIABLE))
+
+    def prepare(self) -> None:
+        """Import now what saving needs. Later an import might fail, or deadlock with the program."""
+        import logging  # noqa: F401
+
+        from .. import _environment
+        from .._analysis import storage
+
+        storage.encode([self._recorder.this_process(with_trace=False)])
+        _environment.environment()
+
+    def _patterns(self) -> list[str]:
+        patterns = [self._settings.output] if self._settings.output else []
+        runner, folder, merged = _instructions()
+        if folder and runner != str(os.getpid()) and os.path.isdir(folder):
+            # A file of its own, beside the merged one, would count a worker's spans twice.
+            patterns = [pattern for pattern in patterns if pattern != merged]
+            patterns.append(os.path.join(folder, f"{{pid}}-{self._started}.json"))
+        return patterns
+
+    def save(
+        self, periodic: bool, cut_short: bool = False, between_rows: Callable[[], object] = bool
+    ) -> bool:
+        """Return whether there was anything to save. A failure is logged, and ends no job."""
+        try:
+            patterns = self._patterns()
+            if not (patterns and self._recorder.has_rows()):
+                return False
+            from .._analysis import storage
+
+            process = self._recorder.this_process(False, between_rows)
+            process.periodic, process.cut_short = periodic, cut_short
+            process.environment["pid"] = str(os.getpid())
+            counts = [(key, row.count, row.unverified, row.total) for key, row in process.rows.items()]
+            content = (patterns, counts, process.steps, process.still_running, process.dropped)
+            if not (process.rows or process.still_running or self._written):
+                return False
+            if (content, periodic, cut_short) != self._last_saved:
+                for pattern in patterns:
+                    self.write(pattern, lambda name: storage.save([process], name))
+                self._last_saved = (content, periodic, cut_short)
+        except Exception as error:
+            if not (self._complained and periodic):
+                log_now("ERROR", f"devtimer could not save: {error}")
+            self._complained = True
+        return True
+
+    def write(self, pattern: str, save_as: Callable[[str], object]) -> None:
+        wanted = file_name(pattern, self._job)
+        if wanted not in self._claims:
+            self._claims[wanted] = self._claim(wanted)
+        name, before = self._claims[wanted], self._written.get(pattern)
+        save_as(name)
+        self._written[pattern] = name
+        if before not in (None, name):  # the process has learnt its rank since the last save
+            with contextlib.suppress(OSError, ValueError):
+                if _writer_of(_load(str(before))) == _this_process():
+                    os.remove(str(before))
+
+    def _claim(self, name: str) -> str:
+        """Move an earlier run's file out of the way, and return the name to write to."""
+        from .. import _files
+
+        _files.remove_abandoned_drafts(name)
+        if not os.path.isfile(name) or not os.path.getsize(name):
+            return name
+        stem, extension = os.path.splitext(name)
+        try:
+            earlier = _load(name)
+        except ValueError:
+            earlier = []
+        unfinished = any(each.periodic or each.cut_short for each in earlier)
+        if earlier and self._is_in_use(name, earlier):
+            return f"{stem}-pid{os.getpid()}{extension}"
+        if earlier and (unfinished or self._job.is_restart()):
+            names = (f"{stem}.attempt{number}{extension}" for number in itertools.count(1))
+            kept = next(each for each in names if not os.path.lexists(each))
+            log_now("WARNING", f"devtimer has kept the profile of an earlier attempt as {kept}")
+        else:
+            kept = f"{name}.previous"
+        os.replace(os.path.realpath(name), kept)
+        return name
+
+    def _is_in_use(self, name: str, earlier: list[Process]) -> bool:
+        """Whether the process that wrote a file is still running, and will write it again."""
+        (host, pid), (this_host, this_pid) = _writer_of(earlier), _this_process()
+        if not (earlier[0].periodic and pid.isdecimal()):
+            return False
+        if host != this_host or os.name != "posix":
+            return os.path.getmtime(name) > self._started
+        try:
+            os.kill(int(pid), 0)  # signal 0 only asks whether the process exists
+        except (OSError, OverflowError):
+            return False
+        return pid != this_pid
+
+
+def _load(name: str) -> list[Process]:
+    from .._analysis import storage
+
+    return storage.load(name)
+
+
+def _writer_of(processes: list[Process]) -> tuple[str, str]:
+    environment = processes[0].environment if processes else {}
+    return environment.get("host", ""), environment.get("pid", "")
+
+
+def _this_process() -> tuple[str, str]:
+    import platform
+
+    return platform.node(), str(os.getpid())

@@ -1,0 +1,135 @@
+"""The one object that holds this process's state."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from .._clocks.devices import Devices
+from .._clocks.gate import Gate
+from .._clocks.routes import Routes
+from .._notices import Notices
+from .._origin import origin
+from .._settings import Settings
+from ..backends import Backend
+from ..backends._registry import Registry
+from ..backends._selection import Selector
+from .call_sites import CallSites
+from .feed import Feed
+from .finalisers import Finalisers
+from .launchers import Job
+from .lifecycle import Lifecycle
+from .recorder import Recorder
+from .saver import Saver
+from .table import Table
+
+# The kinds of span that `timed` makes. Only an observed span pays for whatever listens.
+PLAIN, OBSERVED, OFF = range(3)
+
+
+class State:
+    """The parts are given what they need when they are made, and none of them imports this one."""
+
+    __slots__ = (
+        *("finalisers", "compiler", "call_sites"),
+        *("notices", "settings", "selector", "job", "watchers", "range_openers"),
+        *("gate", "this_thread", "devices", "routes", "table", "feed", "recorder", "saver"),
+        *("lifecycle", "current", "unscoped_spans", "innermost", "upkeep_at"),
+        *("is_listening", "span_kind", "_exiting_before"),
+    )
+
+    def __init__(self) -> None:
+        # These describe the interpreter, and outlive `renew`.
+        self.finalisers = Finalisers()
+        self.compiler: Any = None  # torch.compiler, once it is known to have the quick checks
+        self.call_sites = CallSites()
+        self._configure()
+        self._start_recording(set())
+
+    def renew(self) -> None:
+        """Start afresh, as a new process would. Tests do this."""
+        self.lifecycle.stop()
+        self._configure()
+        self._start_recording(set())
+
+    def _configure(self) -> None:
+        """Make the parts that a forked child keeps."""
+        self.notices = Notices()
+        self.settings = Settings(self.notices)
+        self.settings.read_environment(os.environ, origin.folder)
+        self.selector = Selector(Registry())
+        self.job = Job()
+        self.watchers: set[object] = set()  # one for each model that is being watched
+        self.range_openers: dict[str, Callable[[str], Callable[[], object]]] = {}
+
+    def _start_recording(self, unusable: set[type[Backend]]) -> None:
+        settings, notices = self.settings, self.notices
+        self.gate = Gate(settings)
+        self.this_thread = self.gate.this_thread
+        self.devices = Devices(settings, notices, unusable)
+        self.routes = Routes(self.selector, self.devices, notices)
+        self.table = Table(settings, notices)
+        self.feed = Feed(notices)
+        self.recorder = Recorder(settings, self.gate, self.devices, self.table, self.feed, self.job)
+        self.saver = Saver(settings, self.recorder, self.job)
+        self.lifecycle = Lifecycle(
+            settings, notices, self.gate, self.feed, self.recorder, self.saver
+        )
+        # These belong to the module that makes spans.
+        self.current: ContextVar[Any] = ContextVar("devtimer_span", default=None)
+        self.unscoped_spans: dict[Any, object] = {}  # open spans that no `with` block will end
+        self.innermost: dict[int, Any] = {}  # the current span of each thread that runs a model
+        self.upkeep_at = -float("inf")
+        self._exiting_before: set[type[Backend]] = set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Call this whenever a setting changes, or a listener comes or goes."""
+        settings = self.settings
+        self.feed.keep_trace(settings.trace)
+        self.is_listening = self.feed.is_listening
+        if not self.watchers:
+            self.innermost.clear()
+        saving = self.lifecycle.refresh()
+        observed = self.is_listening or saving or self.watchers or settings.annotate
+        self.span_kind = OFF if not settings.enabled else OBSERVED if observed else PLAIN
+
+    def exit_before(self, adapter: type[Backend]) -> None:
+        """Read the last spans before a framework's own exit hooks shut its runtime down."""
+        if adapter not in self._exiting_before:
+            self._exiting_before.add(adapter)
+            atexit.unregister(self.finish)
+            atexit.register(self.finish)  # the last hook to be registered runs first
+
+    def finish(self) -> None:
+        self.lifecycle.finish()
+
+    def leave(self) -> None:
+        self.lifecycle.leave()
+
+    def before_fork(self) -> None:
+        self.lifecycle.before_fork()
+
+    def after_fork_in_parent(self) -> None:
+        self.lifecycle.after_fork(in_child=False)
+
+    def after_fork_in_child(self) -> None:
+        """A child keeps the settings and the adapters. It starts with no spans and no subscribers."""
+        self.lifecycle.after_fork(in_child=True)
+        if self.devices.all():
+            import ctypes
+
+            # A marker's destructor calls the driver, which can abort a child. This extra reference
+            # keeps the parent's markers alive, even through the interpreter's shutdown.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self.devices, self.routes, self.table)))
+        self.notices.waiting.clear()
+        self.finalisers.collecting.clear()
+        self._start_recording(self.devices.bequeath())
+
+
+state = origin.state = State()
+atexit.register(state.leave)
+atexit.register(state.finish)

@@ -1,0 +1,133 @@
+"""Steps, and subscriptions to spans and steps."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from .._clocks import host
+from .._recording.state import state
+from .._records import HOST, SpanRecord, StepRecord
+from . import span as spans
+from .compiling import is_compiling, modules
+
+T = TypeVar("T")
+
+
+def step(number: int | None = None) -> None:
+    """End a step, without waiting. Steps count from 0, or on from the last `number` given."""
+    if "torch" in modules and is_compiling():
+        return
+    number = None if number is None else operator.index(number)
+    if spans.is_in_benchmark():
+        return
+    now, feed = time.perf_counter(), state.feed
+    if not state.settings.enabled:
+        feed.steps.skip(now, number, keep=bool(feed.step_subscribers))
+        return
+    if not feed.steps.count:
+        state.devices.restart_load(now)  # the first step is seldom typical
+    straddlers = spans.open_since(feed.steps.current.began) if state.is_listening else 0
+    feed.end_step(now, number, straddlers)
+    if feed.has_waiting and state.devices.lanes:
+        state.gate.call(lambda: state.devices.nudge(feed.steps.recently))
+    spans.upkeep(now)
+    spans.give_notices()
+
+
+class _Steps(Generic[T]):
+    """It has its loader's length, for progress bars, and can be iterated over as often."""
+
+    def __init__(self, loader: Iterable[T], name: str) -> None:
+        self._loader: Any = loader
+        self._name = name
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[T]:
+        state.feed.steps.begin(time.perf_counter())
+        batches: Iterator[T] | None = None
+        while True:
+            with spans.timed(HOST, self._name) as fetch:
+                if batches is None:  # starting the workers is part of the first fetch
+                    batches = iter(self._loader)
+                fetched = [batch for _, batch in zip((1,), batches, strict=False)]
+                if not fetched:
+                    spans.discard(fetch)
+                    return
+            try:
+                yield fetched.pop()
+            finally:  # also after a `break`
+                step()
+
+    def __copy__(self) -> _Steps[T]:
+        return _Steps(self._loader, self._name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Steps[T]:
+        return _Steps(copy.deepcopy(self._loader, memo), self._name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A checkpoint holds the loader alone, so that it loads without devtimer."""
+        return operator.itemgetter(0), ((self._loader,),)
+
+
+def steps(loader: Iterable[T], name: str = "data") -> _Steps[T]:
+    """Iterate over a loader, timing each fetch on the host and ending a step after each batch."""
+    if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
+        raise TypeError(f"steps() needs an iterable, such as a DataLoader or range({loader!r})")
+    return _Steps(loader, name)
+
+
+class _Unsubscribe:
+    """Call it to deliver what is outstanding, and then to end the subscription."""
+
+    def __call__(self) -> None:
+        feed = state.feed
+        try:
+            subscribed = self in feed.span_subscribers or self in feed.step_subscribers
+            if subscribed and not feed.is_delivering_here():
+                state.recorder.conclude(host.PATIENCE)
+                feed.deliver_the_rest(host.PATIENCE, leaving=self)
+        finally:
+            feed.span_subscribers.pop(self, None)
+            feed.step_subscribers.pop(self, None)
+            state.refresh()
+
+    def __copy__(self) -> _Unsubscribe:
+        return self
+
+    def __deepcopy__(self, memo: object) -> _Unsubscribe:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In a checkpoint it becomes a function that does nothing, and needs no devtimer."""
+        return functools.partial, (bool,)
+
+
+@overload
+def subscribe(
+    callback: Callable[[SpanRecord], object], per: Literal["span"] = "span"
+) -> Callable[[], None]: ...
+@overload
+def subscribe(
+    callback: Callable[[StepRecord], object], per: Literal["step"]
+) -> Callable[[], None]: ...
+def subscribe(callback: Callable[[Any], object], per: str = "span") -> Callable[[], None]:
+    """Have `callback` called with each span or step, once its verdicts are final.
+
+    Records are delivered late: during later spans and steps, and finally at exit. Delivery never
+    waits for the device. Returns a function that delivers what is outstanding and unsubscribes.
+    """
+    if per not in ("span", "step"):
+        raise ValueError(f"per={per!r} is not valid: use 'span' or 'step'")
+    if not callable(callback):
+        raise TypeError(f"subscribe() needs a function to call, not a {type(callback).__name__}")
+    unsubscribe, feed = _Unsubscribe(), state.feed
+    (feed.span_subscribers if per == "span" else feed.step_subscribers)[unsubscribe] = callback
+    state.refresh()
+    return unsubscribe

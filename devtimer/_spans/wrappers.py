@@ -1,0 +1,162 @@
+"""A wrapper for each kind of function, which opens a span for each call.
+
+A wrapper reaches devtimer only through its closure. cloudpickle can then send it to another
+process, and it can be given the wrapped function's own globals, in which TorchScript looks up that
+function's names. The closure's variables have long names so that they hide none of those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import nullcontext
+from typing import Any
+
+from .._clocks.gate import interrupted_an_import
+from .._clocks.routes import Options
+from .._recording.state import state
+from .compiling import is_compiling, modules
+from .span import GeneratorCall, Span, await_result, new_span
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+# How a pickled `Timer` is made again. Where devtimer is not installed, the function runs untimed.
+# Pickles hold this text, so the names in it must stay.
+_REVIVE = (
+    "__import__('devtimer._spans.wrappers')._spans.wrappers.Timer(*request)"
+    " if __import__('importlib.util').util.find_spec('devtimer')"
+    " else __import__('types').SimpleNamespace(span=lambda *_: None, call=lambda *_: None)"
+)
+
+
+class Timer:
+    """Makes the spans of one decorated function."""
+
+    def __init__(self, device: object, name: str, options: tuple[Any, ...] | None) -> None:
+        self._device, self._name = device, name
+        self._options = Options(*options) if options else None
+        self._guesses = device is None and not (self._options and self._options.stream is not None)
+
+    def span(self, args: Arguments, kwargs: Keywords) -> Span | None:
+        """The span for one call, or None if the call is not to be timed."""
+        if ("torch" in modules and is_compiling()) or not state.settings.enabled:
+            return None
+        if self._guesses and (args or kwargs):
+            return new_span(self._guess(args, kwargs), self._name, self._options)
+        return new_span(self._device, self._name, self._options)
+
+    def call(self, args: Arguments, kwargs: Keywords) -> _DrivenCall | None:
+        """The same for a call of a generator."""
+        if "torch" in modules and is_compiling():
+            return None
+        device = self._guess(args, kwargs, keep=True) if self._guesses else self._device
+        return _DrivenCall(device, self._name, self._options)
+
+    def _guess(self, args: Arguments, kwargs: Keywords, keep: bool = False) -> object:
+        """The device of an array among the arguments, if there is one on an accelerator."""
+        caller, backend = state.this_thread.caller, self._options and self._options.backend
+        if caller.inside or interrupted_an_import():
+            return None
+        try:
+            caller.inside = True
+            arguments = (*args, *kwargs.values()) if kwargs else args
+            device = state.routes.device_among(arguments, backend, keep)
+            caller.inside = False
+        except BaseException:
+            caller.inside = False
+            raise
+        return device
+
+    finish = staticmethod(await_result)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A stream or a queue means nothing in another process, so only a device's name is kept."""
+        device, options = self._device, self._options
+        named = isinstance(device, str) or type(device).__module__ == "torch"
+        if not named or type(device).__name__ not in ("str", "device"):
+            device = "".join(device) if isinstance(device, str) else None
+        request = (device, str(self._name), options and (None, options.backend, options.drain))
+        return eval, (_REVIVE, {"request": request})
+
+
+class _DrivenCall(GeneratorCall):
+    def drive(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        resume: Callable[[Any], Any] = generator.send
+        # The item passes through a list, so that it is not kept alive here while others have it.
+        passing: list[Any] = [None]
+        try:
+            while True:
+                with self.resumption():
+                    try:
+                        passing.append(resume(passing.pop()))
+                    except StopIteration as stop:
+                        return stop.value
+                try:
+                    passing.append((yield passing.pop()))
+                    resume = generator.send
+                except BaseException as error:
+                    passing.append(error)
+                    resume = generator.throw
+        finally:
+            self.close()
+
+
+def wrap_function(_devtimer_function: Callable[..., Any], _devtimer_timer: Timer) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        span = _devtimer_timer.span(args, kwargs)
+        if span is None:
+            return _devtimer_function(*args, **kwargs)
+        with span:
+            return _devtimer_timer.finish(span, _devtimer_function(*args, **kwargs))
+
+    return wrapper
+
+
+def wrap_coroutine(function: Callable[..., Any], timer: Timer) -> Any:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        span = timer.span(args, kwargs)
+        if span is None:
+            return await function(*args, **kwargs)
+        with span:
+            return timer.finish(span, await function(*args, **kwargs))
+
+    return wrapper
+
+
+def wrap_generator(function: Callable[..., Any], timer: Timer) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        generator = function(*args, **kwargs)
+        call = timer.call(args, kwargs)
+        if call is None:
+            return (yield from generator)
+        del args, kwargs  # the generator alone decides how long they live
+        return (yield from call.drive(generator))
+
+    return wrapper
+
+
+def wrap_async_generator(function: Callable[..., Any], timer: Timer) -> Any:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        generator = function(*args, **kwargs)
+        call = timer.call(args, kwargs)
+        del args, kwargs
+        resume = generator.asend
+        passing: list[Any] = [None]
+        try:
+            while True:
+                with call.resumption() if call else nullcontext():
+                    try:
+                        passing.append(await resume(passing.pop()))
+                    except StopAsyncIteration:
+                        return
+                try:
+                    passing.append((yield passing.pop()))
+                    resume = generator.asend
+                except BaseException as error:
+                    passing.append(error)
+                    resume = generator.athrow
+        finally:
+            if call:
+                call.close()
+
+    return wrapper
