@@ -1,40 +1,82 @@
-"""The envelope that every saved file shares, and safe reading and writing."""
+"""Reading and writing the files that devtimer saves.
+
+Every file is a JSON object whose *envelope*, the fields `format`, `version` and `kind`, says what
+the other fields are. docs/files.md describes the format.
+"""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
+import itertools
 import os
-import threading
+import platform
+import re
+import stat
+import zlib
 from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+Document = dict[str, Any]  # a parsed file, of which only the envelope has been checked
 
 FORMAT = "devtimer"
-# 1: the first. A later version must load each earlier one; tests/samples keeps one of each.
+# A release must load every earlier version. tests/samples keeps a file of each.
 VERSION = 1
 MOST_BYTES = 512 << 20
+# Times outside this range can only be damage, and their sums and ratios could overflow.
+LEAST_SECONDS, MOST_SECONDS = 1e-30, 1e18
+MOST_COUNT = 2**62
+
+_SIGNATURE = re.compile(rb'"format"\s*:\s*"devtimer"')
+_SEARCHED_BYTES = 1 << 20
+_HOST_NAME = re.sub(r"[^A-Za-z0-9.-]", "_", platform.node())[:64]
+_draft_numbers = itertools.count()
 
 
 def envelope(kind: str) -> dict[str, object]:
     return {"format": FORMAT, "version": VERSION, "kind": kind}
 
 
-def encode(kind: str, **content: object) -> bytes:
-    return msgspec.json.encode(envelope(kind) | content)
+def encode(kind: str, **fields: object) -> bytes:
+    return to_json(envelope(kind) | fields)
+
+
+def to_json(value: object) -> bytes:
+    """Encode as UTF-8 JSON. NaN becomes null, and a lone surrogate becomes its escape as text.
+
+    Python uses lone surrogates for the bytes of a file name that is not UTF-8, so they turn up
+    in the names that programs give to spans and benchmarks.
+    """
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_without_surrogates(msgspec.to_builtins(value)))
+
+
+def _without_surrogates(value: object) -> object:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(value[key]) for key in value}
+    return list(map(_without_surrogates, value)) if isinstance(value, list | tuple) else value
 
 
 def write(path: PathLike, data: bytes) -> None:
-    """All or nothing: a reader, or a kill at any moment, finds the old file or the new one."""
-    target = os.path.realpath(path)
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be swapped
+    """Write a file atomically: a reader finds the old file or the new one, even after a kill.
+
+    The data goes to a *draft*, a hidden file in the same folder, which is then renamed. Each call
+    has its own draft, so threads and signal handlers may write one path at the same time. This
+    function also runs while Python exits, so it must not import anything.
+    """
+    if _is_special(path):  # a pipe or a device cannot be replaced by renaming
         with open(path, "wb") as file:
             file.write(data)
         return
-    folder, name = os.path.split(target)
-    draft = os.path.join(folder, f".{name[:100]}.{os.getpid()}.{threading.get_ident()}.tmp")
+    folder, name = os.path.split(target := os.path.realpath(path))
+    draft = os.path.join(folder, f"{_draft_prefix(name)}{os.getpid()}.{next(_draft_numbers)}.tmp")
     try:
         os.makedirs(folder, exist_ok=True)
         with open(draft, "wb") as file:
@@ -49,12 +91,56 @@ def write(path: PathLike, data: bytes) -> None:
             os.remove(draft)
 
 
+def _is_special(path: PathLike) -> bool:
+    """Whether the path exists and is something other than a regular file."""
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:
+        return False
+
+
+def _draft_prefix(name: str) -> str:
+    """How the names of this host's drafts of one file begin. A process id follows it."""
+    try:
+        # Containers can share a host's name and yet be unable to see each other's processes.
+        namespace = os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        namespace = 0
+    # The name is cut so that the draft's fits in 255 bytes. The checksum tells cut names apart.
+    return f".{name[:30]}.{zlib.crc32(os.fsencode(name)):08x}.{_HOST_NAME}-{namespace}."
+
+
+def remove_abandoned_drafts(path: PathLike) -> None:
+    """Remove the drafts of `path` that were left by processes of this host that no longer exist.
+
+    A draft that cannot be listed or removed stays, without an error.
+    """
+    if os.name != "posix":  # on Windows, os.kill cannot ask about a process without harming it
+        return
+    with contextlib.suppress(OSError):
+        folder, name = os.path.split(os.path.realpath(path))
+        prefix = _draft_prefix(name)
+        for entry in os.listdir(folder):
+            found = re.fullmatch(re.escape(prefix) + r"([0-9]{1,9})\.[0-9]+\.tmp", entry)
+            if found and not _process_exists(int(found[1])):
+                with contextlib.suppress(OSError):
+                    os.remove(os.path.join(folder, entry))
+
+
+def _process_exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:  # another user's process gives a PermissionError
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
 def check_writable(path: PathLike) -> None:
-    """Refuse now what `write` would refuse only after the work is done."""
+    """Refuse now a path that `write` would refuse only after the work is done."""
     existing = os.path.realpath(path)
     if os.path.isdir(existing):
         raise ValueError(f"cannot write {path}: it is a folder; name a file in it")
-    if os.path.exists(path) and not os.path.isfile(path):
+    if _is_special(path):
         return
     while not os.path.exists(existing := os.path.dirname(existing)):
         pass
@@ -62,38 +148,69 @@ def check_writable(path: PathLike) -> None:
         raise ValueError(f"cannot write {path}: {existing} is not a folder that can be written to")
 
 
-def read(path: PathLike) -> dict[str, Any]:
-    """A devtimer file of any kind, in a version that this release knows."""
+def read(path: PathLike) -> Document:
+    """Parse a devtimer file of any kind, in a version that this release knows."""
     with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        if size > 2 * _SEARCHED_BYTES:
+            head = file.read(_SEARCHED_BYTES)
+            file.seek(-_SEARCHED_BYTES, os.SEEK_END)
+            _check_signature(head, file.read(_SEARCHED_BYTES), path)
+            file.seek(0)
         data = b"" if size > MOST_BYTES else file.read(size or MOST_BYTES + 1)
+    if not size and len(data) > 2 * _SEARCHED_BYTES:
+        _check_signature(data[:_SEARCHED_BYTES], data[-_SEARCHED_BYTES:], path)
     if max(size, len(data)) > MOST_BYTES:
         raise ValueError(
-            f"{path} is too large: the limit is {MOST_BYTES >> 20} MiB. Save one file a rank"
+            f"{path} is too large: the limit is {MOST_BYTES >> 20} MiB. "
+            "Save each rank to a file of its own"
         )
     return decode(data, os.fspath(path))
 
 
-def decode(data: bytes, origin: str) -> dict[str, Any]:
+def _check_signature(head: bytes, tail: bytes, origin: PathLike) -> None:
+    """Refuse a large file of another program's, given only its two ends.
+
+    Only one field of a devtimer file is large. However a tool has reordered the fields, `format`
+    is therefore near one end.
+    """
+    if not (_SIGNATURE.search(head) or _SIGNATURE.search(tail)):
+        raise _foreign(head, origin)
+
+
+def _foreign(head: bytes, origin: PathLike) -> ValueError:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ValueError(f"{origin} is not UTF-8 but UTF-16; save it again as UTF-8")
+    if b'"traceEvents"' in head:
+        return ValueError(f"{origin} is not a devtimer file; it is a trace, which Perfetto opens")
+    return ValueError(
+        f"{origin} is not a devtimer file; pass a profile, benchmark or operator run "
+        "that devtimer saved as JSON"
+    )
+
+
+def decode(data: bytes, origin: str) -> Document:
+    """Parse a file's bytes and check its envelope. `origin` names the file in errors."""
+    head = data[:_SEARCHED_BYTES]
     try:
         document = msgspec.json.decode(data.decode("utf-8-sig"))
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        if not data.strip():
+        if not data.removeprefix(codecs.BOM_UTF8).strip():
             raise ValueError(f"{origin} is empty; save or copy it again") from None
-        if FORMAT.encode() in data[:200] or b'{"format":"devtimer'.startswith(data):
+        if not (_SIGNATURE.search(data) or b'{"format":"devtimer"'.startswith(data)):
+            raise _foreign(head, origin) from None
+        if isinstance(error, UnicodeError):
             raise ValueError(
-                f"{origin} is truncated or damaged ({error}); save or copy it again"
+                f"{origin} is not UTF-8 at byte {error.args[2]}; save it again as UTF-8"
             ) from None
         raise ValueError(
-            f"{origin} is not a devtimer file: it is not UTF-8 JSON ({error})"
+            f"{origin} is truncated or damaged ({error}); save or copy it again"
         ) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        is_trace = isinstance(document, dict) and "traceEvents" in document
-        advice = "it is a trace, which Perfetto opens" if is_trace else "pass one that it saved"
-        raise ValueError(f"{origin} is not a devtimer file; {advice}")
+        raise _foreign(head, origin)
     version = document.get("version")
     if type(version) is not int or version < 1 or not isinstance(document.get("kind"), str):
-        raise ValueError(f"{origin} is damaged: it has no valid version and kind")
+        raise _damaged(origin, "it has no valid version and kind")
     if version > VERSION:
         raise ValueError(
             f"{origin} has format version {version}, newer than this devtimer's {VERSION}; "
@@ -102,10 +219,38 @@ def decode(data: bytes, origin: str) -> dict[str, Any]:
     return document
 
 
-def content(document: dict[str, Any], kind: str, shape: type[T], origin: PathLike) -> T:
+def _damaged(origin: PathLike, cause: object) -> ValueError:
+    return ValueError(f"{origin} is damaged: {cause}; correct that, or save the file again")
+
+
+def a_file_of(kind: str) -> str:
+    """Such as "a profile file" or "an ops file", for messages."""
+    return f"{'an' if kind.startswith(tuple('aeiou')) else 'a'} {kind:.40} file"
+
+
+def content(document: Document, kind: str, shape: type[T], origin: PathLike) -> T:
+    """Convert a document of the given kind to `shape`, checking the type of every field.
+
+    A ValueError from the `__post_init__` of a class in `shape` is reported as damage too.
+    """
     if document["kind"] != kind:
-        raise ValueError(f"{origin} is a {document['kind']} file, where a {kind} file is needed")
+        raise ValueError(
+            f"{origin} is {a_file_of(document['kind'])}, where {a_file_of(kind)} is needed"
+        )
     try:
         return msgspec.convert(document, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise ValueError(f"{origin} is damaged: {error}") from None
+        raise _damaged(origin, error) from None
+
+
+def check_seconds(what: str, *values: float | None) -> None:
+    """Raise ValueError unless each value is missing or could be a time."""
+    for value in values:
+        if value and not LEAST_SECONDS <= value <= MOST_SECONDS:
+            raise ValueError(f"{what} is {value}, which cannot be a time in seconds")
+
+
+def check_amount(what: str, value: float | None, most: float = MOST_COUNT) -> None:
+    """Raise ValueError unless a count or a size is missing, or is from 0 to `most`."""
+    if value is not None and not 0 <= value <= most:
+        raise ValueError(f"{what} is {value!s:.40}, and must be from 0 to {most:.3g}")
