@@ -67,6 +67,6 @@ def csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 
 def json(document: object) -> str:
     """NaN becomes null, and the text is ASCII, so that any terminal can show it."""
-    import msgspec
+    from .._files import to_json
 
-    return json_module.dumps(msgspec.json.decode(msgspec.json.encode(document)), indent=2) + "\n"
+    return json_module.dumps(json_module.loads(to_json(document)), indent=2) + "\n"

@@ -1,14 +1,19 @@
-"""The last spans as Chrome trace JSON, which Perfetto opens."""
+"""Writes the last spans as Chrome trace JSON, which Perfetto opens.
+
+A *track* is one line of the timeline, and a *slice* is a bar on a track. A span has a slice on
+its thread's track and, if it ran on a device, another on its stream's track.
+"""
 
 from __future__ import annotations
 
+import heapq
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import msgspec
-
+from .. import _files
 from .._analysis.data import Process
 from .._records import TraceEntry
 
@@ -31,7 +36,7 @@ def chrome_json(processes: list[Process]) -> bytes:
         if process.trace
         for event in _process_events(process, pid, process.epoch - origin, numbers)
     ]
-    return msgspec.json.encode({"traceEvents": events, "displayTimeUnit": "ms"})
+    return _files.to_json({"traceEvents": events, "displayTimeUnit": "ms"})
 
 
 def _process_events(
@@ -56,21 +61,59 @@ def _process_events(
                 yield from (event | place for event in _slice_events(each, side))
 
 
+class _Deadlines:
+    """For each track, the time by which a new slice must end if it is to nest there.
+
+    An asyncio server can need thousands of tracks, so the times are the leaves of a binary tree
+    in which each node holds the later of its two children. Node n has children 2n and 2n + 1.
+    """
+
+    def __init__(self) -> None:
+        self._leaves = 1
+        self._nodes = [math.inf] * 2
+
+    def set(self, track: int, deadline: float) -> None:
+        nodes, node = self._nodes, self._leaves + track
+        nodes[node] = deadline
+        while node := node // 2:
+            nodes[node] = max(nodes[2 * node], nodes[2 * node + 1])
+
+    def first_track_for(self, ends: int) -> int:
+        if self._nodes[1] < ends:
+            self._double()
+        node = 1
+        while node < self._leaves:
+            node = 2 * node + (self._nodes[2 * node] < ends)
+        return node - self._leaves
+
+    def _double(self) -> None:
+        deadlines = self._nodes[self._leaves :]
+        self._leaves *= 2
+        self._nodes = [math.inf] * (2 * self._leaves)
+        for track, deadline in enumerate(deadlines):
+            self.set(track, deadline)
+
+
 def _without_overlaps(slices: list[_Slice]) -> list[list[_Slice]]:
-    """Slices on one track must nest. Those of asyncio tasks need not, so they get more tracks."""
-    tracks: list[tuple[list[_Slice], list[int]]] = []
+    """Put each slice on the first track where it nests, adding tracks as needed.
+
+    The format requires the slices of one track to nest, which those of asyncio tasks need not.
+    """
+    placed: dict[int, list[_Slice]] = defaultdict(list)
+    open_until: dict[int, list[float]] = defaultdict(lambda: [math.inf])  # innermost slice last
+    endings: list[tuple[int, int]] = []  # a heap of each open slice's end and track
+    deadlines = _Deadlines()
     for each in sorted(slices, key=lambda s: (s.begins, -s.ends, -s.number)):
-        for track in tracks:
-            open_until = track[1]
-            while open_until and open_until[-1] <= each.begins:
-                open_until.pop()
-            if not open_until or each.ends <= open_until[-1]:
-                break
-        else:
-            tracks.append(track := ([], []))
-        track[0].append(each)
-        track[1].append(each.ends)
-    return [placed for placed, _ in tracks]
+        while endings and endings[0][0] <= each.begins:
+            _, track = heapq.heappop(endings)
+            open_until[track].pop()
+            deadlines.set(track, open_until[track][-1])
+        track = deadlines.first_track_for(each.ends)
+        placed[track].append(each)
+        open_until[track].append(each.ends)
+        deadlines.set(track, each.ends)
+        heapq.heappush(endings, (each.ends, track))
+    return list(placed.values())
 
 
 def _slice_events(each: _Slice, side: str) -> Iterator[Event]:
