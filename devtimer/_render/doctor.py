@@ -1,16 +1,18 @@
-"""What `devtimer doctor` found."""
+"""Lays out the findings of `devtimer doctor` for a terminal."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from .._clocks.selftest import ClockCheck
 from .._text import duration
 from . import terminal
+
+if TYPE_CHECKING:
+    from .._clocks.selftest import ClockCheck
 
 
 def _pairs(facts: dict[str, str]) -> str:

@@ -1,4 +1,7 @@
-"""A progress bar for work that turns out to be long. It has no thread, to disturb no timing."""
+"""A progress bar that appears once work has lasted a second.
+
+It is drawn only when `update` is called, because a thread of its own would disturb the timings.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,13 @@ import time
 from typing import Any
 
 from .._text import printable
+from .streams import Output
 
-_SHOWN_AFTER, _GAP = 1.0, 0.25
+_SHOWN_AFTER, _GAP = 1.0, 0.25  # seconds before the first drawing, and between drawings
 
 
 class Progress:
-    _outermost: Progress | None = None
+    _outermost: Progress | None = None  # when bars are nested, only this one is drawn
 
     def __init__(self, title: str | None) -> None:
         self._title = title
@@ -21,7 +25,7 @@ class Progress:
         self._due = self._began + _SHOWN_AFTER
 
     def __enter__(self) -> Progress:
-        if Progress._outermost is None and sys.stderr and sys.stderr.isatty():
+        if Progress._outermost is None and Output(sys.stderr).isatty():
             Progress._outermost = self
         return self
 
@@ -38,11 +42,12 @@ class Progress:
         if self._bar is None:
             from rich import console, progress
 
+            output: Any = Output(sys.stderr)
             self._bar = progress.Progress(
                 progress.TextColumn("{task.description}", markup=False),
                 progress.BarColumn(),
                 progress.TextColumn("{task.fields[left]}"),
-                console=console.Console(stderr=True),
+                console=console.Console(file=output),
                 auto_refresh=False,
                 transient=True,
                 redirect_stdout=False,

@@ -1,4 +1,7 @@
-"""Printing through rich: styled on a terminal, plain when piped, and text is never markup."""
+"""Prints through rich. Output is styled on a terminal and plain elsewhere.
+
+A user's text is never read as rich's markup.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ from rich.text import Text
 
 from .._text import printable
 from . import formats
+from .streams import Output
 
 WIDTH = 80
 Part = RenderableType
@@ -26,7 +30,7 @@ def text(words: str, style: str = "") -> Text:
 
 
 def prose_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """For a few rows of words, which may wrap."""
+    """A table for a few rows of words, which may wrap."""
     columns = (Column(text(heading), overflow="fold") for heading in headings)
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
     table.pad_edge = False
@@ -36,9 +40,10 @@ def prose_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table
 
 
 class Grid:
-    """Headings, then rows of a name and figures. A name that does not fit gets its own lines.
+    """A table of headings, and then rows that each hold a name and some figures.
 
-    rich's tables take over a second for a thousand rows, and would cut or scatter long names.
+    A name that does not fit gets lines of its own. This class exists because rich's tables take
+    over a second for a thousand rows, and would cut or scatter long names.
     """
 
     def __init__(self, rows: Iterable[Sequence[str]]) -> None:
@@ -59,23 +64,28 @@ class Grid:
                 yield Segment.line()
 
 
+def _output(file: IO[str] | None) -> Output:
+    return Output(sys.stdout if file is None else file)
+
+
 def put(words: str, file: IO[str] | None = None) -> None:
-    """Write text, escaping what the stream's encoding cannot hold."""
-    stream = sys.stdout if file is None else file
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(words.encode(encoding, "backslashreplace").decode(encoding))
-    stream.flush()
+    """Write text as it is, to `file` or to standard output."""
+    output = _output(file)
+    output.write(words)
+    output.flush()
 
 
 def show(parts: Iterable[Part], file: IO[str] | None = None) -> None:
-    stream: Any = sys.stdout if file is None else file
-    console = Console(file=stream, markup=False, emoji=False, highlight=False, force_jupyter=False)
-    if not stream.isatty():
-        console = Console(file=stream, width=WIDTH, color_system=None, force_jupyter=False)
+    """Lay out the parts for `file`, or for standard output, and write them there."""
+    output: Any = _output(file)
+    plain: dict[str, Any] = {} if output.isatty() else {"width": WIDTH, "color_system": None}
+    console = Console(
+        file=output, markup=False, emoji=False, highlight=False, force_jupyter=False, **plain
+    )
     with console.capture() as captured:
         for part in parts:
             console.print(text(part) if isinstance(part, str) else part, crop=False)
-    put("".join(line.rstrip() + "\n" for line in captured.get().splitlines()), stream)
+    put("".join(line.rstrip() + "\n" for line in captured.get().splitlines()), file)
 
 
 def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | None = None) -> None:
