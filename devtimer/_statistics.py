@@ -1,4 +1,7 @@
-"""One row's figures, in constant memory, and mergeable."""
+"""The statistics of one row of a profile. They take constant memory, and can be merged.
+
+A *figure* is the time that was measured for one span, in seconds.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,17 @@ from itertools import accumulate
 # Bucket i holds the figures in (GROWTH**(i-1), GROWTH**i] seconds, so that its middle is within
 # 0.75% of each. Saved files depend on this value.
 GROWTH = 1.015
-ZERO_BUCKET, LAST_BUCKET = -1400, 1400  # below a nanosecond; 35 years
+ZERO_BUCKET = -1400  # for every figure below about a nanosecond
+LAST_BUCKET = 1400  # about 35 years
 _PER_LOG = 1 / math.log(GROWTH)
 _NOTHING = GROWTH**ZERO_BUCKET
 
+# The attributes that a merge simply adds up.
 SUMS = (
     "unmeasured",
     "squares",
     "inner",
+    "nested",
     "host_total",
     "bad",
     "unverified",
@@ -35,6 +41,7 @@ class Statistics:
         self.measured = self.unmeasured = 0  # spans with and without a figure
         self.total = self.squares = self.host_total = 0.0
         self.inner = 0.0  # the part of `total` spent in child spans
+        self.nested = 0.0  # the part of `total` in calls that ran inside another call of this row
         self.minimum = self.maximum = self.first = math.nan
         self.buckets: dict[int, int] = {}
         self.ended = 0.0  # when the last span ended, in seconds since 1970
@@ -51,13 +58,31 @@ class Statistics:
         return self.total / self.measured if self.measured else math.nan
 
     @property
+    def net_total(self) -> float:
+        """The total that is reported, in which time inside a recursion counts only once."""
+        return max(0.0, self.total - self.nested)
+
+    @property
+    def net_share(self) -> float:
+        """`net_total` as a share of `total`. It is 1 unless the row's calls nest."""
+        return self.net_total / self.total if self.total else 1.0
+
+    @property
+    def net_host_total(self) -> float:
+        """The host's time, on the assumption that as much of it is nested as of `total`."""
+        return self.host_total * self.net_share
+
+    @property
     def unconfirmed(self) -> int:
-        """Unverified device readings. Host-timed spans that are not bad have no such reading."""
+        """How many figures came from the device's clock and could not be verified.
+
+        `unverified` also counts the host-timed spans that are not bad, so those are taken off.
+        """
         return max(0, self.unverified - max(0, self.host_timed - self.bad))
 
     @property
     def bound(self) -> str | None:
-        """What two thirds of the spans were limited by, if they agree."""
+        """The side, "device" or "host", that limited at least two thirds of the spans."""
         if self.device_bound * 3 >= self.measured * 2 > 0:
             return "device"
         return "host" if self.host_bound * 3 >= self.measured * 2 > 0 else None
@@ -68,7 +93,7 @@ class Statistics:
             return
         ordered, buckets = sorted(seconds), self.buckets
         position, size = 0, len(ordered)
-        while position < size:  # a bucket at a time, which is far fewer steps than a figure
+        while position < size:  # one step for each bucket, not for each figure
             least = ordered[position]
             index = math.ceil(math.log(least) * _PER_LOG) if least > _NOTHING else ZERO_BUCKET
             following = bisect_right(ordered, GROWTH**index, position + 1)
@@ -100,7 +125,7 @@ class Statistics:
         return float(min(max(middle, self.minimum), self.maximum))
 
     def quantiles(self, *shares: float) -> list[float]:
-        """Within 1% of NumPy's, which interpolates between neighbouring figures."""
+        """Quantiles within 1% of NumPy's, which interpolate between neighbouring figures."""
         if not self.measured:
             return [math.nan] * len(shares)
         indices = sorted(self.buckets)

@@ -1,9 +1,8 @@
-"""What a profile holds: plain data, apart from the spans that made it."""
+"""What a profile holds. It is plain data, and refers to none of the spans that made it."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,9 +22,9 @@ class Clock:
     fault: str | None
     facts: dict[str, str]
     tick: float
-    covered: float
-    busy: float
-    caught_up: float
+    covered: float  # the seconds for which the stream was observed
+    busy: float  # the part of `covered` in which the stream had work queued
+    caught_up: float  # the part of `covered` in which the device had caught up with the host
 
 
 @dataclass
@@ -39,13 +38,18 @@ class Process:
     steps: int = 0
     step_times: Statistics = field(default_factory=Statistics)
     still_running: int = 0  # spans that had ended on the host but not on the device
-    periodic: bool = False  # saved in passing, and not when the process or its caller was done
+    periodic: bool = False  # saved while the process ran, so later spans are missing
     cut_short: bool = False  # the process was ended by SIGTERM or an uncaught exception
     dropped: int = 0  # records that subscribers never got, because too many were waiting
     # The names along each path in which some name has a slash. Other paths split at every slash.
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     trace: list[TraceEntry] = field(default_factory=list)
     epoch: float = 0.0  # seconds since 1970 at perf_counter's zero
+
+
+def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:
+    """`Process.names` for all of the processes together."""
+    return {path: names for process in processes for path, names in process.names.items()}
 
 
 def combined(processes: list[Process]) -> dict[Key, Statistics]:
@@ -72,12 +76,13 @@ def combined(processes: list[Process]) -> dict[Key, Statistics]:
 
 
 def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
+    """A row as `Profile.rows` gives it."""
     p50, p90, p99 = statistics.quantiles(0.5, 0.9, 0.99)
     return {
         "path": key[0],
         "device": key[1],
         "count": statistics.count,
-        "total": statistics.total,
+        "total": statistics.net_total,
         "self": max(0.0, statistics.total - statistics.inner),
         "mean": statistics.mean,
         "min": statistics.minimum,
@@ -86,33 +91,9 @@ def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
         "p50": p50,
         "p90": p90,
         "p99": p99,
-        "host_total": statistics.host_total,
+        "host_total": statistics.net_host_total,
         "bound": statistics.bound,
         "bad": statistics.bad,
         "unverified": statistics.unverified,
         "skipped": statistics.skipped,
     }
-
-
-def parents(paths: Iterable[str]) -> dict[str, str]:
-    """Each path's nearest ancestor among the others, or "" for none."""
-    known = dict.fromkeys(paths, "")
-    for path in known:
-        parent = path.rpartition("/")[0]
-        while parent and parent not in known:
-            parent = parent.rpartition("/")[0]
-        known[path] = parent
-    return known
-
-
-def in_tree_order(parent_of: dict[str, str], children_first: bool = False) -> list[tuple[str, int]]:
-    """Each path with its depth. Siblings keep the order in which they were first entered."""
-    children = defaultdict(list)
-    for path, parent in parent_of.items():
-        children[parent].append(path)
-    order, stack = [], [("", -1)]
-    while stack:  # not recursive, since spans may nest as deeply as Python's calls do
-        order.append(entry := stack.pop())
-        below = children.pop(entry[0], [])
-        stack += [(child, entry[1] + 1) for child in (below if children_first else below[::-1])]
-    return order[:0:-1] if children_first else order[1:]

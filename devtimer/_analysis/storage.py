@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from .. import _files
 from .._statistics import LAST_BUCKET, SUMS, ZERO_BUCKET, Statistics
@@ -13,11 +13,11 @@ from .data import Clock, Process
 
 KIND = "profile"
 
-Count = Annotated[int, Meta(ge=0, le=2**62)]
-Seconds = Annotated[float, Meta(ge=0, le=1e18)]
+Count = Annotated[int, Meta(ge=0, le=_files.MOST_COUNT)]
+Seconds = Annotated[float, Meta(ge=0, le=_files.MOST_SECONDS)]
 
 
-class _Figures(Struct):
+class _Figures(Struct, kw_only=True):
     total: Seconds
     minimum: Seconds | None
     maximum: Seconds | None
@@ -28,6 +28,7 @@ class _Figures(Struct):
     unmeasured: Count
     squares: Annotated[float, Meta(ge=0)]
     inner: Seconds
+    nested: Seconds = 0.0
     host_total: Seconds
     bad: Count
     unverified: Count
@@ -41,6 +42,10 @@ class _Figures(Struct):
             raise ValueError("buckets and counts do not pair up")
         if any(self.counts) and None in (self.minimum, self.maximum, self.first):
             raise ValueError("a row with figures lacks its minimum, maximum or first")
+        if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
+            raise ValueError(f"the minimum, {self.minimum}, is above the maximum, {self.maximum}")
+        for name in "total", "minimum", "maximum", "first":
+            _files.check_seconds(name, getattr(self, name))
 
 
 class _Row(_Figures):
@@ -57,12 +62,19 @@ class _Process(Struct):
     steps: Count
     step_times: _Figures
     rows: list[_Row]
+    cut_short: bool = False
+    dropped: Count = 0
+    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len({(row.path, row.device) for row in self.rows}) < len(self.rows):
             raise ValueError("a path and device have two rows")
-        if any(min(c.tick, c.covered, c.busy, c.caught_up) < 0 for c in self.clocks):
-            raise ValueError("a clock has a negative time")
+        for clock in self.clocks:
+            for name in "tick", "covered", "busy", "caught_up":
+                _files.check_seconds(f"a clock's {name}", getattr(clock, name))
+        for path, names in self.names.items():
+            if "/".join(names) != path or not all(names):
+                raise ValueError(f"the names given for {path!r:.80} do not join to make that path")
 
 
 class _File(Struct):
@@ -70,11 +82,24 @@ class _File(Struct):
 
 
 _COPIED = ("total", "minimum", "maximum", "first", "ended", *SUMS)
-_OF_PROCESS = ("rank", "environment", "periodic", "still_running", "clocks", "steps")
+_OF_PROCESS = (
+    "rank",
+    "environment",
+    "periodic",
+    "still_running",
+    "clocks",
+    "steps",
+    "cut_short",
+    "dropped",
+    "names",
+)
+# These fields are written only when they are not zero, false or empty.
+_OPTIONAL = ("nested", "cut_short", "dropped", "names")
 
 
 def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(source, name) for name in names}
+    values = ((name, getattr(source, name)) for name in names)
+    return {name: value for name, value in values if value or name not in _OPTIONAL}
 
 
 def _stored(statistics: Statistics) -> dict[str, Any]:
@@ -114,7 +139,7 @@ def save(processes: list[Process], path: _files.PathLike) -> None:
     _files.write(path, data)
 
 
-def processes_in(document: dict[str, Any], origin: _files.PathLike) -> list[Process]:
+def processes_in(document: _files.Document, origin: _files.PathLike) -> list[Process]:
     return [
         Process(
             rows={(row.path, row.device): _restored(row) for row in stored.rows},

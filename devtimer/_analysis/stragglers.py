@@ -1,8 +1,9 @@
 """Which rank is slow, and where.
 
-Ranks wait for each other, so the longest span is often the victim's. Each rank's step is laid
-out from a point where the ranks meet, and a span is blamed only for making its rank *later*
-than the others. A wait brings an early rank level, and so gets no blame.
+Ranks wait for each other, so the longest span is often on a rank that is only waiting. This module
+therefore lays out each rank's step from a point where the ranks meet, and blames a span only for
+making its rank *later* than the others. A wait lets the others catch up with an early rank, and
+so gets no blame.
 """
 
 from __future__ import annotations
@@ -12,8 +13,10 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from .._statistics import Statistics, merged
-from .data import Process, in_tree_order, parents
+from .data import Process, names_of
+from .paths import in_tree_order, parents, under_anchors
 
+# Names of spans in which ranks usually meet, the most telling first.
 _MEETING_NAMES = (
     re.compile(r"all.?(reduce|gather|to.?all)|barrier|reduce.?scatter|bcast|broadcast|halo", re.I),
     re.compile(r"sync|wait|comm(?!it)|exchange|nccl|mpi(?!l)", re.I),
@@ -32,7 +35,7 @@ class Straggler(NamedTuple):
     excess: float
 
     def __getitem__(self, key: Any) -> Any:
-        """By name too, like the dicts of `Profile.rows`."""
+        """Fields can be read by name too, as in the dicts of `Profile.rows`."""
         return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
 
 
@@ -51,16 +54,16 @@ class _Layout:
     """One rank's typical step: the time of each path, without its children's."""
 
     def __init__(self, table: dict[str, Statistics], steps: int, parent_of: dict[str, str]):
-        # Without step(), a step is what most spans happen once in.
+        # If the program never called step(), the commonest count of spans is the number of steps.
         counts = Counter(statistics.count for statistics in table.values())
-        steps = steps or max(counts, key=lambda count: (counts[count], count))
+        steps = steps or max(counts, key=lambda count: (counts[count], count)) or 1
         self.own: dict[str, float] = defaultdict(float)
         self.variance: dict[str, float] = defaultdict(float)
         for path, statistics in table.items():
             if statistics.count == 1 and steps > 2:  # set-up, or a span around the whole run
                 continue
             mean, variance = statistics.after_first()
-            calls = statistics.count / steps
+            calls = statistics.count * statistics.net_share / steps
             for target, sign in (path, 1), (parent_of[path], -1):
                 if target in table and (table[target].count > 1 or steps <= 2):
                     self.own[target] += sign * mean * calls
@@ -75,11 +78,17 @@ def _typical(values: list[float]) -> float:
 
 
 def find(processes: list[Process]) -> list[Straggler]:
-    tables = by_rank(processes)
+    names = names_of(processes)
+    overlapping = under_anchors((path for each in processes for path, _ in each.rows), names)
+    tables = {
+        rank: kept
+        for rank, table in by_rank(processes).items()
+        if (kept := {path: row for path, row in table.items() if path not in overlapping})
+    }
     if len(tables) < 2:
         return []
     longest_first = sorted(tables.values(), key=len, reverse=True)
-    parent_of = parents(path for table in longest_first for path in table)
+    parent_of = parents((path for table in longest_first for path in table), names)
     order = [path for path, _ in in_tree_order(parent_of, children_first=True)]
     steps: Counter[int] = Counter()
     for process in processes:
@@ -113,10 +122,10 @@ def _after_meeting(
     layouts: dict[int, _Layout],
     one_host: bool,
 ) -> int:
-    """The place in `order` just after the ranks are level; the step's start if nothing shows it.
+    """The index in `order` just after the span where the ranks meet, or 0 if nothing shows it.
 
-    The times at which spans last ended are the best evidence, but only one host's clock is sure
-    to be comparable, so across hosts a telling name comes first.
+    The best evidence is a span that last ended at the same moment on every rank. The clocks of
+    different hosts may disagree, however, so across hosts a telling name is preferred.
     """
     shared = [path for path in order if all(path in table for table in tables.values())]
     if not shared:

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 from .._statistics import Statistics, merged
 from .._text import duration
 from . import limits, stragglers
-from .data import Key, Process, as_dict, combined, in_tree_order, parents
+from .data import Key, Process, as_dict, combined, names_of
+from .paths import Names, in_tree_order, parents, under_anchors
 
 _MOST_NAMED = 5
 
 
 class Line(NamedTuple):
+    """One row of the report's table."""
+
     row: dict[str, Any]
     name: str  # without its parent's path
     depth: int
@@ -45,11 +48,13 @@ class Summary:
 
 
 def summarise(processes: list[Process]) -> Summary:
-    table = combined(processes)
+    table, names = combined(processes), names_of(processes)
+    anchor_of = under_anchors((path for path, _ in table), names)
     found = stragglers.find(processes)
     notes = [
-        *_slow_first_calls(processes),
+        *_slow_first_calls(processes, anchor_of),
         *_figure_notes(table),
+        *_recursion_notes(anchor_of),
         *_process_notes(processes),
         *(
             f"Straggler: rank {rank} spends {duration(excess)} a step longer in {path!r}."
@@ -58,8 +63,8 @@ def summarise(processes: list[Process]) -> Summary:
     ]
     return Summary(
         heading=_heading(processes, table),
-        lines=list(_lines(table)),
-        spreads=list(_spreads(processes)),
+        lines=list(_lines(table, names, anchor_of)),
+        spreads=list(_spreads(processes, names)),
         stragglers=found,
         notes=notes,
         conclusion=limits.sentence(processes, table) if table else "No span has been timed.",
@@ -85,40 +90,44 @@ def _heading(processes: list[Process], table: dict[Key, Statistics]) -> str:
     return "; ".join(parts)
 
 
-def _lines(table: dict[Key, Statistics]) -> Iterator[Line]:
+def _lines(table: dict[Key, Statistics], names: Names, anchor_of: dict[str, str]) -> Iterator[Line]:
     keys, totals = defaultdict(list), defaultdict[str, float](float)
     for key, statistics in table.items():
         keys[key[0]].append(key)
-        totals[key[0]] += statistics.total
-    parent_of = parents(keys)
+        totals[key[0]] += statistics.net_total
+    parent_of = parents(keys, names)
     totals[""] = sum(totals[path] for path, parent in parent_of.items() if not parent)
     for path, depth in in_tree_order(parent_of):
         parent = parent_of[path]
         for key in keys[path]:
             row = table[key]
-            share = row.total / totals[parent] if totals[parent] and row.measured else None
+            share = row.net_total / totals[parent] if totals[parent] and row.measured else None
+            if share and path in anchor_of:  # it may hold calls that were made outside its parent
+                share = min(share, 1.0)
             name = path.removeprefix(parent and parent + "/")
             yield Line(
                 as_dict(key, row), name, depth, share, row.host_timed > 0, row.unconfirmed > 0
             )
 
 
-def _spreads(processes: list[Process]) -> Iterator[Spread]:
+def _spreads(processes: list[Process], names: Names) -> Iterator[Spread]:
     tables = stragglers.by_rank(processes)
     medians = defaultdict(list)
     for rank, table in tables.items() if len(tables) > 1 else ():
         for path, statistics in table.items():
             if statistics.measured:
                 medians[path].append((statistics.quantiles(0.5)[0], rank))
-    for path, _ in in_tree_order(parents(medians)):
+    for path, _ in in_tree_order(parents(medians, names)):
         ranked = sorted(medians[path])
         yield Spread(path, len(ranked), ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1])
 
 
-def _slow_first_calls(processes: list[Process]) -> Iterator[str]:
+def _slow_first_calls(processes: list[Process], anchor_of: dict[str, str]) -> Iterator[str]:
     worst: dict[str, tuple[float, float]] = {}
     for process in processes:
         for (path, _), row in process.rows.items():
+            if path in anchor_of:  # calls at different depths of a recursion differ anyway
+                continue
             if row.measured > 1 and row.first > 1e-3 + 2 * row.minimum:
                 usual = row.minimum if row.measured == 2 else row.quantiles(0.5)[0]
                 if row.first > 1e-3 + 3 * usual and row.first >= worst.get(path, (0, 0))[0]:
@@ -142,6 +151,11 @@ def _figure_notes(table: dict[Key, Statistics]) -> Iterator[str]:
             yield f"{title}: {_some(affected)}."
 
 
+def _recursion_notes(anchor_of: dict[str, str]) -> Iterator[str]:
+    if anchors := _some(map(repr, dict.fromkeys(anchor_of.values()))):
+        yield f"Recursion makes rows overlap, so shares do not add up under {anchors}."
+
+
 def _process_notes(processes: list[Process]) -> Iterator[str]:
     several = len({process.rank for process in processes}) > 1
     faults = [(p.rank, clock) for p in processes for clock in p.clocks if clock.fault]
@@ -154,5 +168,8 @@ def _process_notes(processes: list[Process]) -> Iterator[str]:
         yield f"Clocks were also bad on rank {', '.join(map(str, others))}."
     if running := sum(process.still_running for process in processes):
         yield f"Left out, as still running on the device: {running} spans."
+    if dropped := sum(process.dropped for process in processes):
+        records = "1 record" if dropped == 1 else f"{dropped} records"
+        yield f"Subscribers never got {records}, because too many were waiting."
     if early := [f"rank {process.rank}" for process in processes if process.periodic]:
         yield f"Saved while still running, so later spans are missing: {_some(early)}."
