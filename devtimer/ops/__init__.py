@@ -1,6 +1,6 @@
 """What each operator costs in torch, NumPy, CuPy and dpnp. Needs the `ops` extra."""
 
-from ._operator import register
+from ._registry import register
 from ._results import Result, Results
 from ._runner import run
 

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from .._benchmarking import devices
 from .._errors import DeviceUnavailableError
-from ..backends import _selection
 from ._inputs import Shape
 from ._operator import Body, Composed, Operator
 
@@ -29,12 +29,27 @@ def host_memory() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+@contextlib.contextmanager
+def _replaced(module: object, name: str, value: object) -> Iterator[None]:
+    """Set a module's attribute, which need not exist, for the length of a block."""
+    attributes, missing = vars(module), object()
+    original = attributes.get(name, missing)
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        if original is missing:
+            del attributes[name]
+        else:
+            attributes[name] = original
+
+
 class Framework:
-    """NumPy, and what the others change."""
+    """An array library on one device. This class is NumPy, and subclasses are the others."""
 
     name = "numpy"
-    place: Any = None  # the framework's own word for the device
-    timed_on: Any = "cpu"  # devtimer's
+    place: Any = None  # the device, as the framework's functions take it
+    timed_on: Any = "cpu"  # the device, as `timed` and `bench` take it
     label = "cpu"
 
     def __init__(self, device: str | None) -> None:
@@ -123,14 +138,14 @@ class Torch(Framework):
     name, rng = "torch", None
 
     def _open(self, device: str | None) -> None:
-        found = (kind for kind in ("cuda", "xpu", "mps") if _selection.devices(f"torch.{kind}"))
+        found = (kind for kind in ("cuda", "xpu", "mps") if devices.has_device(f"torch.{kind}"))
         kind, _, index = (device or next(found, "cpu")).removeprefix("torch.").partition(":")
         if kind not in ("cpu", "cuda", "xpu", "mps"):
             raise DeviceUnavailableError(
                 f"torch has no device {device!r}; use cpu, cuda, xpu or mps"
             )
-        choice = _selection.by_text(f"{kind}:{index}", None if kind == "cpu" else f"torch.{kind}")
-        self.label = kind if kind == "cpu" else f"{kind}:{choice.device or 0}"
+        number = devices.index_of(f"{kind}:{index}", None if kind == "cpu" else f"torch.{kind}")
+        self.label = kind if kind == "cpu" else f"{kind}:{number or 0}"
         self.place = self.timed_on = self.module.device(self.label)
 
     def array(self, values: Any, dtype: str) -> Any:
@@ -156,7 +171,7 @@ class Torch(Framework):
 
     @contextlib.contextmanager
     def fallbacks(self) -> Iterator[list[object]]:
-        """XPU and MPS say so in a warning, which torch would otherwise give only once."""
+        """XPU and MPS announce a fallback in a warning, which torch usually gives only once."""
         found: list[object] = []
 
         def note(message: object, *_: object, **__: object) -> None:
@@ -201,7 +216,7 @@ class Cupy(Framework):
 
     def _open(self, device: str | None) -> None:
         self.place = self.timed_on = self.module.cuda.Device(
-            _selection.by_text(device or "cuda", "cupy").device
+            devices.index_of(device or "cuda", "cupy")
         )
         self.label, self.rng = f"cuda:{self.place.id}", self.module.random
 
@@ -229,15 +244,11 @@ class Dpnp(Framework):
     name = "dpnp"
 
     def _namespace(self) -> Any:
-        return self.module  # it follows the standard by itself
+        return self.module  # dpnp follows the array API standard without a wrapper
 
     def _open(self, device: str | None) -> None:
-        from ..backends._dpctl import _known_devices
-
-        choice = _selection.by_text(device or "dpctl", "dpctl")
-        index = choice.device or 0
-        self.place = sys.modules["dpctl"].get_device_cached_queue(_known_devices()[index])
-        self.timed_on, self.label = self.place, f"dpctl:{choice.adapter.selector(index)}"
+        sycl_device, self.label = devices.sycl_device(device or "dpctl")
+        self.place = self.timed_on = sys.modules["dpctl"].get_device_cached_queue(sycl_device)
         self.rng = self.module.random
 
     def implementation(self, op: Operator, shape: Shape, dtype: str) -> tuple[Any, str]:
@@ -263,29 +274,26 @@ class Dpnp(Framework):
 
     @contextlib.contextmanager
     def fallbacks(self) -> Iterator[list[object]]:
-        """dpnp hands work to NumPy through `call_origin`, with no sign. Allow it, and watch."""
-        from unittest import mock
-
+        """dpnp silently hands work to NumPy through `call_origin`, so watch that function."""
         found: list[object] = []
 
         def watched(original: Callable[..., Any]) -> Callable[..., Any]:
             def call_origin(function: Any, *arguments: Any, **options: Any) -> Any:
-                # Its first draw also makes a NumPy generator, which does none of the work.
+                # dpnp's first draw also makes a NumPy generator, which does none of the work.
                 if getattr(function, "__name__", "") not in ("RandomState", "seed"):
                     found[:] = [True]
                 return original(function, *arguments, **options)
 
             return call_origin
 
-        switch = "__DPNP_RAISE_EXCEPION_ON_NUMPY_FALLBACK__"  # so spelt
-        with contextlib.ExitStack() as patches:
-            patches.enter_context(
-                mock.patch.object(sys.modules["dpnp.config"], switch, 0, create=True)
-            )
+        # With this switch on, dpnp raises in place of falling back. The misspelling is dpnp's.
+        switch = "__DPNP_RAISE_EXCEPION_ON_NUMPY_FALLBACK__"
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_replaced(sys.modules["dpnp.config"], switch, 0))
             for name, module in list(sys.modules.items()):
                 if name.startswith("dpnp.") and "call_origin" in getattr(module, "__dict__", ()):
-                    patches.enter_context(
-                        mock.patch.object(module, "call_origin", watched(module.call_origin))
+                    stack.enter_context(
+                        _replaced(module, "call_origin", watched(module.call_origin))
                     )
             yield found
 

@@ -1,28 +1,30 @@
-"""From the user's choices to the cases to run. Every mistake is found before anything runs."""
+"""Turns the user's choices into the cases to run, and finds every mistake before any case runs."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import os
-import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import DeviceUnavailableError
-from .._text import rate, suggestion
+from .._text import rate
 from ._frameworks import Framework, host_memory, open_framework
 from ._inputs import Params, Shape
-from ._operator import FRAMEWORKS, Operator, operators
+from ._operator import FRAMEWORKS, Operator
+from ._registry import operators
+from ._spelling import known, listed, parse_shapes
 
 ITEM_SIZES = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2, "int32": 4, "int64": 8}
 _MOST_CONFIG_BYTES = 1 << 20
-_MOST_DIMENSIONS = 8
-_WORKING_COPIES = 4  # outputs, temporaries and gradients, in units of the largest array
+_WORKING_COPIES = 4  # of the largest array, to allow for outputs, temporaries and gradients
 
 
 class Case(NamedTuple):
+    """One operator with one shape, one dtype and one value for each of its parameters."""
+
     op: Operator
     shape: Shape
     dtype: str
@@ -30,44 +32,6 @@ class Case(NamedTuple):
 
     def input_shapes(self) -> list[Shape]:
         return [each.shape(self.shape, self.params) for each in self.op.inputs]
-
-
-def known(word: Any, choices: Collection[str], what: str) -> str:
-    if not isinstance(word, str):
-        raise ValueError(f"{what} must be a name in quotes, not {word!r}")
-    spellings = {choice.lower().replace("-", "_"): choice for choice in choices}
-    found = word if word in choices else spellings.get(re.sub(r"[- ]", "_", word.strip().lower()))
-    if found is None:
-        listed = f" Use one of: {', '.join(choices)}." if 0 < len(choices) < 30 else ""
-        raise ValueError(f"unknown {what} {word!r}.{suggestion(word, choices)}{listed}")
-    return found
-
-
-def listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def parse_shapes(value: Any, where: str) -> list[Shape]:
-    """One shape or several, each a list of sizes or text such as "1024x1024"."""
-    items = listed(value)
-    shapes = []
-    for item in [items] if items and all(isinstance(n, int) for n in items) else items:
-        sizes = listed(item)
-        if isinstance(item, str):
-            if re.search(r"\d,0\d\d", item):
-                raise ValueError(f"{where}: {item!r} is ambiguous; leave thousands separators out")
-            words = re.split(r"\s*[xX\u00d7,*]\s*|\s+", item.strip().strip("()[], "))
-            sizes = [int(word) if word.isdecimal() and len(word) < 19 else word for word in words]
-        if not (
-            0 < len(sizes) <= _MOST_DIMENSIONS and all(type(n) is int and n > 0 for n in sizes)
-        ):
-            raise ValueError(
-                f"{where}: {item!r} is not a shape; use up to 8 sizes above 0, as in 1024x1024"
-            )
-        shapes.append(tuple(sizes))
-    return list(dict.fromkeys(shapes))
 
 
 def _checked_params(op: Operator, given: Any, where: str) -> Params:
@@ -141,7 +105,10 @@ def choose(names: Any, categories: Any, default: Iterable[str] = ()) -> list[Ope
 def cases(
     ops: list[Operator], shape: Any, dtype: Any, params: Params, config: dict[str, Any]
 ) -> Iterator[Case]:
-    """An argument overrides the file's table for an operator, and that the file's top level."""
+    """The cases to run.
+
+    An argument overrides an operator's table in `config`, which overrides the top of `config`.
+    """
     shapes = parse_shapes(shape, "shape")
     dtypes = [known(each, ITEM_SIZES, "dtype") for each in listed(dtype)]
     offered = {key: None for op in ops for name in op.params for key in (name, f"{op.name}.{name}")}
@@ -163,7 +130,10 @@ def cases(
 
 
 def frameworks(names: Any, device: str | None) -> list[Framework]:
-    """With none named, the first that works. NumPy beside others is their baseline on the host."""
+    """Open the named frameworks, or else the first that works.
+
+    When NumPy is named beside others it ignores the device, and gives a baseline on the host.
+    """
     device = device and device.strip().lower()
     chosen = list(dict.fromkeys(known(each, FRAMEWORKS, "framework") for each in listed(names)))
     on_host = device in (None, "cpu")
@@ -188,7 +158,7 @@ def check_memory(case: Case, framework: Framework) -> None:
         [*sizes, math.prod((case.op.largest or (lambda s, _: s))(case.shape, case.params))]
     )
     on_device = (sum(sizes) + _WORKING_COPIES * largest) * ITEM_SIZES[case.dtype]
-    while_drawing = 16 * max(sizes, default=0)  # in float64, on the host
+    while_drawing = 16 * max(sizes, default=0)  # inputs are first drawn on the host, in float64
     for need, have, where in (
         (on_device, framework.memory(), framework.label),
         (while_drawing, host_memory(), "the host"),

@@ -1,4 +1,4 @@
-"""Runs the cases, so that no one of them can end the run or lose its results."""
+"""Runs the cases. One that fails or hangs neither ends the run nor loses the results so far."""
 
 from __future__ import annotations
 
@@ -14,13 +14,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._benchmarking import harness
+from .._benchmarking import devices, harness
 from .._benchmarking.results import Measurement
 from .._environment import environment
 from .._errors import describe
 from .._render.progress import Progress
-from .._spans import routes
-from ..backends import _registry
 from . import _plan
 from ._frameworks import Framework, arrays_in
 from ._inputs import Params
@@ -39,12 +37,12 @@ _LACKS_DTYPE = re.compile(
 
 
 class _TooSlow(BaseException):
-    """Not an Exception, which an operator might swallow."""
+    """A case ran out of time. It is not an Exception, because an operator might catch those."""
 
 
 @contextlib.contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Takes effect when control is next in Python, so a single native call runs to its end."""
+    """Raise `_TooSlow` in the block after this long. A native call first runs to its end."""
     on_main = threading.current_thread() is threading.main_thread()
     if not (hasattr(signal, "setitimer") and on_main):
         yield
@@ -60,7 +58,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
-        if remaining:  # the program's own alarm
+        if remaining:  # the program had an alarm of its own, so set it again
             signal.setitimer(
                 signal.ITIMER_REAL, max(1e-3, remaining - (time.monotonic() - began)), interval
             )
@@ -92,7 +90,7 @@ def _dtype_name(array: Any) -> str | None:
     return str(array.dtype).removeprefix("torch.") if hasattr(array, "dtype") else None
 
 
-def _note(result: Result, prefix: str, measurement: Measurement) -> None:
+def _store(result: Result, prefix: str, measurement: Measurement) -> None:
     ordered = sorted(measurement.samples)
     figures = {
         name: getattr(measurement, name) for name in ("median", "interval", "p90", "p99", "source")
@@ -112,8 +110,7 @@ class _Timer:
 
     def _and_wait(self, call: Callable[[], Any]) -> Any:
         output = call()
-        device, stream, _ = routes.resolve(self._framework.timed_on, None, None)
-        device.drain(stream)
+        devices.wait_until_idle(self._framework.timed_on)
         return output
 
     def try_out(self, call: Callable[[], Any]) -> list[Any]:
@@ -125,7 +122,7 @@ class _Timer:
         return outputs
 
     def measure(self, call: Callable[[], Any], name: str) -> Measurement:
-        if self.is_slow:  # or was that only its compilation?
+        if self.is_slow:  # try again, in case only its compilation was slow
             self.try_out(call)
         options: dict[str, Any] = self._options | ({"warmup": 0, "runs": 1} if self.is_slow else {})
         if self._fell_back:
@@ -141,7 +138,7 @@ def _measure(
     with framework.fallbacks() as fell_back:
         timer, forward = _Timer(framework, options, fell_back), functools.partial(function, *inputs)
         result.output_dtype = _dtype_name(timer.try_out(forward)[0])
-        _note(result, "", timer.measure(forward, result.op))
+        _store(result, "", timer.measure(forward, result.op))
         result.status = "host fallback" if fell_back else status  # type: ignore[assignment]
         if str(result.output_dtype).startswith("float") and result.output_dtype != case.dtype:
             result.reason = f"gives {result.output_dtype}"
@@ -150,7 +147,7 @@ def _measure(
         which = [each.differentiable for each in case.op.inputs]
         if case.op.backward and (backward := framework.backward(function, inputs, which)):
             timer.try_out(backward)
-            _note(result, "backward_", timer.measure(backward, f"{result.op} backward"))
+            _store(result, "backward_", timer.measure(backward, f"{result.op} backward"))
             result.status = "host fallback" if fell_back else result.status
 
 
@@ -188,8 +185,7 @@ def _environment(frameworks: list[Framework]) -> dict[str, str]:
     facts = environment()
     for framework in frameworks:
         facts[framework.name] = str(framework.module.__version__)
-        backend = routes.resolve(framework.timed_on, None, None)[0].backend
-        for key, value in _registry.facts_of(backend).items():
+        for key, value in devices.facts_of(framework.timed_on).items():
             if key != framework.name:
                 facts[f"{framework.name} {'device' if key == 'name' else key}"] = value
     return facts
@@ -239,7 +235,7 @@ def run(
     work = [(case, each) for case in cases for each in frameworks]
     for case, each in work:
         _plan.check_memory(case, each)
-    # Fixed counts run to their end, within what the time-out leaves for each pass.
+    # A fixed number of runs ignores max_time, and is limited only by a share of the time-out.
     options = {"warmup": warmup, "max_time": max_time}
     if runs:
         options = {"warmup": 3 if warmup is None else warmup, "runs": runs, "max_time": timeout / 4}

@@ -5,15 +5,14 @@ import functools
 import math
 
 import pytest
-from support import ROOT
 
-from devtimer.ops import _opperf
+from devtimer.ops._catalogue import BUILT_IN
 from devtimer.ops._frameworks import arrays_in, open_framework
-from devtimer.ops._operator import operators
 from devtimer.ops._plan import Case
 from devtimer.ops._runner import prepare
+from tools import opperf_page
 
-OPS = dict(operators())
+OPS = dict(BUILT_IN)
 SAMPLERS = [name for name in OPS if name.startswith(("random_", "sample_"))]
 ON_GPU = [
     pytest.param(("torch", "cuda"), marks=pytest.mark.cuda, id="torch.cuda"),
@@ -125,5 +124,4 @@ def test_the_catalogue_covers_opperf():
     categories = collections.Counter(op.category for op in OPS.values())
     assert (len(categories), categories["random"]) == (23, 18)
     mapped = {name for op in OPS.values() for name in op.opperf}
-    assert not mapped & set(" ".join(_opperf.NO_COUNTERPART.values()).split())
-    assert (ROOT / "docs" / "opperf.md").read_text() == _opperf.page()
+    assert not mapped & set(" ".join(opperf_page.NO_COUNTERPART.values()).split())

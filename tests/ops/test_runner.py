@@ -1,5 +1,6 @@
 import csv
 import json
+import sys
 import time
 
 import pytest
@@ -7,7 +8,7 @@ from support import ROOT, output, python
 
 from devtimer import ops
 from devtimer._cli import main
-from devtimer.ops import _operator
+from devtimer.ops import _frameworks, _registry
 
 QUICK = {"shape": "8x8", "warmup": 1, "runs": 3, "device": "cpu"}
 FLAGS = ["--warmup", "1", "--runs", "3", "--device", "cpu", "--framework", "numpy"]
@@ -15,7 +16,7 @@ FLAGS = ["--warmup", "1", "--runs", "3", "--device", "cpu", "--framework", "nump
 
 @pytest.fixture(autouse=True)
 def _own_registry_and_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(_operator, "_operators", dict(_operator.operators()))
+    monkeypatch.setattr(_registry, "_operators", dict(_registry.operators()))
     monkeypatch.chdir(tmp_path)
 
 
@@ -191,3 +192,17 @@ def test_dpnps_first_draw_is_not_taken_for_a_fallback(sycl):
         print(*(r.status for r in devtimer.ops.run(names, framework="dpnp", shape="8x8", runs=1)))
     """
     assert output(python(code)) == "native native native native"
+
+
+def test_dpnp_is_left_as_it_was_found(sycl):
+    def watched():
+        modules = [module for name, module in sys.modules.items() if name.startswith("dpnp.")]
+        origins = {m.__name__: m.call_origin for m in modules if "call_origin" in vars(m)}
+        return origins, dict(vars(sys.modules["dpnp.config"]))
+
+    framework = _frameworks.open_framework("dpnp", "cpu")
+    before = watched()
+    with pytest.raises(KeyError), framework.fallbacks():
+        assert watched() != before
+        raise KeyError
+    assert watched() == before

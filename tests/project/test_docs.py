@@ -32,3 +32,8 @@ def test_every_export_loads_and_is_documented():
 def test_the_transformer_example_runs():
     printed = output(run(sys.executable, ROOT / "examples" / "transformer.py"))
     assert re.search(r"^backward .*\n  head .*\n  blocks.1 ", printed, re.MULTILINE)
+
+
+def test_the_opperf_page_is_what_its_generator_prints():
+    printed = output(run(sys.executable, "-m", "tools.opperf_page", cwd=ROOT))
+    assert (ROOT / "docs" / "opperf.md").read_text() == printed + "\n"

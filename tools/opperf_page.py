@@ -1,10 +1,13 @@
-"""The page that maps MXNet opperf's operators to ours: python -m devtimer.ops._opperf"""
+"""Prints docs/opperf.md, the page that maps the operators of MXNet's opperf to devtimer's.
+
+Run it from the repository's root: python -m tools.opperf_page > docs/opperf.md
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from ._operator import operators
+from devtimer.ops._catalogue import BUILT_IN
 
 NO_COUNTERPART = {
     "They read an array's description, and do no device work": "size_array shape_array",
@@ -27,12 +30,12 @@ NO_COUNTERPART = {
 
 def page() -> str:
     ours: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for op in operators().values():
+    for op in BUILT_IN.values():
         ours[op.category][", ".join(op.opperf) or "(none)"].append(f"`{op.name}`")
     lines = [
         "# From MXNet's opperf",
         "",
-        "Generated from the catalogue by `python -m devtimer.ops._opperf > docs/opperf.md`.",
+        "Generated from the catalogue by `python -m tools.opperf_page > docs/opperf.md`.",
         "",
         "| Category | opperf | devtimer |",
         "|---|---|---|",
