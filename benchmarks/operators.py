@@ -7,6 +7,7 @@ import time
 import common
 
 import devtimer.ops
+from devtimer.ops import _table
 
 if __name__ == "__main__":
     for framework in sys.argv[1:] or ["numpy", "torch", "dpnp"]:
@@ -18,5 +19,5 @@ if __name__ == "__main__":
             case = f"{framework} on {results[0].device}, {category or 'everything'}"
             met = seconds < budget and not statuses["error"] and not results.not_run
             common.verdict(case, f"{seconds:.0f} s, {dict(statuses)}", f"{budget} s, no error", met)
-        print(*results._notes(), sep="\n")
+        print(*_table.notes(results.results, results.not_run), sep="\n")
     common.finish()

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from ._analysis import data, stragglers, summary
 
-Path = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
 class Profile:
@@ -28,28 +28,31 @@ class Profile:
 
     def merge(self: Profile | Iterable[Profile], *others: Profile | Iterable[Profile]) -> Profile:
         """A new profile of all of these: `Profile.merge(profiles)`, or `a.merge(b, c)`."""
-        processes = []
+        processes: list[data.Process] = []
         for group in (self, *others):
             for profile in group if isinstance(group, Iterable) else [group]:
                 if not isinstance(profile, Profile):
                     raise TypeError(f"merge() takes profiles; read {group!r:.80} with Profile.load")
-                processes += profile._processes
+                Profile._add_to(profile, processes)
         return Profile(processes)
 
-    def save(self, path: Path) -> None:
+    def _add_to(self, processes: list[data.Process]) -> None:
+        processes += self._processes
+
+    def save(self, path: PathLike) -> None:
         """Write it as JSON, atomically. The trace is not included."""
         from ._analysis import storage
 
         storage.save(self._processes, path)
 
     @classmethod
-    def load(cls, path: Path) -> Profile:
+    def load(cls, path: PathLike) -> Profile:
         """Read a saved profile. Raises ValueError, with the cause, for any other file."""
         from ._analysis import storage
 
         return cls(storage.load(path))
 
-    def save_trace(self, path: Path) -> None:
+    def save_trace(self, path: PathLike) -> None:
         """Write the spans kept by `configure(trace=N)` as Chrome trace JSON."""
         from . import _files
         from ._render import trace
@@ -63,9 +66,9 @@ class Profile:
 
     def report(self, file: IO[str] | None = None, *, format: str = "table") -> None:
         """Print it as "table", "json", "csv" or "markdown", to standard output or `file`."""
-        from ._render import report
+        from ._render import report, terminal
 
-        report.write(summary.summarise(self._processes), format, file)
+        terminal.show_in(format, report.present(summary.summarise(self._processes)), file)
 
     def __str__(self) -> str:
         self.report(text := io.StringIO())

@@ -28,12 +28,14 @@ def duration(seconds: float) -> str:
 def rate(amount: float, unit: str) -> str:
     """Three significant digits with a decimal prefix: '12.5 GB/s'."""
     rounded = float(f"{amount:.3g}")
-    power = min(5, max(0, math.floor(math.log10(rounded or 1) / 3)))
+    power = sum(abs(rounded) >= 1000**n for n in range(1, 6))
     return f"{rounded / 1000**power:g} {' kMGTP'[power].strip()}{unit}"
 
 
 def printable(text: str) -> str:
     """Escape control characters, so that a name cannot drive the terminal or break a line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

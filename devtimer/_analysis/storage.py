@@ -45,7 +45,7 @@ class _Figures(Struct, kw_only=True):
         if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
             raise ValueError(f"the minimum, {self.minimum}, is above the maximum, {self.maximum}")
         for name in "total", "minimum", "maximum", "first":
-            _files.check_seconds(name, getattr(self, name))
+            _files.check_seconds(f"`{name}`", getattr(self, name))
 
 
 class _Row(_Figures):
@@ -71,7 +71,7 @@ class _Process(Struct):
             raise ValueError("a path and device have two rows")
         for clock in self.clocks:
             for name in "tick", "covered", "busy", "caught_up":
-                _files.check_seconds(f"a clock's {name}", getattr(clock, name))
+                _files.check_seconds(f"a clock's `{name}`", getattr(clock, name))
         for path, names in self.names.items():
             if "/".join(names) != path or not all(names):
                 raise ValueError(f"the names given for {path!r:.80} do not join to make that path")

@@ -1,4 +1,4 @@
-"""Hold one saved run against another."""
+"""Compares the medians of two saved runs, to find what became slower or faster."""
 
 from __future__ import annotations
 
@@ -7,15 +7,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._analysis import data
-from .._statistics import Statistics
 from .._text import duration
-from .intervals import Interval, Outcome, median_rank, outcome_of
+from .intervals import Interval, Outcome, outcome_of
 from .results import Measurement
 
-DEFAULT_THRESHOLD = 0.05
-_FEWEST = 3
-_HISTOGRAM_ERROR = 1.0075
+_FEWEST = 3  # samples on each side, below which the outcome is inconclusive
 _CAVEAT = (
     "Separate runs are not paired, so a change of load or clock speed between them looks like a "
     "change in the code. A verdict needs the two intervals more than {:g}% apart; "
@@ -24,22 +20,27 @@ _CAVEAT = (
 
 
 class Entry(NamedTuple):
+    """The median time of one benchmark, span or operator."""
+
     median: float
     interval: Interval
-    count: int  # type: ignore[assignment]
-    conditions: dict[str, str]  # those that a fair comparison needs to be equal
+    sample_count: int
+    conditions: dict[str, str]  # such as the device; a fair comparison needs them to be equal
 
 
 @dataclass
-class Run:
-    entries: dict[str, Entry] = field(default_factory=dict)
-    facts: dict[str, str] = field(default_factory=dict)
+class Medians:
+    """What is compared of a saved run, whatever the kind of its file."""
 
-    def learn(self, facts: dict[str, str]) -> None:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)  # versions, drivers and the like
+
+    def add_facts(self, facts: dict[str, str]) -> None:
+        """Where the parts of a run disagree on a fact, up to four of its values are kept."""
         for key, value in facts.items():
-            key = "device name" if key == "name" else key  # noqa: PLW2901
-            known = filter(None, self.facts.get(key, "").split(" and "))
-            self.facts[key] = " and ".join(sorted({*known, value})[:4])
+            title = "device name" if key == "name" else key
+            known = filter(None, self.facts.get(title, "").split(" and "))
+            self.facts[title] = " and ".join(sorted({*known, value})[:4])
 
 
 class Change(NamedTuple):
@@ -50,53 +51,32 @@ class Change(NamedTuple):
     outcome: Outcome
 
 
-def of_measurements(measurements: list[Measurement]) -> Run:
-    run = Run()
+def of_measurements(measurements: list[Measurement]) -> Medians:
+    medians = Medians()
     for each in measurements:
         cache = "cold" if each.cold else "warm"
         conditions = {"device": each.device, "clock source": each.source, "cache": cache}
         conditions["work on other streams"] = "left out" if each.untimed else "none"
-        run.entries[each.name] = Entry(each.median, each.interval, len(each.samples), conditions)
-        run.learn(each.environment)
-    return run
-
-
-def of_processes(processes: list[data.Process]) -> Run:
-    run, table = Run(), data.combined(processes)
-    devices_of = Counter(path for path, _ in table)
-    for (path, device), row in table.items():
-        if row.measured:
-            by_host = device == "cpu" or 2 * row.host_timed > row.measured
-            conditions = {"device": device, "clock source": "host" if by_host else "device"}
-            name = path if devices_of[path] == 1 else f"{path}@{device}"
-            run.entries[name] = Entry(
-                row.quantiles(0.5)[0], _interval(row), row.measured, conditions
-            )
-    for process in processes:
-        for facts in (process.environment, *(clock.facts for clock in process.clocks)):
-            run.learn(facts)
-    return run
-
-
-def _interval(row: Statistics) -> Interval:
-    share = (median_rank(row.measured, 0.95) or 0) / max(1, row.measured - 1)
-    low, high = row.quantiles(share, 1 - share)
-    return low / _HISTOGRAM_ERROR, high * _HISTOGRAM_ERROR
+        medians.entries[each.name] = Entry(
+            each.median, each.interval, len(each.samples), conditions
+        )
+        medians.add_facts(each.environment)
+    return medians
 
 
 def change(name: str, old: Entry, new: Entry, threshold: float) -> Change:
-    if min(old.count, new.count) < _FEWEST or min(old.interval[0], old.median) <= 0:
+    if min(old.sample_count, new.sample_count) < _FEWEST or min(old.interval[0], old.median) <= 0:
         return Change(name, old.median, new.median, (0.0, math.inf), "inconclusive")
     interval = (new.interval[0] / old.interval[1], new.interval[1] / old.interval[0])
     return Change(name, old.median, new.median, interval, outcome_of(interval, threshold))
 
 
-def changes(old: Run, new: Run, threshold: float) -> list[Change]:
+def changes(old: Medians, new: Medians, threshold: float) -> list[Change]:
     shared = [name for name in new.entries if name in old.entries]
     return [change(name, old.entries[name], new.entries[name], threshold) for name in shared]
 
 
-def blocks(old: Run, new: Run, threshold: float) -> list[Any]:
+def blocks(old: Medians, new: Medians, threshold: float) -> list[Any]:
     found = changes(old, new, threshold)
     table = [["name", "old", "new", "ratio", "range", "outcome"]] + [
         [
@@ -133,7 +113,7 @@ def blocks(old: Run, new: Run, threshold: float) -> list[Any]:
 
 
 def parse_threshold(text: str) -> float:
-    """A share, or a percentage with its sign."""
+    """Read a share such as "0.05", or a percentage such as "5%"."""
     try:
         value = float(text.strip().removesuffix("%"))
     except ValueError:

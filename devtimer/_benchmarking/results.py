@@ -5,18 +5,20 @@ from __future__ import annotations
 import dataclasses
 import os
 import statistics
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from .._text import duration, printable, rate
 from .._verdict import Verdict
 from .intervals import Interval, Outcome, median_interval
 
-Path = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 KIND = "benchmark"
 HEADINGS = ["name", "median", "95% interval", "p90", "first", "samples", "clock"]
+_MOST_WORK = 1e30  # bytes or floating-point operations in one call
 _STOPPED = {
     "tight": "stopped when the interval was tight",
     "time": "stopped when time was up",
@@ -36,7 +38,7 @@ class Measurement:
     name: str
     device: str
     samples: list[float]
-    """In the order taken. Each is the mean of `batch` calls."""
+    """The samples in the order they were taken. Each is the mean of `batch` calls."""
     batch: int
     first: float
     host_time: float
@@ -96,24 +98,8 @@ class Measurement:
     def flops_per_second(self) -> float | None:
         return self.flops and self.flops / self.median
 
-    def _notes(self) -> list[str]:
-        rates = ((self.bytes_per_second, "B/s"), (self.flops_per_second, "FLOP/s"))
-        notes = [
-            ", ".join(rate(value, unit) for value, unit in rates if value),
-            self.reason,
-            self.limited_by and _LIMITS[self.limited_by],
-            self.untimed and f"Left out: {duration(self.untimed)} a call on other streams.",
-        ]
-        return [note for note in notes if isinstance(note, str) and note]
-
-    def _cells(self) -> list[str]:
-        times = (self.median, *self.interval, self.p90, self.first)
-        median, low, high, p90, first = map(duration, times)
-        clock = f"{self.source}, {self.verdict}"
-        return [self.name, median, f"{low} to {high}", p90, first, str(len(self.samples)), clock]
-
     def __str__(self) -> str:
-        name, median, interval, p90, first, count, clock = self._cells()
+        name, median, interval, p90, first, count, clock = _cells(self)
         calls = (
             f"{self.batch} calls"
             if self.batch > 1
@@ -125,7 +111,7 @@ class Measurement:
             f"{name}: {median} on {self.device} (95%: {interval}; clock: {clock})",
             f"p90 {p90}, p99 {duration(self.p99)}, first {first}, host {duration(self.host_time)}",
             f"{count} samples of {calls}; {_STOPPED[self.stopped]}",
-            *self._notes(),
+            *_notes(self),
         ]
         return "\n  ".join(map(printable, lines))
 
@@ -136,12 +122,12 @@ class Measurement:
 
         return formats.html(blocks([self]))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathLike) -> None:
         """Write it as JSON, atomically."""
         self.save_all([self], path)
 
     @staticmethod
-    def save_all(measurements: Iterable[Measurement], path: Path) -> None:
+    def save_all(measurements: Iterable[Measurement], path: PathLike) -> None:
         """Write several to one file. Their names must differ."""
         from .. import _files
 
@@ -154,38 +140,85 @@ class Measurement:
         _files.write(path, _files.encode(KIND, measurements=stored))
 
     @staticmethod
-    def load_all(path: Path) -> list[Measurement]:
+    def load_all(path: PathLike) -> list[Measurement]:
         from .. import _files
 
-        return _files.content(_files.read(path), KIND, File, path).measurements
+        return measurements_in(_files.read(path), path)
 
     @classmethod
-    def load(cls, path: Path) -> Measurement:
+    def load(cls, path: PathLike) -> Measurement:
         found = cls.load_all(path)
         if len(found) != 1:
             raise ValueError(f"{path} has {len(found)} measurements; use Measurement.load_all")
         return found[0]
 
-    def plot(self, path: Path) -> None:
+    def plot(self, path: PathLike) -> None:
         """Draw the samples as PNG or SVG. Needs matplotlib."""
         plot([self], path)
 
 
 @dataclass
-class File:
+class _File:
+    """What a benchmark file holds, with the checks that the fields' types cannot express."""
+
     measurements: list[Measurement]
+
+    def __post_init__(self) -> None:
+        from .._files import check_amount, check_seconds
+
+        for name, count in Counter(each.name for each in self.measurements).items():
+            if count > 1:
+                raise ValueError(f"{count} measurements are named {name!r:.80}")
+        for each in self.measurements:
+            of = f"of {each.name!r:.80}"
+            check_seconds(f"a sample {of}", min(each.samples))
+            for key in "first", "host_time", "untimed":
+                check_seconds(f"`{key}` {of}", getattr(each, key))
+            for key in "batch", "warmup":
+                check_amount(f"`{key}` {of}", getattr(each, key))
+            for key in "bytes", "flops":
+                check_amount(f"`{key}` {of}", getattr(each, key), _MOST_WORK)
+
+
+def measurements_in(document: dict[str, Any], origin: PathLike) -> list[Measurement]:
+    from .. import _files
+
+    return _files.content(document, KIND, _File, origin).measurements
+
+
+def _notes(measurement: Measurement) -> list[str]:
+    rates = ((measurement.bytes_per_second, "B/s"), (measurement.flops_per_second, "FLOP/s"))
+    limit, untimed = measurement.limited_by, measurement.untimed
+    notes = [
+        ", ".join(rate(value, unit) for value, unit in rates if value),
+        measurement.reason,
+        limit and _LIMITS[limit],
+        untimed and f"Left out: {duration(untimed)} a call on other streams.",
+    ]
+    return [note for note in notes if isinstance(note, str) and note]
+
+
+def _cells(measurement: Measurement) -> list[str]:
+    times = (measurement.median, *measurement.interval, measurement.p90, measurement.first)
+    median, low, high, p90, first = map(duration, times)
+    count, clock = len(measurement.samples), f"{measurement.source}, {measurement.verdict}"
+    return [measurement.name, median, f"{low} to {high}", p90, first, str(count), clock]
 
 
 def blocks(measurements: list[Measurement]) -> list[str | list[list[str]]]:
     devices = ", ".join(dict.fromkeys(each.device for each in measurements))
-    notes = [f"{each.name}: {note}" for each in measurements for note in each._notes()]
-    return [f"On {devices}", [HEADINGS, *(each._cells() for each in measurements)], *notes]
+    notes = [f"{each.name}: {note}" for each in measurements for note in _notes(each)]
+    return [f"On {devices}", [HEADINGS, *(_cells(each) for each in measurements)], *notes]
 
 
-def plot(measurements: list[Measurement], path: Path) -> None:
+def series(measurements: list[Measurement]) -> list[tuple[str, list[float]]]:
+    return [(each.name, each.samples) for each in measurements]
+
+
+def plot(measurements: list[Measurement], path: PathLike) -> None:
     from .._render import plots
 
-    plots.distributions([(each.name, each.samples) for each in measurements], path)
+    plots.distributions(series(measurements), path)
 
 
 @dataclass(frozen=True, repr=False)
@@ -197,9 +230,9 @@ class Comparison:
     ratio: float
     """The median, over adjacent pairs, of b's time over a's."""
     interval: Interval
-    """At least 95%, allowing for the early looks."""
+    """An interval on the ratio. Its confidence is at least 95%, even if sampling stopped early."""
     outcome: Outcome
-    """For b."""
+    """How b compares with a."""
     threshold: float
 
     def _sentence(self) -> str:
@@ -225,10 +258,10 @@ class Comparison:
 
         return formats.html([self._sentence(), *blocks([self.a, self.b])])
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathLike) -> None:
         """Write both measurements."""
         Measurement.save_all([self.a, self.b], path)
 
-    def plot(self, path: Path) -> None:
+    def plot(self, path: PathLike) -> None:
         """Draw both sets of samples as PNG or SVG. Needs matplotlib."""
         plot([self.a, self.b], path)

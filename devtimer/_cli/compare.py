@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .._benchmarking.regression import Run
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +14,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .. import _files
+    from .. import _files, _kinds
     from .._benchmarking import regression
     from .._render import plots, terminal
 
@@ -28,10 +24,12 @@ def run(arguments: argparse.Namespace) -> int:
     before, after = _files.read(arguments.old), _files.read(arguments.new)
     if before["kind"] != after["kind"]:
         raise ValueError(
-            f"{arguments.old} is a {before['kind']} file and {arguments.new} a {after['kind']} "
-            "file; compare two of the same kind"
+            f"{arguments.old} is {_files.a_file_of(before['kind'])} and {arguments.new} "
+            f"{_files.a_file_of(after['kind'])}; compare two of the same kind"
         )
-    old, new = _run_in(before, arguments.old), _run_in(after, arguments.new)
+    kind = _kinds.kind_of(before, arguments.old)
+    old = kind.medians(kind.load(before, arguments.old))
+    new = kind.medians(kind.load(after, arguments.new))
     terminal.show_blocks(regression.blocks(old, new, threshold), arguments.format)
     changes = regression.changes(old, new, threshold)
     if not changes:
@@ -40,18 +38,3 @@ def run(arguments: argparse.Namespace) -> int:
         rows = [(c.name, c.new / c.old, c.interval, c.outcome) for c in changes if c.old]
         plots.ratios(rows, threshold, arguments.plot)
     return int(any(change.outcome == "slower" for change in changes))
-
-
-def _run_in(document: dict[str, Any], path: str) -> Run:
-    from .. import _files
-    from .._analysis import storage
-    from .._benchmarking import regression, results
-
-    if document["kind"] == storage.KIND:
-        return regression.of_processes(storage.processes_in(document, path))
-    if document["kind"] == "ops":
-        from ..ops import Results
-
-        return _files.content(document, "ops", Results, path)._as_run()
-    stored = _files.content(document, results.KIND, results.File, path)
-    return regression.of_measurements(stored.measurements)

@@ -61,7 +61,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from .. import _api, _files, ops
-    from .._render import plots
+    from .._render import plots, terminal
+    from ..ops import _results, _table
 
     for path in arguments.load:
         runpy.run_path(path)
@@ -79,11 +80,9 @@ def run(arguments: argparse.Namespace) -> int:
         **{name: getattr(arguments, name) for name in _PASSED_ON},
     )
     results.report(format=arguments.format)
-    if arguments.format in ("json", "csv"):
-        from .._render import terminal
-
-        terminal.show(results._notes(), sys.stderr)
-    if arguments.plot and results._series():
+    if arguments.format in ("json", "csv") and sys.stderr is not None:
+        terminal.show(_table.notes(results.results, results.not_run), sys.stderr)
+    if arguments.plot and _results.series(results):
         results.plot(arguments.plot)
     return 130 if results.not_run else int(any(result.status == "error" for result in results))
 
@@ -113,7 +112,7 @@ def _save(results: Results, arguments: argparse.Namespace) -> None:
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    from .._render import terminal
+    from .._render import formats, terminal
     from ..ops import _plan
 
     rows = [
@@ -126,5 +125,7 @@ def _list(arguments: argparse.Namespace) -> int:
         for op in _plan.choose(arguments.names, arguments.category)
     ]
     grid = [list(rows[0]), *(list(row.values()) for row in rows)]
-    terminal.show_in(arguments.format, [grid], grid[0], rows, {"operators": rows})
+    terminal.show_in(
+        arguments.format, formats.Presentation([grid], grid[0], rows, {"operators": rows})
+    )
     return 0

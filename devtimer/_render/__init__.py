@@ -1,1 +1,1 @@
-"""Plain data in, text out."""
+"""Turns plain data into tables, documents, traces and plots."""

@@ -1,4 +1,4 @@
-"""Markdown, CSV, JSON and HTML in which users' text stays text."""
+"""Writes Markdown, CSV, JSON and HTML, escaping users' text so that it stays text."""
 
 from __future__ import annotations
 
@@ -9,12 +9,23 @@ import json as json_module
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .._text import printable
 
 Block = str | list[list[str]]  # a paragraph, or a table whose first row is its headings
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#@!]|^[-+=]|(?<=^\d)[.)](?= )|:(?=//)|(?<=www)\.")
+
+
+class Presentation(NamedTuple):
+    """One result, ready to be printed once in any format."""
+
+    blocks: Iterable[Block]  # for Markdown, and for a terminal unless `terminal_parts` is given
+    columns: Sequence[str]  # for CSV
+    rows: Iterable[Mapping[str, object]]  # for CSV
+    document: object  # for JSON
+    terminal_parts: Iterable[Any] | None = None
 
 
 def _markdown_text(text: str) -> str:

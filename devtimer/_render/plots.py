@@ -12,13 +12,15 @@ from typing import Any
 from .. import _files
 from .._text import duration, printable
 
+Series = Sequence[tuple[str, Sequence[float]]]  # a name and its samples for each row of a plot
+
 MOST_ROWS = 1000
 _MOST_DOTS = 300
 _COLOURS = {"slower": "#d55e00", "faster": "#009e73", "same": "#0072b2", "inconclusive": "#888888"}
 
 
 def check(path: _files.PathLike) -> str:
-    """The image format. Call it before long work, so that a mistake costs none of it."""
+    """Return the image format, or raise if the plot could not be saved. Call it before work."""
     extension = os.path.splitext(path)[1].lower().removeprefix(".")
     if extension not in ("png", "svg"):
         raise ValueError(f"cannot draw {path}: the name must end in .png or .svg")
@@ -60,7 +62,7 @@ def _save(axes: Any, path: _files.PathLike) -> None:
     _files.write(path, image.getvalue())
 
 
-def distributions(series: Sequence[tuple[str, Sequence[float]]], path: _files.PathLike) -> None:
+def distributions(series: Series, path: _files.PathLike) -> None:
     axes, rng, drawn = _axes([name for name, _ in series], path), random.Random(0), []
     for row, (_, samples) in enumerate(series):
         ordered = sorted(samples)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import IO
 
 from rich.cells import cell_len
 
@@ -24,7 +23,7 @@ def _figure(seconds: float) -> str:
 
 
 def _short_devices(lines: list[Line]) -> dict[str, str]:
-    """The heading has the full labels; a column of them would crowd out the names."""
+    """Shorten the device labels, which would crowd out the names. The heading has them whole."""
     labels = {line.row["device"] for line in lines}
     short = {d: d if cell_len(d) <= 8 else f"{d[:5]}:{d.rpartition(':')[2][-3:]}" for d in labels}
     return short if len(set(short.values())) == len(labels) else {d: d for d in labels}
@@ -67,21 +66,17 @@ def _table(summary: Summary) -> Iterator[terminal.Part]:
     yield from (*summary.notes, summary.conclusion)
 
 
-def full_cells(summary: Summary) -> list[list[str]]:
-    """The table with whole paths and labels, for formats that have the room."""
-    return [list(_HEADINGS), *(_cells(n, n.row["path"], n.row["device"]) for n in summary.lines)]
+def blocks(summary: Summary) -> Iterator[formats.Block]:
+    """The report with whole paths and device labels, for the formats that have room for them."""
+    if summary.lines:
+        yield summary.heading
+        yield [list(_HEADINGS), *(_cells(n, n.row["path"], n.row["device"]) for n in summary.lines)]
+    if summary.spreads:
+        yield [list(_SPREAD_HEADINGS), *_spread_cells(summary)]
+    yield from (*summary.notes, summary.conclusion)
 
 
-def blocks(summary: Summary) -> list[formats.Block]:
-    spreads = [[list(_SPREAD_HEADINGS), *_spread_cells(summary)]] if summary.spreads else []
-    table: list[formats.Block] = [summary.heading, full_cells(summary)] if summary.lines else []
-    return [*table, *spreads, *summary.notes, summary.conclusion]
-
-
-def write(summary: Summary, format: str, file: IO[str] | None) -> None:
-    if format == "table":
-        terminal.show(_table(summary), file)
-        return
+def present(summary: Summary) -> formats.Presentation:
     rows = [line.row for line in summary.lines]
     document = {
         "rows": rows,
@@ -90,4 +85,4 @@ def write(summary: Summary, format: str, file: IO[str] | None) -> None:
         "conclusion": summary.conclusion,
     }
     columns = list(as_dict(("", ""), Statistics()))
-    terminal.show_in(format, blocks(summary), columns, rows, document, file)
+    return formats.Presentation(blocks(summary), columns, rows, document, _table(summary))

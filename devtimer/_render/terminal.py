@@ -6,7 +6,7 @@ A user's text is never read as rich's markup.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from rich import box
@@ -89,7 +89,7 @@ def show(parts: Iterable[Part], file: IO[str] | None = None) -> None:
 
 
 def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | None = None) -> None:
-    """Paragraphs and tables, as Markdown or for a terminal."""
+    """Print paragraphs and tables, as Markdown or for a terminal."""
     if format == "markdown":
         put(formats.markdown(blocks), file)
     else:
@@ -99,20 +99,15 @@ def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | No
         show(parts, file)
 
 
-def show_in(
-    format: str,
-    blocks: Iterable[formats.Block],
-    columns: Sequence[str],
-    rows: Iterable[Mapping[str, object]],
-    document: object,
-    file: IO[str] | None = None,
-) -> None:
-    """One result in any format: blocks for people, rows for CSV, and a document for JSON."""
+def show_in(format: str, presentation: formats.Presentation, file: IO[str] | None = None) -> None:
+    """Print a result as "table", "json", "csv" or "markdown"."""
     if format == "json":
-        put(formats.json(document), file)
+        put(formats.json(presentation.document), file)
     elif format == "csv":
-        put(formats.csv(columns, rows), file)
+        put(formats.csv(presentation.columns, presentation.rows), file)
+    elif format == "table" and presentation.terminal_parts is not None:
+        show(presentation.terminal_parts, file)
     elif format in ("table", "markdown"):
-        show_blocks(blocks, format, file)
+        show_blocks(presentation.blocks, format, file)
     else:
         raise ValueError(f"format={format!r} is not valid: use table, json, csv or markdown")

@@ -1,7 +1,8 @@
 """What each operator costs in torch, NumPy, CuPy and dpnp. Needs the `ops` extra."""
 
 from ._registry import register
-from ._results import Result, Results
+from ._result import Result
+from ._results import Results
 from ._runner import run
 
 __all__ = ["Result", "Results", "register", "run"]

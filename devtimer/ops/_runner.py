@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import _files
 from .._benchmarking import devices, harness
 from .._benchmarking.results import Measurement
 from .._environment import environment
@@ -23,9 +24,10 @@ from . import _plan
 from ._frameworks import Framework, arrays_in
 from ._inputs import Params
 from ._plan import Case
-from ._results import Result, Results
+from ._result import Result
+from ._results import Results
 
-Path = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 _SLOW_CALL = 2.0  # seconds; such an operator is called once more, and no further
 _KEPT_SAMPLES = 100
@@ -200,13 +202,13 @@ def run(
     dtype: Any = None,
     shape: Any = None,
     params: Params | None = None,
-    config: Path | None = None,
+    config: PathLike | None = None,
     warmup: int | None = None,
     runs: int | None = None,
     max_time: float = 0.3,
     timeout: float = 30.0,
     seed: int = 0,
-    output: Path | None = None,
+    output: PathLike | None = None,
     on_result: Callable[[Results], object] | None = None,
 ) -> Results:
     """Benchmark operators, forward and backward. After Ctrl-C, return what was done.
@@ -220,8 +222,6 @@ def run(
         output: Save the results here, as JSON, after every case.
         on_result: Called with the results so far after every case.
     """
-    from .. import _files
-
     for option, seconds in ("max_time", max_time), ("timeout", timeout):
         harness.require(option, seconds, 0)
     for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("seed", seed, 0):
