@@ -184,8 +184,8 @@ def _foreign(head: bytes, origin: PathLike) -> ValueError:
     if b'"traceEvents"' in head:
         return ValueError(f"{origin} is not a devtimer file; it is a trace, which Perfetto opens")
     return ValueError(
-        f"{origin} is not a devtimer file; pass a profile, benchmark or operator run "
-        "that devtimer saved as JSON"
+        f'{origin} is not a devtimer file, which is a JSON object with "format": "devtimer"; '
+        "pass a profile, benchmark or operator run that devtimer saved"
     )
 
 
@@ -209,8 +209,10 @@ def decode(data: bytes, origin: str) -> Document:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _foreign(head, origin)
     version = document.get("version")
-    if type(version) is not int or version < 1 or not isinstance(document.get("kind"), str):
-        raise _damaged(origin, "it has no valid version and kind")
+    if type(version) is not int or version < 1:
+        raise _damaged(origin, f"`version` must be a whole number such as 1, not {version!r:.40}")
+    if not isinstance(document.get("kind"), str):
+        raise _damaged(origin, '`kind` must be text such as "profile"')
     if version > VERSION:
         raise ValueError(
             f"{origin} has format version {version}, newer than this devtimer's {VERSION}; "

@@ -108,6 +108,7 @@ DEEP = json.loads("[" * 200 + "]" * 200)
         ("profile", ("processes", 0, "clocks", 0, "busy"), 1e308, "`busy` is 1e+308"),
         ("profile", ("processes", 0, "names"), {"a/b": ["a", "c"]}, "names given for 'a/b'"),
         ("profile", ("processes", 0, "dropped"), -1, "dropped"),
+        ("profile", ("version",), 1.0, "`version` must be a whole number such as 1, not 1.0"),
         ("profile", ("kind",), "sweep", "of kind 'sweep'"),
         ("benchmark", (*MEASUREMENT, "bytes"), -1, "`bytes` of 'kernel' is -1"),
         ("benchmark", (*MEASUREMENT, "flops"), 1e308, "`flops` of 'kernel' is 1e+308"),
