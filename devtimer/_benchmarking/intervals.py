@@ -1,4 +1,4 @@
-"""Confidence intervals and stopping rules: lists of numbers in, decisions out."""
+"""Confidence intervals, and the rules for when to stop sampling. They work on plain numbers."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Literal
 Interval = tuple[float, float]
 Outcome = Literal["faster", "slower", "same", "inconclusive"]
 
-_BLOCKS = 8
-# Student's t for 7 degrees of freedom at 97.5%. The margin over 95% pays for stopping when the
-# interval looks tight, and for drift that outlasts a block.
+_BLOCKS = 8  # runs of successive samples, whose medians show how much the timings drift
+# Student's t for 7 degrees of freedom at 97.5% confidence. The margin over 95% makes up for
+# stopping as soon as the interval looks tight, and for drift that lasts longer than a block.
 _BLOCK_T = 2.84
-_SETTLED = 0.02
+_SETTLED = 0.02  # timings that fall by less than this share count as warmed up
 
 
 def median_rank(count: int, confidence: float) -> int | None:
@@ -29,7 +29,7 @@ def median_rank(count: int, confidence: float) -> int | None:
 
 
 def sign_interval(values: Sequence[float], confidence: float) -> Interval | None:
-    """For the median of independent values, whatever their distribution."""
+    """An interval on the median of independent values, whatever their distribution."""
     rank, ordered = median_rank(len(values), confidence), sorted(values)
     return None if rank is None else (ordered[rank], ordered[-1 - rank])
 
@@ -67,7 +67,7 @@ def is_falling(samples: Sequence[float]) -> bool:
 
 
 def outcome_of(interval: Interval, threshold: float) -> Outcome:
-    """A claim needs the whole interval of the ratio on its side of the threshold."""
+    """Judge an interval on a ratio of times. An outcome must hold for the whole interval."""
     low, high = interval
     if low > 1 + threshold:
         return "slower"
@@ -77,7 +77,11 @@ def outcome_of(interval: Interval, threshold: float) -> Outcome:
 
 
 class PairedTest:
-    """Decides on the ratios of pairs. Early looks share 1% of error, and the last look has 2.5%."""
+    """Decides whether one function is faster, from the ratios of pairs of samples.
+
+    A *look* tests the ratios so far, and each look is a chance of a false finding. The early looks
+    together are allowed a 1% chance, and the last look 2.5%.
+    """
 
     _EARLY_LOOKS = 10
 
@@ -99,7 +103,11 @@ class PairedTest:
         return sign_interval(self.ratios, 0.975) or (0.0, math.inf)
 
     def outcome(self, interval: Interval) -> Outcome:
-        """Pairs rule out a shared cause, so a sure direction and a ratio that matters suffice."""
+        """The outcome for the second function.
+
+        Pairing cancels whatever slows both functions. "faster" and "slower" therefore need only an
+        interval that leaves out 1, and a median ratio beyond the threshold.
+        """
         direction = outcome_of(interval, 0.0)
         ratio = median(self.ratios)
         if direction == outcome_of((ratio, ratio), self._threshold) != "same":

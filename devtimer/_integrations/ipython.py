@@ -1,4 +1,4 @@
-"""%devtimer and %%devtimer."""
+"""The IPython magics %devtimer and %%devtimer."""
 
 from __future__ import annotations
 

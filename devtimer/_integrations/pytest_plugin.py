@@ -1,4 +1,7 @@
-"""The `devtimer_bench` fixture. Every pytest run loads this module, so it imports nothing more."""
+"""The `devtimer_bench` fixture and its options.
+
+Every pytest run loads this module, so it imports the rest of devtimer only when that is needed.
+"""
 
 from __future__ import annotations
 

@@ -15,9 +15,10 @@ ShapeOf = Callable[[Shape, Params], Shape]
 class Input:
     """One argument, made on the host by NumPy so that every framework gets the same values."""
 
-    values: Callable[[Any, Shape, Shape, Params], Any]  # generator, own shape, case's shape, params
+    # Called with a random generator, this input's shape, the case's shape and the parameters.
+    values: Callable[[Any, Shape, Shape, Params], Any]
     shape: ShapeOf = lambda shape, params: shape
-    dtype: str | None = None  # None: the case's
+    dtype: str | None = None  # None means the case's dtype
     differentiable: bool = True
 
     def shaped(self, shape: ShapeOf) -> Input:
@@ -33,7 +34,7 @@ def between(low: float, high: float) -> Input:
 
 
 def below(limit: Callable[[Shape, Params], int], least: int = 0) -> Input:
-    """Indices."""
+    """Indices from `least` up to, but not including, a limit that depends on the case."""
     return Input(
         lambda rng, own, shape, params: rng.integers(least, limit(shape, params), own),
         dtype="int64",

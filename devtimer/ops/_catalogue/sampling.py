@@ -12,7 +12,8 @@ from .._operator import Composed, category
 
 Draw = Callable[..., Any]
 
-# A name, its NumPy method's arguments, and its parameters' scalar defaults and tensor domains.
+# Each entry has the distribution's name, its NumPy method, a function that gives that method's
+# arguments, and for each parameter its default as a scalar and its domain as an array.
 _DISTRIBUTIONS: list[tuple[str, str, Draw, dict[str, tuple[float, Input]]]] = [
     (
         "uniform",
