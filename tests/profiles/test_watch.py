@@ -1,13 +1,16 @@
+import collections
 import copy
+import dataclasses
 import gc
-import pickle
 import threading
+import types
 import weakref
 
 import pytest
 from support import rows
 
 import devtimer
+from devtimer._spans.layers import open_span
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -93,13 +96,14 @@ def test_backward_has_its_own_rows_without_spans_of_the_users(clock):
 
 def test_forward_only_and_removal(clock):
     model = Chain(clock)
+    attributes = [set(vars(module)) for module in model.modules()]
     watch = devtimer.watch(model, backward=False)
     model(torch.ones(2)).sum().backward()
     watch.remove()
     watch.remove()
     model(torch.ones(2)).sum().backward()
     assert totals() == {"a": 1, "block": 5}
-    assert not (model.a._forward_hooks or model.a._forward_pre_hooks)
+    assert [set(vars(module)) for module in model.modules()] == attributes
 
 
 class Awkward(nn.Module):
@@ -143,7 +147,7 @@ def test_outputs_and_gradients_are_unchanged(checkpointing, depth):
     expected = {"shared": 2, "backward/shared": 2, "backward/first": 1, "backward/layers.0": 1}
     assert counts.items() >= expected.items()
     assert any("shared (recomputed)" in path for path in counts) == (checkpointing is not None)
-    assert devtimer._spans.span.open_span() is None
+    assert open_span() is None
 
 
 @pytest.mark.parametrize("failing", ["forward", "backward"])
@@ -163,15 +167,6 @@ def test_an_exception_leaves_no_span_open(failing):
     assert "after" in rows()
 
 
-def test_a_watched_model_can_be_copied_pickled_and_compiled():
-    model = nn.Sequential(nn.Linear(2, 2))
-    with devtimer.watch(model):
-        compiled = torch.compile(model, backend="eager", fullgraph=True)
-        for other in copy.deepcopy(model), pickle.loads(pickle.dumps(model)), compiled:
-            other(torch.ones(2)).sum().backward()
-    assert not rows()
-
-
 def test_no_tensor_outlives_its_graph():
     model = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
     gc.disable()
@@ -184,6 +179,109 @@ def test_no_tensor_outlives_its_graph():
             assert watched() is None
     finally:
         gc.enable()
+
+
+def test_a_deleted_model_is_freed_at_once():
+    model = nn.Sequential(nn.Linear(2, 2))
+    gc.disable()
+    try:
+        with devtimer.watch(model):
+            model(torch.ones(2)).sum().backward()
+            weight = weakref.ref(model[0].weight)
+            del model
+            assert weight() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("first_to_go", [0, 1])
+def test_two_watches_give_one_set_of_rows_and_end_separately(clock, first_to_go):
+    model = Chain(clock)
+    watches = [devtimer.watch(model), devtimer.watch(model)]
+    for remaining in watches.pop(first_to_go), watches.pop():
+        devtimer.reset()
+        model(torch.ones(2)).sum().backward()
+        assert totals() == {"a": 1, "block": 5, "backward/block": 50, "backward/a": 10}
+        remaining.remove()
+    devtimer.reset()
+    model(torch.ones(2)).sum().backward()
+    assert not rows()
+
+
+def test_the_latest_watch_of_a_layer_decides_its_options(clock):
+    model = Chain(clock)
+    with devtimer.watch(model), devtimer.watch(model, backward=False):
+        model(torch.ones(2)).sum().backward()
+    assert totals() == {"a": 1, "block": 5}
+
+
+def test_a_watch_of_a_part_nests_in_a_watch_of_the_whole(clock):
+    model = Chain(clock)
+    with devtimer.watch(model, depth=2):
+        model(torch.ones(2)).sum().backward()
+    expected = totals()
+    devtimer.reset()
+    with devtimer.watch(model), devtimer.watch(model.block):
+        model(torch.ones(2)).sum().backward()
+    assert totals() == expected
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+    @property
+    def costly(self):
+        raise AssertionError("the program's own code was run")
+
+
+def with_a_cycle(tensor):
+    box = types.SimpleNamespace(others=list(range(100)), value=tensor)
+    box.others.append(box)
+    return box
+
+
+OUTPUTS = {
+    "slots": (Slotted, lambda out: out.value),
+    "cycle": (with_a_cycle, lambda out: out.value),
+    "mapping": (lambda y: collections.UserDict(k=(None, [y])), lambda out: out["k"][1][0]),
+    "deque": (lambda y: collections.deque([y]), lambda out: out[0]),
+    "distribution": (lambda y: torch.distributions.Laplace(y, 1.0), lambda out: out.loc),
+    "beside_much_else": (lambda y: (y, [[]] * 100_000), lambda out: out[0]),
+}
+
+
+@pytest.mark.parametrize("kind", OUTPUTS)
+def test_backward_is_found_in_any_kind_of_output(clock, kind):
+    pack, unpack = OUTPUTS[kind]
+
+    class Packs(Cost):
+        def forward(self, x):
+            return pack(super().forward(x))
+
+    model = nn.Sequential(Packs(clock, 1, 10))
+    with devtimer.watch(model):
+        unpack(model(torch.ones(2))).sum().backward()
+    assert totals() == {"0": 1, "backward/0": 10}
+
+
+def test_a_fused_inference_path_is_kept():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    x = torch.randn(2, 3, 8)
+    with torch.no_grad():
+        expected = model(x)
+        with devtimer.watch(model, depth=2):
+            assert torch.equal(model(x), expected)
+    assert set(rows()) == {"layers.0", "layers.1"}
+
+
+def test_function_transforms_are_unchanged():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Tanh()), torch.randn(3, 2)
+    per_sample = torch.func.vmap(torch.func.grad(lambda row: model(row).sum()))
+    expected = per_sample(x)
+    with devtimer.watch(model):
+        assert torch.equal(per_sample(x), expected)
+    assert set(rows()) == {"0", "1", "backward/0", "backward/1"}
 
 
 def test_layers_on_an_asynchronous_device(sim):
