@@ -104,6 +104,8 @@ def test_no_graph_is_added_and_hidden_layers_are_reported_once(way, when):
     *expected, _ = train(way, "never", Stack)
     *got, messages = train(way, when, Stack)
     assert got == expected
+    if way is compile_a_step and torch.__version__ < "2.5":
+        return  # these versions keep torch's own modules in the graph, so some layers do run
     assert len(messages) == 1
     assert "compiled code get no rows" in messages[0]
 
