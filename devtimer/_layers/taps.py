@@ -13,8 +13,6 @@ from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
-import torch
-
 from . import calls
 from .torch_private import (
     CALL_SLOT,
@@ -28,7 +26,6 @@ from .torch_private import (
 from .watcher import Layer
 
 
-@torch.jit.unused  # or TorchScript would try to compile this class with the module
 class _Tap:
     """A module has one tap, however many watches it is in."""
 

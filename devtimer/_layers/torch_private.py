@@ -43,6 +43,8 @@ try:
     _eval_frame = torch._C._dynamo.eval_frame
     _graph_task_id = torch._C._current_graph_task_id
     _engine = torch.autograd.Variable._execution_engine
+    # TorchScript fails on a module whose slot is set, unless it is told to pass over the slot.
+    torch.jit._recursive.ignored_attributes.append(CALL_SLOT)
 
     # Sets this thread's frame callback, and returns the one that was set before.
     set_frame_callback: Callable[[object], object] = _eval_frame.set_eval_frame

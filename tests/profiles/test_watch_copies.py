@@ -123,13 +123,24 @@ CONVERTERS = {
 }
 
 
+class Unannotated(nn.Module):
+    """TorchScript gives a class without annotations those of `Module`, private ones included."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.linear(x)
+
+
 def do_nothing(module, inputs: tuple[torch.Tensor]) -> None:
     return None
 
 
 @pytest.mark.parametrize("way", CONVERTERS)
 def test_conversions_give_the_same_program_and_no_rows(way):
-    model, x = nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2))), torch.randn(2)
+    model, x = nn.Sequential(nn.Linear(2, 2), Unannotated()), torch.randn(2)
     model[0].register_forward_pre_hook(do_nothing)
     expected = model(x)
     with devtimer.watch(model, depth=2) as model.handle:
@@ -139,4 +150,4 @@ def test_conversions_give_the_same_program_and_no_rows(way):
         assert converted.state_dict().keys() == model.state_dict().keys()
         devtimer.reset()
         model(x)
-    assert set(rows()) == {"0", "1", "1/0"}
+    assert set(rows()) == {"0", "1", "1/linear"}
