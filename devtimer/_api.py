@@ -13,6 +13,7 @@ from ._recording import ranges
 from ._recording.state import state
 from ._records import HOST
 from ._spans.span import forget_unending_spans
+from ._spans.upkeep import may_run_the_programs_code
 from .backends import Backend
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def snapshot() -> Profile:
 
     state.recorder.settle(host.PATIENCE)
     profile = Profile([state.recorder.this_process()])
-    if not (state.this_thread.caller.inside or state.finalisers.running_here()):
+    if may_run_the_programs_code():
         state.feed.deliver(host.PATIENCE)
         state.notices.give()
     return profile

@@ -1,15 +1,13 @@
 import os
+import signal
+import threading
 import time
 
 import pytest
 from support import VirtualTime
 
-import devtimer
-from devtimer import _errors, _settings
-from devtimer._clocks import device
-from devtimer._spans import routes
-from devtimer._spans.feed import feed
-from devtimer.backends import _registry
+from devtimer._recording.state import state
+from devtimer._spans.span import open_span
 from devtimer.backends._dpctl import intel_cpu_runtime
 from devtimer.testing import SimulatedDevice
 
@@ -17,22 +15,33 @@ if intel_cpu_runtime():
     os.environ.setdefault("OCL_ICD_FILENAMES", intel_cpu_runtime())
 
 
+def leaks():
+    """What a program that has finished with devtimer must not have left behind."""
+    locks = [each.lock for each in (*state.devices.lanes, *state.devices.all())]
+    callers = [each() for each in state.gate.callers.copy()]
+    found = {
+        "an open span": open_span(),
+        "a thread inside the gate": any(caller and caller.inside for caller in callers),
+        "a held lock": [lock for lock in locks if "unlocked" not in repr(lock)],
+        "a delivery under way": state.feed.is_delivering(),
+    }
+    return {what: evidence for what, evidence in found.items() if evidence}
+
+
 @pytest.fixture(autouse=True)
 def fresh_devtimer(monkeypatch):
+    state.renew()
     # Once a test has used one of these, it would be every later test's default device.
     for name in "dpctl", "jax":
-        monkeypatch.setattr(_registry.adapters()[name], "initialized_device", lambda: None)
-    settings = {name: getattr(_settings, name) for name in _settings._PARSERS}
+        adapter = state.selector.registry.adapters()[name]
+        monkeypatch.setattr(adapter, "initialized_device", lambda: None)
+    handler = signal.getsignal(signal.SIGTERM)
     yield
-    _settings.apply(settings)
-    device.forget()
-    routes.forget()
-    _registry._registered.clear()
-    _registry.changed()
-    _errors.queued_warnings.clear()
-    feed.start_afresh()
-    devtimer.configure()
-    devtimer.reset()
+    leaked = leaks()
+    state.renew()
+    assert not leaked
+    assert signal.getsignal(signal.SIGTERM) is handler
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("devtimer")]
 
 
 @pytest.fixture
@@ -43,9 +52,6 @@ def clock(monkeypatch):
     monkeypatch.setattr(time, "sleep", virtual.sleep)
     monkeypatch.setattr(time, "clock_gettime", lambda _: virtual.true, raising=False)
     monkeypatch.setattr(time, "CLOCK_MONOTONIC_RAW", 4, raising=False)
-    monkeypatch.setattr(device, "_sweep_after", 0.0)
-    devtimer.reset()
-    feed.start_afresh()
     return virtual
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._spans import routes
-from ..backends import _registry, _selection
+from .._recording.state import state
+from ..backends import _registry
 
 
 def has_device(adapter: str) -> bool:
     """Whether an adapter, such as "torch.cuda", has at least one device on this machine."""
-    return bool(_selection.devices(adapter))
+    return bool(state.selector.devices(adapter))
 
 
 def index_of(text: str, adapter: str | None) -> int | None:
@@ -18,24 +18,24 @@ def index_of(text: str, adapter: str | None) -> int | None:
 
     Raises DeviceUnavailableError, with the cause, if the adapter has no such device.
     """
-    return _selection.by_text(text, adapter).device
+    return state.selector.by_text(text, adapter).device
 
 
 def sycl_device(text: str) -> tuple[Any, str]:
     """The `dpctl.SyclDevice` that the text names, and the label that reports give it."""
     from ..backends._dpctl import _known_devices
 
-    choice = _selection.by_text(text, "dpctl")
+    choice = state.selector.by_text(text, "dpctl")
     index = choice.device or 0
     return _known_devices()[index], f"dpctl:{choice.adapter.selector(index)}"
 
 
 def wait_until_idle(device: object) -> None:
     """Wait for the work queued on a device, which is given as it would be to `timed`."""
-    opened, stream, _ = routes.resolve(device, None, None)
-    opened.drain(stream)
+    opened, stream = state.routes.resolve(device)
+    opened.synchronize(stream)
 
 
 def facts_of(device: object) -> dict[str, str]:
     """The name, driver and versions of a device, which is given as it would be to `timed`."""
-    return _registry.facts_of(routes.resolve(device, None, None)[0].backend)
+    return _registry.facts_of(state.routes.resolve(device)[0].backend)

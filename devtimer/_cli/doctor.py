@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     _api.enable()
     targets, errors = _targets(arguments.devices)
-    adapters = _survey({_selector().by_text(t).name for t in targets} if arguments.devices else None)
+    adapters = _survey(
+        {_selector().by_text(t).name for t in targets} if arguments.devices else None
+    )
     if not arguments.devices:
         targets = [device for adapter in adapters for device in adapter["devices"]]
     if targets and not arguments.json:

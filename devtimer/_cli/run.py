@@ -63,7 +63,7 @@ def _execute(argv: list[str], is_module: bool) -> int:
     sys.modules["__devtimer_main__"], sys.modules["__main__"] = sys.modules["__main__"], main
     sys.argv[:] = argv
     path = os.path.abspath(argv[0])
-    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
+    run_as_main = vars(runpy)["_run_module_as_main"]  # what `python -m` calls
     try:
         if is_module:
             _search_first(os.getcwd())

@@ -171,7 +171,11 @@ class Judge:
 
     def _disagree(self, mark: Mark, timeline: Timeline) -> None:
         since, ends_span = self._checked, mark.kind is END
-        if ends_span and mark.start.submitted >= self._unbroken_since and mark.start.marker is not None:
+        if (
+            ends_span
+            and mark.start.submitted >= self._unbroken_since
+            and mark.start.marker is not None
+        ):
             since = mark.start
         counted = mark.stamp - since.stamp
         nearest = min(max(counted, mark.submitted - since.seen), mark.seen - since.submitted)
@@ -227,7 +231,10 @@ class Judge:
                 self._weigh_unusual(end, seconds, timeline)
                 undoubted_since = math.inf if self._trust.distrust else undoubted_since
             if (outer := end.outer) is not None:
-                outer.inner, end.outer = outer.inner + end.elapsed, None  # once, even if interrupted
+                outer.inner, end.outer = (
+                    outer.inner + end.elapsed,
+                    None,
+                )  # once, even if interrupted
         self._accept(ordinary, timeline)
 
     @staticmethod

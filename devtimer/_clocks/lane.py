@@ -13,7 +13,7 @@ from . import host
 from .device import Device
 from .judge import MOST_UNCONFIRMED, Judge
 from .locks import holding, release_if_held
-from .reading import CHECKPOINT, START, Mark, Pause, Reading
+from .reading import CHECKPOINT, START, Mark, Reading
 
 MOST_PENDING = 16384
 # A poll costs as much as several spans. While the device has a backlog, that cost hides behind
@@ -168,12 +168,6 @@ class Lane:
         self.judge.markers.open_starts.pop(start, None)
         start.kind = CHECKPOINT  # if it is still pending, it is now only a marker
 
-    def begin_pause(self, pauses: list[Pause], stream: Any) -> Reading | None:
-        """Begin a reading of devtimer's own time, which the judge will add to each pause."""
-        reading = Reading().blank()
-        reading.paused, reading.pause = pauses, Pause()
-        return None if self.begin(reading, stream) else reading
-
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:
         """Add a checkpoint before a span if one is called for. True if the stream is idle."""
         trust, fallback = self.trust, self.device.settings.fallback
@@ -227,7 +221,7 @@ class Lane:
             return None
 
     def poll(self) -> bool:
-        """Have the markers that are done judged, unless the lane is in use. True if none is left."""
+        """Judge the markers that are done, unless the lane is in use. True if none is left."""
         return bool(holding(self.lock, 0.0, self._settle)) and not self.pending
 
     def _settle(self) -> bool:

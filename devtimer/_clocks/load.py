@@ -25,7 +25,17 @@ NO_OCCUPANCY = Occupancy(0.0, 0.0, 0.0)
 class Load:
     """Places each marker on the host's axis, and sums up the time between them."""
 
-    __slots__ = ("offset", "at", "busy", "caught_up", "since", "first", "last", "longest", "earlier")
+    __slots__ = (
+        "offset",
+        "at",
+        "busy",
+        "caught_up",
+        "since",
+        "first",
+        "last",
+        "longest",
+        "earlier",
+    )
 
     def __init__(self) -> None:
         # The offset is the host's time minus the device's. It moves only when a bracket forces it

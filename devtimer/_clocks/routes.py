@@ -128,7 +128,9 @@ class Routes:
             members: Iterable[object] = (argument,)
             if isinstance(argument, _BATCHES):
                 # Only the head of a batch is examined, so a long list costs no more than a short.
-                members = islice(dict.values(argument) if isinstance(argument, dict) else argument, 8)
+                members = islice(
+                    dict.values(argument) if isinstance(argument, dict) else argument, 8
+                )
             for member in members:
                 if type(member) in _NEVER_ARRAYS or issubclass(type(member), str):
                     continue
@@ -209,9 +211,8 @@ class Routes:
 
     def remember(self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane) -> None:
         """Keep the route that a search has just taken, if a quick question can stand in for it."""
-        if spec.__class__ is Guess:
-            if (spec := spec.thing) is None:
-                return
+        if spec.__class__ is Guess and (spec := spec.thing) is None:
+            return
         whereabouts = self._whereabouts(spec, options, choice, lane)
         if whereabouts is None:
             return
@@ -220,7 +221,8 @@ class Routes:
             self._routes.clear()  # or the routes to forgotten lanes would pile up
             self._by_type.clear()
             self._remembered = 1
-        table, key, kept, awaited = self._routes, spec, None, ()
+        table, key, kept = self._routes, spec, None
+        awaited: tuple[str, ...] = ()
         if spec is None or isinstance(spec, str):
             awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
         if spec is not None and spec.__class__ is not str:

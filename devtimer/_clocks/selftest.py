@@ -10,7 +10,15 @@ from dataclasses import dataclass, field
 from .._errors import describe
 from ..backends._registry import facts_of
 from . import advice
-from .calibration import Calibration, Interval, Rig, StreamBusyError, calibrate, round_trip, time_sleep
+from .calibration import (
+    Calibration,
+    Interval,
+    Rig,
+    StreamBusyError,
+    calibrate,
+    round_trip,
+    time_sleep,
+)
 
 _SLEEPS = (0.005, 0.02, 0.05, 0.2)
 _LONG_SLEEPS = (1.0,) * 10
@@ -59,7 +67,7 @@ def examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
     except StreamBusyError:
         raise
     except Exception as error:
-        diagnosis = f"cannot time: the runtime raised {describe(error)}"
+        diagnosis = f"cannot time: {describe(error)}"
         facts = facts_of(rig.backend)
         return ClockCheck(label, adapter, False, diagnosis, math.nan, 0.0, math.nan, facts=facts)
 
@@ -94,9 +102,7 @@ def _examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
     )
 
 
-def _closely_watched(
-    rig: Rig, seconds: float, work: bool, calibration: Calibration
-) -> Interval:
+def _closely_watched(rig: Rig, seconds: float, work: bool, calibration: Calibration) -> Interval:
     """Try once more if the host was pre-empted, since wide brackets agree with anything."""
     result = time_sleep(rig, seconds, work)
     blurred = result.longest - result.shortest > 2 * calibration.spin + 0.02 * seconds

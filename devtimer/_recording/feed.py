@@ -189,7 +189,9 @@ class Feed:
             if time.perf_counter() > deadline:
                 return
 
-    def _call(self, subscribers: dict[object, Callback], record: object, only: object = None) -> None:
+    def _call(
+        self, subscribers: dict[object, Callback], record: object, only: object = None
+    ) -> None:
         for key, callback in list(subscribers.items()):
             try:
                 if only is None or key is only:
@@ -240,6 +242,4 @@ def _trace_entry(ticket: Ticket) -> TraceEntry:
         on_device = (figure.seen - seconds, figure.seen)
     began = figure.start.submitted if on_device else began
     verdict = figure.verdict or Verdict.UNVERIFIED
-    return TraceEntry(
-        *head, began, ended, seconds, verdict, figure.source, stream, on_device
-    )
+    return TraceEntry(*head, began, ended, seconds, verdict, figure.source, stream, on_device)

@@ -77,7 +77,13 @@ class Recorder:
             fault = trust.distrust or trust.first_fault
             clocks.append(
                 Clock(
-                    device.label, device.name, not trust.distrust, fault, device.facts, tick, *busiest
+                    device.label,
+                    device.name,
+                    not trust.distrust,
+                    fault,
+                    device.facts,
+                    tick,
+                    *busiest,
                 )
             )
         return clocks

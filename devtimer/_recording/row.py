@@ -67,9 +67,8 @@ class Row:
         statistics.ended = max(statistics.ended, self.ended)
         first = self.first.reading() if isinstance(self.first, CallRow) else self.first
         seconds = first.elapsed if isinstance(first, Reading) else first
-        if statistics.measured and seconds is not None:
-            if statistics.minimum <= seconds <= statistics.maximum:
-                statistics.first = seconds  # another stream's span may have been judged before it
+        if seconds is not None and statistics.minimum <= seconds <= statistics.maximum:
+            statistics.first = seconds  # another stream's span may have been judged before it
         if self.inner_calls is not None:
             nested, first_call = self.inner_calls.statistics(), statistics.first
             nested.nested = nested.total

@@ -58,7 +58,7 @@ class Saver:
         return bool(self._settings.output or os.environ.get(WORKERS_VARIABLE))
 
     def prepare(self) -> None:
-        """Import now what saving needs. Later an import might fail, or deadlock with the program."""
+        """Import now what saving needs. A later import might fail, or might deadlock."""
         import logging  # noqa: F401
 
         from .. import _environment
@@ -89,7 +89,9 @@ class Saver:
             process = self._recorder.this_process(False, between_rows)
             process.periodic, process.cut_short = periodic, cut_short
             process.environment["pid"] = str(os.getpid())
-            counts = [(key, row.count, row.unverified, row.total) for key, row in process.rows.items()]
+            counts = [
+                (key, row.count, row.unverified, row.total) for key, row in process.rows.items()
+            ]
             content = (patterns, counts, process.steps, process.still_running, process.dropped)
             if not (process.rows or process.still_running or self._written):
                 return False

@@ -117,7 +117,7 @@ class State:
         self.lifecycle.after_fork(in_child=False)
 
     def after_fork_in_child(self) -> None:
-        """A child keeps the settings and the adapters. It starts with no spans and no subscribers."""
+        """A child keeps the settings and the adapters, but no spans and no subscribers."""
         self.lifecycle.after_fork(in_child=True)
         if self.devices.all():
             import ctypes

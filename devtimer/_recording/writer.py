@@ -37,7 +37,7 @@ class Writer:
         self._stopping = False
 
     def watch(self, descriptor: int, action: Callable[[], object]) -> None:
-        """Have the thread run `action` whenever there is something to read. Call it before `start`."""
+        """Before `start`: have the thread run `action` whenever there is something to read."""
         self._selector.register(descriptor, selectors.EVENT_READ, action)
 
     def start(self, at_end: Callable[[], object]) -> None:
@@ -106,7 +106,7 @@ class Writer:
         return max(_SHORTEST_GAP, age / 2, 100 * (thread_time() - began))
 
     def _give_way(self) -> None:
-        """Let go of the GIL often, or a span in another thread would wait for it and read longer."""
+        """Let go of the GIL often, or another thread's span would wait for it and read longer."""
         if monotonic() - self._stretch_began > _LONGEST_STRETCH and not self._selector.select(0):
             sleep(_LONGEST_STRETCH)
             self._stretch_began = monotonic()

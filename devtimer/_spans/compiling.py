@@ -28,7 +28,9 @@ def is_compiling() -> bool:
         if "torch._dynamo" not in modules:  # later, a change to it could cause a recompile
             state.compiler = compiler
     if compiler is not None:
-        return bool(compiler.is_dynamo_compiling() or (compiler._is_compiling_flag and traces_here()))
+        return bool(
+            compiler.is_dynamo_compiling() or (compiler._is_compiling_flag and traces_here())
+        )
     torch = modules["torch"]
     if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):
         return torch.compiler.is_compiling()  # type: ignore[no-any-return]

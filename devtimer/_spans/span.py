@@ -17,14 +17,15 @@ from threading import get_ident
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._clocks import pauses
 from .._clocks.devices import DeviceBusyError
 from .._clocks.gate import interrupted_an_import
 from .._clocks.lane import Lane
-from .._clocks.reading import Pause, Reading
+from .._clocks.reading import Reading
 from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options
 from .._errors import describe
 from .._recording import ranges
-from .._recording.feed import BACKLOG, TURN
+from .._recording.feed import BACKLOG
 from .._recording.row import CallRow, Row
 from .._recording.state import state
 from .._records import HOST
@@ -34,6 +35,7 @@ from ..backends._selection import ON_HOST
 from . import escaped
 from .compiling import is_compiling, is_dynamo_tracing, modules, traces_here
 from .results import SpanResults
+from .upkeep import give_notices, upkeep
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -46,7 +48,6 @@ _CAPTURING = "a graph was being captured or traced"
 _DISABLED = "timing was off"
 
 _MOST_UNSCOPED = 1024
-_UPKEEP_GAP = 0.25  # inside a long span, upkeep cannot wait for the outermost end
 _NOTICEABLE = 1e-3  # a search that takes longer than this has imported something
 _GENERATOR = 0x20 | 0x200  # inspect.CO_GENERATOR and CO_ASYNC_GENERATOR; inspect is slow to import
 
@@ -161,8 +162,10 @@ class Span(SpanResults):
         else:
             lane, stream = self._search()
             if lane is None or lane is HOST_LANE:
-                return lane  # type: ignore[no-any-return]
-        self._row = row if row is not None and row.device == lane.label else self._find_row(lane.label)
+                return lane
+        self._row = (
+            row if row is not None and row.device == lane.label else self._find_row(lane.label)
+        )
         self._reading = reading = Reading().blank()
         self._lane, self._stream = lane, stream
         parent = self._parent
@@ -212,7 +215,7 @@ class Span(SpanResults):
                 return None, None
             if lane is None and device.facts is None:
                 is_idle = device.catch_up(stream)  # this wait is for the program's own work
-                lane = _aside(lambda: state.devices.lane(device, stream, is_idle), in_gate=True)
+                lane = aside(lambda: state.devices.lane(device, stream, is_idle), in_gate=True)
             elif lane is None:
                 lane = state.devices.lane(device, stream)
             if not routes.is_undecided(spec, options, device, stream):
@@ -258,7 +261,9 @@ class Span(SpanResults):
                     caller.inside = True
                     try:
                         if not state.settings.enabled or lane.is_capturing():
-                            lane.abandon(reading, _CAPTURING if state.settings.enabled else _DISABLED)
+                            lane.abandon(
+                                reading, _CAPTURING if state.settings.enabled else _DISABLED
+                            )
                         elif lane.end(reading, self._stream, kind is not None):
                             state.devices.follow_up(lane, reading, kind is not None)
                         if self._options is not None and kind is None:
@@ -340,7 +345,7 @@ class Span(SpanResults):
         self._reading.conclude(Verdict.SKIPPED, cause)
 
     def _lose(self, lane: Lane, failure: Exception, is_news: bool) -> None:
-        """The runtime raised at the span's end. A read raises that, unless another error was passing."""
+        """The runtime raised at the span's end. A read raises the error too, if it is news."""
         reading, failure = self._reading, lane.device.failed(failure)
         if reading.marker is None and not reading.seen:
             reading.lose(Verdict.SKIPPED, failure)
@@ -363,7 +368,9 @@ class Span(SpanResults):
             return
         unscoped = state.unscoped_spans
         unscoped[self] = None
-        for oldest in list(unscoped)[: _MOST_UNSCOPED // 2] if len(unscoped) > _MOST_UNSCOPED else ():
+        for oldest in (
+            list(unscoped)[: _MOST_UNSCOPED // 2] if len(unscoped) > _MOST_UNSCOPED else ()
+        ):
             oldest._disown()
             oldest._parent = None
 
@@ -397,7 +404,7 @@ class Span(SpanResults):
             row.in_generator = not isinstance(self, Resumption) and _is_in_generator()
         if not row.in_cycle:
             return row
-        open_rows = getattr(parent, "_open_rows", frozenset())
+        open_rows: frozenset[Row] = getattr(parent, "_open_rows", frozenset())
         self._open_rows = open_rows if row in open_rows else open_rows | {row}
         return table.inner_calls(row) if row in open_rows else row
 
@@ -422,7 +429,7 @@ class Span(SpanResults):
     # What `SpanResults` reads.
 
     def _has_ended(self) -> bool:
-        return self._kind is not None and self._exit is _ended
+        return getattr(self, "_exit", None) is _ended  # an OffSpan has none until then
 
     def _peek(self) -> Reading:
         if not self._has_ended():
@@ -440,7 +447,9 @@ class Span(SpanResults):
         return reading
 
     def _host_seconds(self) -> float:
-        return max(0.0, self._ended - self._began - (self._paused if self._kind is _PAUSED else 0.0))
+        return max(
+            0.0, self._ended - self._began - (self._paused if self._kind is _PAUSED else 0.0)
+        )
 
     def _live_lane(self) -> Lane | None:
         lane = self._lane if self._kind is _ON_DEVICE else None
@@ -514,7 +523,7 @@ class ObservedSpan(Span):
 
     def __enter__(self) -> Span:
         if state.lifecycle.is_due or len(state.feed.spans) > BACKLOG:
-            upkeep(time.perf_counter())
+            upkeep(time.perf_counter(), aside)
         annotate = state.settings.annotate
         self._close_range = None
         Span.__enter__(self)
@@ -544,7 +553,7 @@ class ObservedSpan(Span):
             state.innermost[get_ident()] = open_span()
         if kind is None:
             if self._parent is None or ended > state.upkeep_at or len(state.feed.spans) > BACKLOG:
-                upkeep(ended)
+                upkeep(ended, aside)
             if state.notices.waiting:
                 give_notices()
 
@@ -820,8 +829,9 @@ def open_layer(device: object, name: str, parent: Span | None) -> Span:
 def close_layer(span: Any, failing: bool = False) -> None:
     """End a span from `open_layer`. Closing it twice does nothing."""
     if span._exit is not _ended:
+        before = span._before
         if open_span() is span:
-            _make_current(span._before)
+            _make_current(before)
         span._before = None
         span._exit(Exception if failing else None, None, None)
 
@@ -853,98 +863,37 @@ def _open_range(kind: str, name: str) -> Callable[[], object]:
     return state.range_openers[kind](printable(str(name)))
 
 
-def give_notices() -> None:
-    if not (state.this_thread.caller.inside or state.finalisers.running_here()):
-        state.notices.give()
-
-
-# devtimer's own time.
-
-
-def upkeep(now: float) -> None:
-    """Start the saving, and deliver to subscribers. Spans and steps call this, holding no lock."""
-    feed, lifecycle = state.feed, state.lifecycle
-    overdue = now > state.upkeep_at
-    if not (overdue or lifecycle.is_due or feed.spans or feed.steps.ended):
-        lifecycle.keep_sigterm_caught(False)
-        return
-    if state.this_thread.caller.inside or state.finalisers.running_here():
-        return
-    if lifecycle.is_due and not interrupted_an_import():
-        _aside(lifecycle.start)
-    lifecycle.keep_sigterm_caught(overdue)
-    if overdue:
-        state.upkeep_at = now + _UPKEEP_GAP
-        state.job.look_at_group()
-        if feed.has_waiting:
-            state.gate.call(lambda: state.devices.nudge(feed.steps.recently))
-    if feed.has_ready():
-        _aside(lambda: feed.deliver(TURN))
-
-
-def _aside(action: Callable[[], T], in_gate: bool = False) -> T:
+def aside(action: Callable[[], T], in_gate: bool = False) -> T:
     """Run work of devtimer's own, and leave its time out of the caller's open spans."""
     spans = list(open_spans())
     if not spans:
         return action()
 
-    def with_runtime(call: Callable[[], T]) -> T | None:
-        return call() if in_gate else state.gate.call(call)
-
     def outside_every_span() -> T:
         _make_current(None)
         return action()
 
-    on_device = [span for span in spans if span._kind is _ON_DEVICE]
-    gaps: Any = on_device and with_runtime(lambda: _begin_gaps(on_device))  # type: ignore[arg-type,return-value]
+    with_runtime: Any = (lambda call: call()) if in_gate else state.gate.call
+    on_streams = [
+        pauses.OnStream(lane, span._reading, span._stream)
+        for span in spans
+        if (lane := span._live_lane())
+    ]
+    hidden = on_streams and with_runtime(lambda: pauses.begin(on_streams))
     began = time.perf_counter()
     try:
         return contextvars.copy_context().run(outside_every_span)
     finally:
         _leave_out(spans, time.perf_counter() - began)
-        if gaps:
-            with_runtime(lambda: _end_gaps(gaps))  # type: ignore[arg-type,return-value]
+        if hidden:
+            with_runtime(lambda: pauses.end(hidden))
 
 
 def _leave_out(spans: list[Span], seconds: float) -> None:
     for span in filter(is_open, spans):
         if span._kind is _ON_DEVICE:
-            _pause_of(span).on_host += seconds
+            pauses.pause_of(span._reading).on_host += seconds
         elif span._kind is _PAUSED:
             span._paused += seconds
         elif span._kind is _ON_HOST:
             span._paused, span._kind = seconds, _PAUSED
-
-
-def _pause_of(span: Span) -> Pause:
-    pause = span._reading.pause = span._reading.pause or Pause()
-    return pause
-
-
-def _begin_gaps(spans: list[Span]) -> list[tuple[Lane, Reading, Any]]:
-    """Begin a hidden reading on each stream that has a span open.
-
-    Only the device can tell how much of devtimer's time was hidden behind queued work.
-    """
-    by_lane: dict[Lane, list[Span]] = {}
-    for span in spans:
-        if lane := span._live_lane():
-            by_lane.setdefault(lane, []).append(span)
-    gaps = []
-    for lane, members in by_lane.items():
-        stream = members[0]._stream
-        try:
-            if lane.backend.stream_key(stream) == lane.key and not lane.is_capturing():
-                if gap := lane.begin_pause([_pause_of(span) for span in members], stream):
-                    gaps.append((lane, gap, stream))
-        except Exception as error:
-            lane.device.failed(error)
-    return gaps
-
-
-def _end_gaps(gaps: list[tuple[Lane, Reading, Any]]) -> None:
-    for lane, gap, stream in gaps:
-        try:
-            lane.end(gap, stream, failing=True)  # which makes it neither poll nor wait
-        except Exception as error:
-            lane.device.failed(error)

@@ -14,6 +14,7 @@ from .._recording.state import state
 from .._records import HOST, SpanRecord, StepRecord
 from . import span as spans
 from .compiling import is_compiling, modules
+from .upkeep import give_notices, poll_for_subscribers, upkeep
 
 T = TypeVar("T")
 
@@ -33,10 +34,9 @@ def step(number: int | None = None) -> None:
         state.devices.restart_load(now)  # the first step is seldom typical
     straddlers = spans.open_since(feed.steps.current.began) if state.is_listening else 0
     feed.end_step(now, number, straddlers)
-    if feed.has_waiting and state.devices.lanes:
-        state.gate.call(lambda: state.devices.nudge(feed.steps.recently))
-    spans.upkeep(now)
-    spans.give_notices()
+    poll_for_subscribers()
+    upkeep(now, spans.aside)
+    give_notices()
 
 
 class _Steps(Generic[T]):

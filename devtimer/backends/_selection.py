@@ -179,7 +179,7 @@ class Selector:
         return choice
 
     def guess(self, thing: object, backend: str | None) -> Choice | None:
-        """Where an object lives, if an adapter can tell. The program did not ask, so none raises."""
+        """Where an object lives, if an adapter can tell. A guess never raises."""
         for name, cls in self._imported(backend).items():
             try:
                 if (place := cls.locate(thing)) is not None:
@@ -189,7 +189,7 @@ class Selector:
         return None
 
     def by_default(self, backend: str | None = None) -> Choice:
-        """The accelerator that the program has initialised, else the host or `backend`'s default."""
+        """The accelerator that the program has started, else the host or `backend`'s default."""
         for name, cls in self._imported(backend).items():
             if (index := self.device_in_use(cls)) is not None:
                 return Choice(name, cls, index)
@@ -200,7 +200,9 @@ class Selector:
     def while_default(self, choice: Choice, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
         """A function that gives `ask`'s answer while `by_default` would choose this, else None."""
         adapter, index, device_in_use = choice.adapter, choice.device, self.device_in_use
-        candidates = (c for c in self._imported(None).values() if overrides(c, "initialized_device"))
+        candidates = (
+            c for c in self._imported(None).values() if overrides(c, "initialized_device")
+        )
         ahead = map(self._quick_check, takewhile(lambda cls: cls is not adapter, candidates))
         preferred = [check for check in ahead if check is not bool]
 

@@ -163,7 +163,10 @@ class BackendConformance:
         adapter, stream = self._open()
         if not adapter.reuses_markers:
             raise unittest.SkipTest("the adapter does not reuse markers")
-        marker, start = round_trip(_rig(adapter, stream)).marker, round_trip(_rig(adapter, stream)).marker
+        marker, start = (
+            round_trip(_rig(adapter, stream)).marker,
+            round_trip(_rig(adapter, stream)).marker,
+        )
         time.sleep(0.02)
         adapter.record_again(marker, stream)
         adapter.wait(marker)

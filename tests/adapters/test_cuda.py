@@ -57,7 +57,7 @@ def in_new_process(gpu, code):
 class TestConformance(BackendConformance):
     @pytest.fixture(autouse=True)
     def _use(self, gpu):
-        self.gpu, self.backend = gpu, _registry.adapters()[gpu.adapter]
+        self.gpu, self.backend = gpu, _registry.Registry().adapters()[gpu.adapter]
 
     def launch(self, adapter, stream):
         self.gpu.launch(0.04)

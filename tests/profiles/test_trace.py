@@ -118,11 +118,9 @@ def test_itt_ranges_are_balanced_even_by_an_exception(monkeypatch):
     log = []
     monkeypatch.setattr(itt, "range_push", log.append)
     monkeypatch.setattr(itt, "range_pop", lambda: log.append("pop"))
-    devtimer._spans.ranges.opener.cache_clear()
     devtimer.configure(annotate="itt")
     with pytest.raises(KeyError), devtimer.timed("cpu", "a"):
         raise KeyError
-    devtimer._spans.ranges.opener.cache_clear()
     assert log[-2:] == ["a", "pop"]
 
 

@@ -13,7 +13,8 @@ USE = """
 import devtimer, devtimer.testing
 sim = devtimer.testing.SimulatedDevice()
 with devtimer.timed("sim") as span: sim.launch(0.01)
-print(span.source, "torch.cuda" in devtimer.backends._registry.adapters(), devtimer.__file__)
+adapters = devtimer.backends._registry.Registry().adapters()
+print(span.source, "torch.cuda" in adapters, devtimer.__file__)
 """
 
 

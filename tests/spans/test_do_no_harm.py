@@ -9,7 +9,8 @@ import pytest
 from support import caught, count_calls, output, python, rows, work
 
 import devtimer
-from devtimer._clocks import device, gate, judge, lane
+from devtimer._clocks import devices, judge, lane
+from devtimer._recording.state import state
 from devtimer.testing import SimulatedDevice
 
 
@@ -139,8 +140,8 @@ def test_live_markers_stay_bounded_with_nothing_read(sim, clock, monkeypatch, st
         work(sim, 20e-6, stream=None if streams == "one" else request)
         clock.advance(50e-6)
     gc.collect()
-    assert len(live) < 4 * device.KEPT_LANES
-    assert len(device._lanes) < 2 * device.KEPT_LANES
+    assert len(live) < 4 * devices.KEPT_LANES
+    assert len(state.devices.lanes) < 2 * devices.KEPT_LANES
     assert rows()["work"]["count"] == 10_000
 
 
@@ -149,7 +150,7 @@ def test_a_stuck_stream_skips_spans_and_does_not_grow(sim, monkeypatch):
     devtimer.warmup("sim")
     sim.launch(10)
     spans = [work(sim, 1e-3) for _ in range(500)]
-    assert len(device._lanes[0].pending) <= 102
+    assert len(spans[0]._lane.pending) <= 102
     assert "too many spans" in spans[-1].reason.lower()
     row = rows()["work"]
     assert (row["count"], row["skipped"]) == (500, 450)
@@ -162,7 +163,7 @@ def test_readings_that_no_checkpoint_confirms_do_not_pile_up(sim, monkeypatch):
     for _ in range(500):
         work(sim, 1e-4)
         time.sleep(1e-3)
-    assert len(device.unconfirmed()) <= 50
+    assert sum(len(each.judge.unconfirmed) for each in state.devices.lanes) <= 50
 
 
 def test_a_signal_handler_may_time_and_report_at_any_moment(sim, monkeypatch):
@@ -192,7 +193,7 @@ def test_the_wait_at_exit_is_bounded():
     code = """
         import devtimer
         from devtimer.testing import SimulatedDevice
-        devtimer._recording.lifecycle._EXIT_PATIENCE = 0.1
+        devtimer._recording.lifecycle.EXIT_PATIENCE = 0.1
         sim = SimulatedDevice()
         with devtimer.timed("sim"):
             sim.launch(1e6)
@@ -205,8 +206,7 @@ def test_the_wait_at_exit_is_bounded():
 def test_a_forked_child_starts_clean_and_never_drops_a_marker():
     code = """
         import gc, os, sys, threading, devtimer
-        from devtimer._clocks import device
-        from devtimer._spans import rows
+        from devtimer._recording.state import state
         from devtimer.testing import SimulatedDevice, _simulated
 
         def init(marker): marker.owner = os.getpid()
@@ -217,7 +217,7 @@ def test_a_forked_child_starts_clean_and_never_drops_a_marker():
         with devtimer.timed("sim", "parent"):
             with devtimer.timed("sim", "pending"):
                 sim.launch(0.2)
-            locks = (rows._lock, device._lock, device._lanes[0].lock)
+            locks = [each.lock for each in (*state.devices.lanes, *state.devices.all())]
             holder = threading.Thread(target=lambda: [lock.acquire() for lock in locks])
             holder.start(), holder.join()
             pid = os.fork()
@@ -290,7 +290,7 @@ def test_a_forgotten_stream_keeps_no_marker_however_long_its_span_is_kept(sim, c
 
 
 def test_many_streams_in_turn_are_kept_while_they_are_in_use(sim, clock):
-    streams = [type("Stream", (), {})() for _ in range(3 * device.KEPT_LANES)]
+    streams = [type("Stream", (), {})() for _ in range(3 * devices.KEPT_LANES)]
 
     def lanes_of_a_turn():
         return [work(sim, 1e-6, stream=stream)._lane for stream in streams]
@@ -300,20 +300,20 @@ def test_many_streams_in_turn_are_kept_while_they_are_in_use(sim, clock):
     for _ in range(300):
         time.sleep(0.1)
         work(sim, 1e-3)
-    assert len(device._lanes) <= device.KEPT_LANES
+    assert len(state.devices.lanes) <= devices.KEPT_LANES
     assert rows()["work"]["count"] == 5 * len(streams) + 300
 
 
 def test_a_thread_that_ends_leaves_nothing_in_the_gate(sim):
-    before = len(gate._callers)
+    before = len(state.gate.callers)
     for _ in range(20):
         thread = threading.Thread(target=work, args=(sim, 1e-4))
         thread.start(), thread.join()
-    assert len(gate._callers) <= before
+    assert len(state.gate.callers) <= before
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("module", ["_spans.entry", "backends._cupy", "_recording.collect"])
+@pytest.mark.parametrize("module", ["_spans.span", "backends._cupy", "_analysis.data"])
 def test_a_fork_during_another_threads_first_use_leaves_a_working_child(module):
     code = f"""
         import os, signal, threading, time, devtimer

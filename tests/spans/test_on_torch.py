@@ -5,15 +5,16 @@ from support import output, python, rows
 
 import devtimer
 from devtimer import timed
-from devtimer._spans import entry
+from devtimer._recording.state import state
+from devtimer._spans.compiling import quick_compiler
 
 
 @pytest.fixture(params=["torch first", "devtimer first"])
 def torch(request, monkeypatch):
     import torch
 
-    known = entry._whole_compiler() if request.param == "torch first" else None
-    monkeypatch.setattr(entry, "_compiler", known)
+    known = quick_compiler() if request.param == "torch first" else None
+    monkeypatch.setattr(state, "compiler", known)
     torch._dynamo.reset()
     return torch
 
