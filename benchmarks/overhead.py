@@ -18,7 +18,7 @@ import time
 import common
 
 import devtimer
-from devtimer._spans import routes
+from devtimer._recording.state import state
 
 SIMULATED = "CUDASIM_KIND" in os.environ
 SPANS, ROUNDS = 2000, 101
@@ -53,7 +53,8 @@ def race(case, ours, peer, target, device=None):
 def bare_calls(device, groups=SPANS // 50, spans=50, body=None):
     """The calls to the runtime and the host clock that the check needs, in a `with` block."""
     devtimer.warmup(device)
-    opened, stream, lane = routes.resolve(device, None, None)
+    opened, stream = state.routes.resolve(device)
+    lane = state.devices.lane(opened, stream)
     adapter, is_capturing, now = opened.backend, lane.is_capturing, time.perf_counter
     (elapsed, _), reference = adapter._stopwatch(), adapter.record(stream)
     reuses, whereabouts = adapter.reuses_markers, adapter._whereabouts(isinstance(device, str))
@@ -77,6 +78,11 @@ def bare_calls(device, groups=SPANS // 50, spans=50, body=None):
                 elapsed(reference, start), elapsed(reference, end), elapsed(start, end)
 
     return batch
+
+
+def typed(text):
+    """The same text as a new object, as it would come from argv or from a file of settings."""
+    return text.encode().decode()
 
 
 def spans_on(device):
@@ -103,13 +109,15 @@ def cpu():
                 pass
         codetiming.Timer.timers.clear()
 
-    race(f"cpu{with_torch()}, against codetiming.Timer", spans_on("cpu"), peer, 1.25)
+    race(f"cpu{with_torch()}, against codetiming.Timer", spans_on(typed("cpu")), peer, 1.25)
 
 
 def disabled():
+    device = typed("cuda")
+
     def ours():
         for _ in range(SPANS):
-            with devtimer.timed("cuda", "span"):
+            with devtimer.timed(device, "span"):
                 pass
 
     def peer():
@@ -146,6 +154,7 @@ class TorchCuda:
         self.torch, self.new_stream = torch, torch.cuda.Stream
         self.synchronize = torch.cuda.synchronize
         self.array = lambda: torch.empty(4, device="cuda")
+        self.objects = {"a torch.device": torch.device("cuda"), "a tensor": self.array()}
 
     def by_hand(self, count, body):
         event, pairs = self.torch.cuda.Event, []
@@ -171,6 +180,7 @@ class Cupy:
         self.cupy, self.new_stream = cupy, cupy.cuda.Stream
         self.synchronize = cupy.cuda.runtime.deviceSynchronize
         self.array = lambda: cupy.empty(4)
+        self.objects = {"a cupy Device": cupy.cuda.Device(), "an array": self.array()}
         source = """extern "C" __global__ void spin(long long cycles) {
             for (long long began = clock64(); clock64() - began < cycles;) {}
         }"""
@@ -200,41 +210,87 @@ def cuda():
             gpu = framework()
             where = f"{gpu.name} on {'the simulator' if SIMULATED else 'a GPU'}"
             peer = functools.partial(gpu.by_hand, SPANS, None)
-            race(where, spans_on(gpu.name), peer, gpu.target, gpu.name)
-            spellings(gpu)
+            race(where, spans_on(typed(gpu.name)), peer, gpu.target, gpu.name)
+            spellings("cuda", gpu.objects)
+            other_forms(gpu.name, gpu.array())
             short_kernel(gpu)
             step_of_kernels(gpu)
             flatness(gpu)
 
 
-def spellings(gpu):
-    """The other ways to write a span, which must find their name or their device."""
-    array = gpu.array()
+def against(base, cases, rounds=ROUNDS):
+    """Each case is a batch and the most that it may cost, as a multiple of the base."""
+    base_times, *others = interleave(base, *(batch for batch, _ in cases.values()), rounds=rounds)
+    for (case, (_, most)), times in zip(cases.items(), others, strict=True):
+        ratio = median_ratio(times, base_times)
+        common.verdict(f"  {case}", f"{ratio:.2f}x", f"{most}x", ratio <= most)
+
+
+def spellings(literal, objects):
+    """The ways in which programs name a device, each against the string as a literal."""
+    print(f"       against the literal {literal!r}{with_torch()}:")
+    cases = {
+        "a string from argv": (spans_on(typed(literal)), 1.1),
+        "no device": (spans_on(None), 1.5),
+    }
+    cases |= {case: (spans_on(thing), 1.5) for case, thing in objects.items()}
+    against(spans_on(sys.intern(literal)), cases)
+
+
+def host_spellings():
+    torch, objects = sys.modules.get("torch"), {}
+    if torch:
+        objects = {"a torch.device": torch.device("cpu"), "a tensor": torch.empty(4)}
+    if not SIMULATED and not (torch and torch.cuda.is_initialized()):  # or no device means that
+        spellings("cpu", objects)
+
+
+def listeners():
+    """A span on the host while something listens, with a step after every 50 spans."""
+    device = typed("cpu")
+
+    def steps():
+        for _ in range(SPANS // 50):
+            for _ in range(50):
+                with devtimer.timed(device, "span"):
+                    pass
+            devtimer.step()
+
+    def with_trace():
+        devtimer.configure(trace=100_000)
+        steps()
+        devtimer.configure(trace=0)
+
+    def with_subscriber():
+        unsubscribe = devtimer.subscribe(bool, per="step")
+        steps()
+        unsubscribe()
+
+    print(f"       against a span that nothing listens to{with_torch()}:")
+    against(
+        steps, {"with a trace": (with_trace, 3), "with a step subscriber": (with_subscriber, 3)}
+    )
+
+
+def other_forms(device, array):
+    """The ways to write a span that must find their name, or the device of an argument."""
     decorated = devtimer.profile(lambda _: None)
 
     def unnamed():
-        with devtimer.timed(gpu.name):
-            pass
-
-    def default_device():
-        with devtimer.timed(name="span"):
+        with devtimer.timed(device):
             pass
 
     def plain():
-        with devtimer.timed(gpu.name, "span"):
+        with devtimer.timed(device, "span"):
             pass
 
     def repeated(span):
         return lambda: ([span() for _ in range(SPANS)], devtimer.snapshot())
 
-    cases = {
-        "unnamed": unnamed,
-        "no device": default_device,
-        "decorator with an array": functools.partial(decorated, array),
-    }
+    cases = {"unnamed": unnamed, "decorator with an array": functools.partial(decorated, array)}
     base, *others = interleave(*map(repeated, (plain, *cases.values())), rounds=15)
     ratios = (f"{c} {median_ratio(t, base):.2f}x" for c, t in zip(cases, others, strict=True))
-    print("         against that span:", ", ".join(ratios))
+    print("         against a named span:", ", ".join(ratios))
 
 
 def short_kernel(gpu):
@@ -411,13 +467,13 @@ def available():
     installed = importlib.util.find_spec
     if installed("codetiming"):
         yield cpu
-    yield disabled
+    yield from (disabled, host_spellings, listeners)
     if devtimer.devices("dpctl"):
         yield dpctl_queue
     yield cuda
     if installed("torch") and installed("codetiming") and not SIMULATED:
         importlib.import_module("torch")
-        yield from (cpu, disabled, training_step)
+        yield from (cpu, disabled, host_spellings, listeners, training_step)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ class Reading(Mark):
     """
 
     __slots__ = (
-        *("began", "outer", "pause", "paused", "fenced"),
+        *("began", "outer", "pause", "paused", "fenced", "untimed"),
         *("device_elapsed", "elapsed", "source", "inner", "bound", "cause", "verdict"),
     )
 
@@ -78,6 +78,7 @@ class Reading(Mark):
     pause: Pause | None  # what to leave out of its figure
     paused: list[Pause]  # only the reading of a pause has this: the pauses that it adds to
     fenced: bool  # the host waited for the stream at both ends
+    untimed: float  # only with drain=True: how long the device stayed busy after its end
 
     # These are written by the judge.
     device_elapsed: float

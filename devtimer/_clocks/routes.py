@@ -27,13 +27,14 @@ _SPARE_ROUTES = 64
 _BATCHES = (dict, list, tuple)
 _NEVER_ARRAYS = frozenset((int, float, bool, str, type(None)))
 
-_module_names = sys.modules.keys()
+_modules = sys.modules
 
 
 class HostLane:
     """What a route leads to if the span is on the host, which has no markers and so no lane."""
 
     listed = True
+    stream = None
 
 
 HOST_LANE = HostLane()
@@ -65,25 +66,28 @@ class _Meaning(NamedTuple):
     awaited: tuple[str, ...]
 
 
-class _Route:
-    __slots__ = ("adapter", "kept", "awaited", "lanes", "whereabouts")
-    whereabouts: Callable[[], Hashable]
+class Route:
+    """The lanes that one set of a span's arguments has led to."""
+
+    __slots__ = ("adapter", "kept", "awaited", "flags", "whereabouts", "lanes")
+    whereabouts: Callable[[], Hashable] | None  # it may call a runtime; None means the host
 
     def __init__(self, adapter: type[Backend], kept: object, awaited: tuple[str, ...]) -> None:
         self.adapter = adapter
         self.kept = kept  # an object's id is a safe key only while the object lives
-        self.awaited = awaited  # importing one of these modules ends the route
+        self.awaited = awaited  # the route ends when one of these modules is imported
+        self.flags: tuple[Callable[[], object], ...] = ()  # or when one of these becomes true
         self.lanes: dict[Hashable, Lane | HostLane] = {}  # by the answer of `whereabouts`
 
 
 class Routes:
-    """Callers are inside the gate."""
+    """Callers of every method but `recall` are inside the gate."""
 
     def __init__(self, selector: Selector, devices: Devices, notices: Notices) -> None:
         self._selector, self._devices, self._notices = selector, devices, notices
         self._meanings: dict[tuple[str, str | None], _Meaning] = {}
-        self._routes: dict[Hashable, _Route] = {}  # for a string or no device, and with options
-        self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, _Route]]] = {}  # for an object
+        self._routes: dict[Hashable, Route] = {}  # for a string or no device, and with options
+        self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, Route]]] = {}  # for an object
         self._remembered = 0
         self._warned_of_rivals = self._guess_has_failed = False
 
@@ -94,26 +98,29 @@ class Routes:
         self._by_type.clear()
         self._warned_of_rivals = False
 
-    def recall(self, spec: Any, options: Options | None) -> Lane | HostLane | None:
-        """The lane that a search would find, if that is known without one."""
+    def recall(self, spec: Any, options: Options | None) -> Route | None:
+        """The route for a span's arguments, if there is one. This calls no runtime."""
         try:
             if options is not None and (options[0] is not None or options[1] is not None):
-                route = self._routes.get(self._key_with_options(spec, options))
-            elif spec is None or spec.__class__ is str:
-                route = self._routes.get(spec)
-            elif (known := self._by_type.get(spec.__class__)) is not None:
-                route = known[1].get(known[0](spec))
+                route = self._routes[self._key_with_options(spec, options)]
+            elif spec is None or type(spec) is str:
+                route = self._routes[spec]
             else:
-                return None
-            if route is None or (route.awaited and not _module_names.isdisjoint(route.awaited)):
-                return None
-            lane = route.lanes.get(route.whereabouts())
-        except Exception:  # the search will meet the same error, and knows what to do with it
+                key_of, routes = self._by_type[type(spec)]
+                route = routes[key_of(spec)]
+        except Exception:  # mostly KeyError; an object's own error is for the search to raise
             return None
-        return lane if lane is not None and lane.listed else None
+        for name in route.awaited:
+            if name in _modules:
+                return None
+        if route.flags:
+            for maybe_in_use in route.flags:
+                if maybe_in_use():
+                    return None
+        return route
 
     def _key_with_options(self, spec: object, options: Options) -> Hashable:
-        kind = spec.__class__
+        kind = type(spec)
         if spec is not None and kind is not str:
             known = self._by_type.get(kind)
             spec = (kind, known[0](spec) if known else id(spec))
@@ -134,12 +141,12 @@ class Routes:
             for member in members:
                 if type(member) in _NEVER_ARRAYS or issubclass(type(member), str):
                     continue
-                lane = self.recall(member, None) if backend is None and not keep else None
-                if lane is None and (choice := self._selector.guess(member, backend)):
+                route = self.recall(member, None) if backend is None and not keep else None
+                if route is None and (choice := self._selector.guess(member, backend)):
                     if choice.adapter is not CpuBackend:
                         return Guess(None if keep else member, choice)
                     self.remember(member, NO_OPTIONS, choice, HOST_LANE)
-                elif isinstance(lane, Lane):
+                elif route is not None and route.whereabouts is not None:
                     return member
         return None
 
@@ -149,7 +156,7 @@ class Routes:
             return self._selector.on_stream(spec, options.stream, options.backend)
         if spec is None:
             return self._selector.by_default(options.backend)
-        if spec.__class__ is Guess:
+        if type(spec) is Guess:
             return spec.choice
         if isinstance(spec, str):
             return self._meaning(spec, options.backend).choice
@@ -177,7 +184,7 @@ class Routes:
     def _meaning(self, text: str, backend: str | None) -> _Meaning:
         text = "".join(text)  # it may be a member of a StrEnum
         meaning = self._meanings.get((text, backend))
-        if meaning is None or not _module_names.isdisjoint(meaning.awaited):
+        if meaning is None or any(name in _modules for name in meaning.awaited):
             if len(self._meanings) >= _MOST_MEANINGS:
                 self._meanings.clear()
             choice = self._selector.by_text(text, backend)
@@ -211,7 +218,7 @@ class Routes:
 
     def remember(self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane) -> None:
         """Keep the route that a search has just taken, if a quick question can stand in for it."""
-        if spec.__class__ is Guess and (spec := spec.thing) is None:
+        if type(spec) is Guess and (spec := spec.thing) is None:
             return
         whereabouts = self._whereabouts(spec, options, choice, lane)
         if whereabouts is None:
@@ -225,9 +232,9 @@ class Routes:
         awaited: tuple[str, ...] = ()
         if spec is None or isinstance(spec, str):
             awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
-        if spec is not None and spec.__class__ is not str:
+        if spec is not None and type(spec) is not str:
             key_of = by_value if isinstance(spec, str) else place_key(choice, spec) or id
-            known = self._by_type.setdefault(spec.__class__, (key_of, {}))
+            known = self._by_type.setdefault(type(spec), (key_of, {}))
             if known[0] is not key_of:
                 return
             table, key, kept = known[1], key_of(spec), spec if key_of is id else None
@@ -235,8 +242,10 @@ class Routes:
             table, key = self._routes, self._key_with_options(spec, options)
         route = table.get(key)
         if route is None or route.adapter is not choice.adapter or {*route.awaited} != {*awaited}:
-            route = _Route(choice.adapter, (kept, options.stream), awaited)
-        route.whereabouts = whereabouts
+            route = Route(choice.adapter, (kept, options.stream), awaited)
+        if spec is None and options.stream is None:
+            route.flags, whereabouts = self._selector.while_default(choice, whereabouts)
+        route.whereabouts = None if lane is HOST_LANE and whereabouts is bool else whereabouts
         if (place := whereabouts()) is not None:
             route.lanes[place] = lane
         table[key] = route
@@ -245,19 +254,15 @@ class Routes:
         self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane
     ) -> Callable[[], Hashable] | None:
         """A quick question whose answer decides the lane, or None if each span must search."""
-        by_default = spec is None and options.stream is None
         by_key = spec is None or isinstance(spec, str) or place_key(choice, spec) is not None
-        if by_default and options.backend is not None:
+        if spec is None and options.stream is None and options.backend is not None:
             return None
         if isinstance(lane, HostLane):
-            if by_default:
-                return self._selector.while_default(choice, bool)
             return bool if by_key and options.stream is None else None
         if choice.stream is None:
             if lane.borrowed or not by_key:
                 return None
-            ask = lane.backend._whereabouts(any_device=choice.device is None)  # noqa: SLF001
-            return self._selector.while_default(choice, ask) if by_default else ask
+            return lane.backend._whereabouts(any_device=choice.device is None)  # noqa: SLF001
         if choice.device is None or (options.stream is not None and not by_key):
             return None
         # A route may keep the lane's own stream alive, but never an array or another stream.

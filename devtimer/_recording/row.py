@@ -137,7 +137,7 @@ def _count(
     last = None
     for entry in entries:
         reading = entry
-        if entry.__class__ is not Reading:
+        if type(entry) is not Reading:
             if not isinstance(entry, CallRow):
                 figures.append(entry)
                 host_total += entry

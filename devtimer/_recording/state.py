@@ -26,9 +26,6 @@ from .recorder import Recorder
 from .saver import Saver
 from .table import Table
 
-# The kinds of span that `timed` makes. Only an observed span pays for whatever listens.
-PLAIN, OBSERVED, OFF = range(3)
-
 
 class State:
     """The parts are given what they need when they are made, and none of them imports this one."""
@@ -38,7 +35,7 @@ class State:
         *("notices", "settings", "selector", "job", "watchers", "range_openers"),
         *("gate", "this_thread", "devices", "routes", "table", "feed", "recorder", "saver"),
         *("lifecycle", "current", "unscoped_spans", "innermost", "upkeep_at"),
-        *("is_listening", "span_kind", "_exiting_before"),
+        *("is_listening", "span_class", "_span_classes", "_exiting_before"),
     )
 
     def __init__(self) -> None:
@@ -46,6 +43,7 @@ class State:
         self.finalisers = Finalisers()
         self.compiler: Any = None  # torch.compiler, once it is known to have the quick checks
         self.call_sites = CallSites()
+        self._span_classes: tuple[Any, Any, Any] = (None, None, None)
         self._configure()
         self._start_recording(set())
 
@@ -94,8 +92,14 @@ class State:
         if not self.watchers:
             self.innermost.clear()
         saving = self.lifecycle.refresh()
-        observed = self.is_listening or saving or self.watchers or settings.annotate
-        self.span_kind = OFF if not settings.enabled else OBSERVED if observed else PLAIN
+        plain, observed, off = self._span_classes
+        is_observed = self.is_listening or saving or self.watchers or settings.annotate
+        self.span_class = off if not settings.enabled else observed if is_observed else plain
+
+    def use_spans(self, plain: type, observed: type, off: type) -> None:
+        """Take the classes that `timed` chooses from. Only an observed span pays for listeners."""
+        self._span_classes = (plain, observed, off)
+        self.refresh()
 
     def exit_before(self, adapter: type[Backend]) -> None:
         """Read the last spans before a framework's own exit hooks shut its runtime down."""

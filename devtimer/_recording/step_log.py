@@ -36,7 +36,7 @@ class Step:
         seconds, waiting = taken[0].copy(), []
         for entry in taken[1:]:
             row, figure = entry
-            if figure.__class__ is not float:
+            if type(figure) is not float:
                 if figure.verdict is None:
                     waiting.append(entry)
                     continue

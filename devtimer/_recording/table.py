@@ -137,7 +137,10 @@ class Table:
 
     def _add(self, parent: Row, name: str, path: str, device: str) -> Row:
         on_device = _DEVICE_BATCH if len(self._rows) < _MANY_ROWS else _SMALL_BATCH
-        row = Row(parent, name, path, device, HOST_BATCH if device == HOST else on_device)
+        on_host = device == HOST  # spans then compare the label by identity
+        row = Row(
+            parent, name, path, HOST if on_host else device, HOST_BATCH if on_host else on_device
+        )
         row.in_cycle = parent.in_cycle
         self._places[path] = (parent.path, name)
         return self._rows.setdefault((path, device), row)

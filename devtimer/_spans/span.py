@@ -22,7 +22,7 @@ from .._clocks.devices import DeviceBusyError
 from .._clocks.gate import interrupted_an_import
 from .._clocks.lane import Lane
 from .._clocks.reading import Reading
-from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options
+from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options, Route
 from .._errors import describe
 from .._recording import ranges
 from .._recording.feed import BACKLOG
@@ -80,8 +80,8 @@ class Span(SpanResults):
         *("_device", "_name", "_options", "_exit"),  # every span has these
         *("_kind", "_parent", "_row"),
         *("_began", "_ended", "_inner", "_paused"),  # a span on the host
-        *("_reading", "_lane", "_stream", "_untimed"),  # a span on a device, or a skipped one
-        *("_open_rows", "_pin"),
+        *("_reading", "_lane", "_stream"),  # a span on a device, or a skipped one
+        "_open_rows",
     )
 
     _device: Any
@@ -98,9 +98,7 @@ class Span(SpanResults):
     _reading: Reading
     _lane: Lane | None
     _stream: Any
-    _untimed: float
     _open_rows: frozenset[Row]  # in a recursion, the rows of the cycle that have a span open
-    _pin: object  # holds `_exit` where no `with` statement does
 
     if TYPE_CHECKING:
 
@@ -129,25 +127,16 @@ class Span(SpanResults):
             parent = parent._parent
         self._parent = parent
         row = (state.table.root if parent is None else parent._row).children.get(self._name)
-        device, options = self._device, self._options
-        if device.__class__ is not str or device != HOST or options is not None:
-            caller = state.this_thread.caller
-            if caller.inside:
-                return self._skip(device, "it interrupted devtimer's own bookkeeping")
-            try:
-                caller.inside = True
-                lane = state.routes.recall(device, options) if state.settings.enabled else None
-                if lane is not HOST_LANE:
-                    lane = self._begin_on_device(lane, row)
-                if device.__class__ is not str:
-                    self._device = None  # or the span would keep the user's tensor alive
-                caller.inside = False
-            except BaseException:
-                caller.inside = False
-                raise
-            if lane is not HOST_LANE:
+        device = self._device
+        if type(device) is not str or device != HOST or self._options is not None:
+            route = state.routes.recall(device, self._options)
+            on_host = route is not None and route.whereabouts is None
+            on_device = not on_host and self._enter_device(route, row)
+            if type(device) is not str:
+                self._device = None  # or the span would keep the user's tensor alive
+            if on_device:
                 return self
-        self._row = row if row is not None and row.device == HOST else self._find_row(HOST)
+        self._row = row if row is not None and row.device is HOST else self._find_row(HOST)
         self._inner = 0.0
         self._kind = _ON_HOST
         if not (_collecting and state.finalisers.running_here()):
@@ -155,39 +144,50 @@ class Span(SpanResults):
         self._began = time.perf_counter()
         return self
 
-    def _begin_on_device(self, lane: Any, row: Row | None) -> HostLane | None:
-        """Record the start, or skip the span. Return HOST_LANE if it belongs on the host."""
-        if lane is not None:
-            stream = lane.stream
-        else:
-            lane, stream = self._search()
-            if lane is None or lane is HOST_LANE:
-                return lane
-        self._row = (
-            row if row is not None and row.device == lane.label else self._find_row(lane.label)
-        )
-        self._reading = reading = Reading().blank()
-        self._lane, self._stream = lane, stream
-        parent = self._parent
-        if parent is not None and parent._kind is _ON_DEVICE and parent._lane is lane:
-            reading.outer = parent._reading
+    def _enter_device(self, route: Route | None, row: Row | None) -> bool:
+        """Record the start, or skip the span. Return False if it belongs on the host after all."""
+        caller = state.this_thread.caller
+        if caller.inside:
+            self._skip(self._device, "it interrupted devtimer's own bookkeeping")
+            return True
         try:
-            if lane.is_capturing():
-                cause = _CAPTURING
+            caller.inside = True
+            lane: Any = None
+            if route is not None and state.settings.enabled:
+                try:  # noqa: SIM105
+                    lane = route.lanes[route.whereabouts()]  # type: ignore[misc]
+                except Exception:  # the search will meet a runtime's error again, and deal with it
+                    pass
+            if lane is not None and lane.listed:
+                stream = lane.stream
             else:
-                if self._options is not None and self._options.drain:
-                    lane.device.synchronize(stream)
-                reading.began = math.inf
-                self._kind = _ON_DEVICE
-                if not (_collecting and state.finalisers.running_here()):
-                    state.current.set(self)  # first, so that its cost is not in the reading
-                cause = lane.begin(reading, stream)
-        except Exception as error:
-            self._skip(lane.label, None, lane.device.failed(error))
-        else:
-            if cause is not None:
-                self._skip(lane.label, cause)
-        return None
+                lane, stream = self._search()
+            if lane is not None and lane is not HOST_LANE:
+                if row is None or row.device != lane.label:
+                    row = self._find_row(lane.label)
+                self._row, self._lane, self._stream = row, lane, stream
+                self._reading = reading = Reading().blank()
+                parent = self._parent
+                if parent is not None and parent._kind is _ON_DEVICE and parent._lane is lane:
+                    reading.outer = parent._reading
+                try:
+                    if lane.is_capturing():
+                        self._skip(lane.label, _CAPTURING)
+                    else:
+                        if self._options is not None and self._options.drain:
+                            lane.device.synchronize(stream)
+                        self._kind = _ON_DEVICE
+                        if not (_collecting and state.finalisers.running_here()):
+                            state.current.set(self)  # first, so that this is not in the reading
+                        if cause := lane.begin(reading, stream):
+                            self._skip(lane.label, cause)
+                except Exception as error:
+                    self._skip(lane.label, None, lane.device.failed(error))
+            caller.inside = False
+        except BaseException:
+            caller.inside = False
+            raise
+        return lane is not HOST_LANE
 
     def _search(self) -> tuple[Lane | HostLane | None, Any]:
         """Find the lane and the stream the slow way. Without a lane, the span is skipped or off."""
@@ -225,7 +225,7 @@ class Span(SpanResults):
         except Exception as error:
             if device is not None:
                 self._skip(device.label, None, device.failed(error))
-            elif spec.__class__ is Guess or (spec is None and options[:2] == (None, None)):
+            elif type(spec) is Guess or (spec is None and options[:2] == (None, None)):
                 routes.log_failed_guess(error)
                 self._skip(None, f"its device could not be used ({describe(error)})")
             else:
@@ -234,7 +234,7 @@ class Span(SpanResults):
             return lane, stream
         return None, None
 
-    def _skip(self, device: object, cause: str | None, error: Exception | None = None) -> Span:
+    def _skip(self, device: object, cause: str | None, error: Exception | None = None) -> None:
         self._row = self._find_row(device if isinstance(device, str) else "?")
         reading = Reading().blank()
         reading.began = time.perf_counter()
@@ -243,15 +243,16 @@ class Span(SpanResults):
         reading.conclude(Verdict.SKIPPED, cause)
         self._reading, self._lane, self._stream, self._kind = reading, None, None, _SKIPPED
         _make_current(self)
-        return self
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
+        entry: Any
         if self._kind is _ON_HOST:
-            row = self._row
-            row.ended = self._ended = ended = time.perf_counter()
-            seconds = ended - self._began
+            self._row.ended = self._ended = ended = time.perf_counter()
+            entry = ended - self._began
+            if self._inner:
+                self._row.inner += self._inner if self._inner < entry else entry
         elif self._kind is _ON_DEVICE:
-            row, reading = self._row, self._reading
+            entry = self._reading
             lane: Any = self._lane
             caller = state.this_thread.caller
             if caller.inside or lane.device.inherited:
@@ -261,11 +262,9 @@ class Span(SpanResults):
                     caller.inside = True
                     try:
                         if not state.settings.enabled or lane.is_capturing():
-                            lane.abandon(
-                                reading, _CAPTURING if state.settings.enabled else _DISABLED
-                            )
-                        elif lane.end(reading, self._stream, kind is not None):
-                            state.devices.follow_up(lane, reading, kind is not None)
+                            lane.abandon(entry, _CAPTURING if state.settings.enabled else _DISABLED)
+                        elif lane.end(entry, self._stream, kind is not None):
+                            state.devices.follow_up(lane, entry, kind is not None)
                         if self._options is not None and kind is None:
                             self._look_for_escaped_work(lane)
                     except Exception as failure:
@@ -275,48 +274,20 @@ class Span(SpanResults):
                     caller.inside = False
                     raise
             self._stream = None
-            self._finish(reading, kind)
+        elif (entry := self._end_unusual(kind)) is None:
             return
-        elif self._kind is _PAUSED:
-            row = self._row
-            row.ended = self._ended = ended = time.perf_counter()
-            seconds = max(0.0, ended - self._began - self._paused)
-        else:
-            self._leave_untimed(kind)
-            return
-        # The rest is `_finish` for a span on the host, spelt out to save a call.
-        if self._exit is _ended:
-            _ended()
         self._exit = _ended
-        row.ledger.append(seconds)
-        if self._inner:
-            row.inner += self._inner if self._inner < seconds else seconds
-        if len(row.ledger) > row.fold_at:
-            row.fold()
+        ledger = self._row.ledger
+        ledger.append(entry)
+        if len(ledger) > self._row.fold_at:
+            self._row.fold()
         parent = self._parent
         if parent is not None:
             if parent._exit is _ended:
                 parent = self._skip_ended_parents()
             if parent is not None and (parent._kind is _ON_HOST or parent._kind is _PAUSED):
-                parent._inner += seconds
+                parent._inner += entry if type(entry) is float else entry.host_elapsed
         if state.notices.waiting and kind is None:
-            give_notices()
-
-    def _finish(self, reading: Reading, exception: object) -> None:
-        if self._exit is _ended:
-            _ended()
-        self._exit = _ended
-        row = self._row
-        row.ledger.append(reading)
-        if len(row.ledger) > row.fold_at:
-            row.fold()
-        parent = self._parent
-        if parent is not None:
-            if parent._exit is _ended:
-                parent = self._skip_ended_parents()
-            if parent is not None and (parent._kind is _ON_HOST or parent._kind is _PAUSED):
-                parent._inner += reading.host_elapsed
-        if state.notices.waiting and exception is None:
             give_notices()
 
     def _skip_ended_parents(self) -> Span | None:
@@ -327,16 +298,21 @@ class Span(SpanResults):
         self._parent = parent
         return parent
 
-    def _leave_untimed(self, exception: object) -> None:
+    def _end_unusual(self, exception: object) -> float | Reading | None:
+        """Return the span's entry for its row, if it has one."""
+        if self._kind is _PAUSED:
+            self._row.ended = self._ended = time.perf_counter()
+            self._row.inner += min(self._inner, self._host_seconds())
+            return self._host_seconds()
         if self._kind is _SKIPPED:
             self._reading.submitted = time.perf_counter()
             if exception is not None:
                 self._reading.take_error()  # the program has an error of its own to deal with
-            self._finish(self._reading, exception)
-        elif self._kind is _OFF:
-            self._exit = _ended
-        else:
+            return self._reading
+        if self._kind is None:
             _ended()
+        self._exit = _ended
+        return None
 
     def _end_unrecorded(self, lane: Lane) -> None:
         forked = lane.device.inherited
@@ -356,13 +332,13 @@ class Span(SpanResults):
     def _look_for_escaped_work(self, lane: Lane) -> None:
         reading = self._reading
         if self._options and self._options.drain and reading.verdict is not Verdict.SKIPPED:
-            self._untimed = escaped.untimed_after(lane, reading, self._stream, self._row.path)
+            reading.untimed = escaped.untimed_after(lane, reading, self._stream, self._row.path)
 
     # Nesting.
 
     def _hold_without_with(self) -> None:
         """Keep a span open that was entered by a call of `__enter__`, and not by `with`."""
-        self._exit = self._pin = self._unpinning()
+        self._exit = self._pinned_exit()
         frame = _frame_outside()
         if frame is not None and frame.f_code.co_name in _DELEGATES:
             return
@@ -374,18 +350,20 @@ class Span(SpanResults):
             oldest._disown()
             oldest._parent = None
 
-    def _unpinning(self) -> Callable[..., None]:
+    def _pinned_exit(self) -> Callable[..., None]:
+        """An `_exit` that holds itself until it is called, as a `with` statement would."""
+
         def leave(*exception: Any) -> None:
-            self._pin = None
+            pin.clear()
             state.unscoped_spans.pop(self, None)
             self._leave(*exception)
 
+        pin = [leave]
         return leave
 
     def _disown(self) -> None:
         """Stop being a parent. The span is still timed, if it ends after all."""
         state.unscoped_spans.pop(self, None)
-        self._pin = None
         if self._exit is not _ended:
             self._exit = self._leave  # a new bound method, which nobody holds
 
@@ -466,7 +444,7 @@ class Span(SpanResults):
         on_host = self._peek().source == "host" and self._kind is not _ON_DEVICE
         if on_host and self._options is not None and self._options.drain:
             return 0.0
-        return getattr(self, "_untimed", None)
+        return getattr(self._peek(), "untimed", None)
 
     def __repr__(self) -> str:
         return self._describe("not entered" if self._kind is None else "running")
@@ -503,7 +481,7 @@ class OffSpan(Span):
     def __enter__(self) -> Span:
         if self._kind is not None or state.settings.enabled:
             if self._kind is None:
-                self._exit = self._pin = self._unpinning()
+                self._exit = self._pinned_exit()
             return Span.__enter__(self)
         self._kind = _OFF
         return self
@@ -672,13 +650,14 @@ class InertSpan(Span):
         return function if is_dynamo_tracing() else Span.__call__(self, function)
 
 
-_KINDS = (Span, ObservedSpan, OffSpan)  # in the order of PLAIN, OBSERVED and OFF
+state.use_spans(plain=Span, observed=ObservedSpan, off=OffSpan)
 
 
+# The last three arguments are meant to be passed by keyword. They are not declared so, because
+# Python calls a function that has keyword-only arguments by a slower path.
 def timed(
     device: object = None,
     name: str | None = None,
-    *,
     stream: object = None,
     backend: str | None = None,
     drain: bool = False,
@@ -704,7 +683,7 @@ def timed(
             return InertSpan()
         return _inert_span(device, name, Options(stream, backend, drain))
     # The rest is `new_span`, spelt out to save a call.
-    kind = _KINDS[state.span_kind]
+    kind: type[Span] = state.span_class
     span = kind()
     span._device = device
     span._kind = None
@@ -726,7 +705,7 @@ _new_tuple = tuple.__new__  # a named tuple's own constructor is written in Pyth
 def new_span(
     device: object, name: str, options: Options | None, kind: type[Span] | None = None
 ) -> Span:
-    span = (kind or _KINDS[state.span_kind])()
+    span: Span = (kind or state.span_class)()
     span._device, span._name, span._options, span._kind = device, name, options, None
     span._exit = span._leave
     return span
@@ -791,7 +770,9 @@ def open_since(moment: float) -> int:
     count = 0
     for span in open_spans():
         on_host = span._kind is _ON_HOST or span._kind is _PAUSED
-        if (getattr(span, "_began", math.inf) if on_host else span._reading.began) < moment:
+        if (
+            getattr(span if on_host else span._reading, "_began" if on_host else "began", math.inf)
+        ) < moment:
             break
         count += isinstance(span, ObservedSpan)
     return count

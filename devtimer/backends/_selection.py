@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Hashable
 from itertools import takewhile
@@ -197,32 +196,30 @@ class Selector:
             return ON_HOST
         return self.by_text(next(iter(self._named(backend))), backend)
 
-    def while_default(self, choice: Choice, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
-        """A function that gives `ask`'s answer while `by_default` would choose this, else None."""
+    def while_default(
+        self, choice: Choice, ask: Callable[[], Hashable]
+    ) -> tuple[tuple[Callable[[], object], ...], Callable[[], Hashable]]:
+        """Two quick ways to tell that `by_default` would no longer make this choice.
+
+        The first is a set of flags, which call no runtime, and one of which would be true. The
+        second is a function in place of `ask`, which would give None.
+        """
         adapter, index, device_in_use = choice.adapter, choice.device, self.device_in_use
-        candidates = (
-            c for c in self._imported(None).values() if overrides(c, "initialized_device")
-        )
-        ahead = map(self._quick_check, takewhile(lambda cls: cls is not adapter, candidates))
-        preferred = [check for check in ahead if check is not bool]
+        able = (c for c in self._imported(None).values() if overrides(c, "initialized_device"))
+        ahead = {
+            cls: cls._maybe_in_use() if _is_ours(cls, "initialized_device") else None
+            for cls in takewhile(lambda cls: cls is not adapter, able)
+        }
+        flags = tuple(flag for flag in ahead.values() if flag is not None and flag is not bool)
+        flagless = [cls for cls, flag in ahead.items() if flag is None]
 
-        def ask_while_none_is_in_use() -> Hashable:
-            for maybe_in_use in preferred:
-                if maybe_in_use():
+        def ask_while_default() -> Hashable:
+            for cls in flagless:
+                if device_in_use(cls) is not None:
                     return None
-            return 0
+            return ask() if choice is ON_HOST or device_in_use(adapter) == index else None
 
-        def ask_while_this_is_in_use() -> Hashable:
-            for maybe_in_use in preferred:
-                if maybe_in_use():
-                    return None
-            return ask() if device_in_use(adapter) == index else None
-
-        return ask_while_none_is_in_use if choice is ON_HOST else ask_while_this_is_in_use
-
-    def _quick_check(self, cls: type[Backend]) -> Callable[[], object]:
-        quick = cls._maybe_in_use() if _is_ours(cls, "initialized_device") else None
-        return quick or functools.partial(self._is_in_use, cls)
+        return flags, ask if choice is ON_HOST and not flagless else ask_while_default
 
     def _is_in_use(self, cls: type[Backend]) -> bool:
         return self.device_in_use(cls) is not None
