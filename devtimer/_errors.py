@@ -27,3 +27,25 @@ def describe(error: BaseException) -> str:
     """An exception in one line, to quote as a cause."""
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Whether a signal handler raised the error, such as a time-out that the program set itself.
+
+    Such an error can surface inside any call to a runtime, and must reach the program. A handler
+    is known by its argument, which is the frame that it interrupted.
+    """
+    outer = error.__traceback__
+    while outer is not None and (inner := outer.tb_next) is not None:
+        for value in list(inner.tb_frame.f_locals.values()):
+            arguments = value if type(value) is tuple else (value,)
+            if any(each is outer.tb_frame for each in arguments):
+                return True
+        outer = inner
+    return False
+
+
+def pass_on_if_from_signal_handler(error: BaseException) -> None:
+    """Call this first wherever any error is caught so that it does not reach the program."""
+    if is_from_signal_handler(error):
+        raise error

@@ -93,11 +93,12 @@ class Statistics:
             return
         ordered, buckets = sorted(seconds), self.buckets
         position, size = 0, len(ordered)
+        ceil, log, so_far = math.ceil, math.log, buckets.get
         while position < size:  # one step for each bucket, not for each figure
             least = ordered[position]
-            index = math.ceil(math.log(least) * _PER_LOG) if least > _NOTHING else ZERO_BUCKET
+            index = ceil(log(least) * _PER_LOG) if least > _NOTHING else ZERO_BUCKET
             following = bisect_right(ordered, GROWTH**index, position + 1)
-            buckets[index] = buckets.get(index, 0) + following - position
+            buckets[index] = so_far(index, 0) + following - position
             position = following
         self.squares += math.hypot(*ordered) ** 2
         self._extend(size, sum(ordered), ordered[0], ordered[-1], seconds[0])

@@ -4,28 +4,15 @@ import threading
 import time
 
 import pytest
+from injection import leaks
 from support import VirtualTime
 
 from devtimer._recording.state import state
-from devtimer._spans.span import open_span
 from devtimer.backends._dpctl import intel_cpu_runtime
 from devtimer.testing import SimulatedDevice
 
 if intel_cpu_runtime():
     os.environ.setdefault("OCL_ICD_FILENAMES", intel_cpu_runtime())
-
-
-def leaks():
-    """What a program that has finished with devtimer must not have left behind."""
-    locks = [each.lock for each in (*state.devices.lanes, *state.devices.all())]
-    callers = [each() for each in state.gate.callers.copy()]
-    found = {
-        "an open span": open_span(),
-        "a thread inside the gate": any(caller and caller.inside for caller in callers),
-        "a held lock": [lock for lock in locks if "unlocked" not in repr(lock)],
-        "a delivery under way": state.feed.is_delivering(),
-    }
-    return {what: evidence for what, evidence in found.items() if evidence}
 
 
 @pytest.fixture(autouse=True)

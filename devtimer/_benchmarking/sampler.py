@@ -170,8 +170,10 @@ class Sampler:
     def _await(self, task: Task, size: int, lane: Lane, reading: Reading) -> float:
         """Wait for a batch, and look for work that escaped it. Return when the host saw it end."""
         if (marker := reading.marker) is not None:
-            with contextlib.suppress(Exception):  # the poll below will meet the error too
+            try:
                 self.device.backend.wait(marker)  # a spin would take a core from a CPU device
+            except Exception as error:  # the poll below finds out whether the sample is lost
+                self.device.failed(error)
         ended = reading.seen or time.perf_counter()
         if len(task.leftovers) < 2 or (len(task.leftovers) < 3 and any(task.leftovers)):
             task.leftovers.append(self.device.leftover(self._stream) / size)

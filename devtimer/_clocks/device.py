@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .._errors import describe
+from .._errors import describe, pass_on_if_from_signal_handler
 from .._notices import Notices
 from .._settings import Settings
 from ..backends import Backend
@@ -53,6 +53,7 @@ class Device:
 
     def failed(self, error: Exception) -> Exception:
         """Log the runtime's first error. Return the error, made safe to keep for long."""
+        pass_on_if_from_signal_handler(error)
         if not self._has_failed:
             self._has_failed = True
             self._notices.log(

@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from .._errors import DeviceUnavailableError
+from .._errors import DeviceUnavailableError, pass_on_if_from_signal_handler
 from .._notices import Notices
 from .._settings import Settings
 from ..backends import Backend
@@ -79,6 +79,7 @@ class Devices:
                 backend.index = index
                 backend.open()
             except Exception as error:
+                pass_on_if_from_signal_handler(error)
                 reason = why_unavailable(adapter, error)
                 raise DeviceUnavailableError(f"{name} could not be opened: {reason}") from error
             self._open[key] = Device(name, backend, lock, self._settings, self._notices)

@@ -141,7 +141,8 @@ class Judge:
         """A reading names two markers. Find out which of them the runtime's error was about."""
         try:
             self._backend.elapsed(self.markers.reference, self.markers.reference)
-        except Exception:
+        except Exception as second:
+            self._device.failed(second)
             self._start_over("the runtime raised an error about another marker")
             return self._restart(mark)
         self.lose(mark, error)

@@ -26,21 +26,21 @@ class MarkerStore:
 
     def take_back(self, marks: list[Mark]) -> None:
         """Take the markers that these judged marks, and their spans' starts, no longer need."""
-        finished, open_starts = [], self.open_starts
+        finished, starts, open_starts = [], [], self.open_starts
         for mark in marks:
-            if mark.kind is END:
-                start = mark.start
-                if start.marker is not None:  # the runtime raised no error about it
-                    finished.append(start.marker)
-                    start.marker = None
-                if open_starts:
-                    open_starts.pop(start, None)
-            elif mark.kind is START:
+            if mark.kind is START:
+                starts.append(mark)
                 continue
             finished.append(mark.marker)
             mark.marker = None
-        for mark in [mark for mark in marks if mark.marker is not None]:
-            open_starts[mark] = None
+            if mark.kind is END and (start := mark.start).marker is not None:
+                finished.append(start.marker)
+                start.marker = None
+                if open_starts:
+                    open_starts.pop(start, None)
+        for start in starts:
+            if start.marker is not None:
+                open_starts[start] = None
         while len(open_starts) > _MOST_OPEN:
             del open_starts[next(iter(open_starts))]
         if self._reference_mark is not None and self._reference_mark.marker is None:

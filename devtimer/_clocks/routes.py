@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .._errors import describe
+from .._errors import describe, pass_on_if_from_signal_handler
 from .._notices import Notices
 from ..backends import Backend
 from ..backends._cpu import CpuBackend
@@ -69,8 +69,9 @@ class _Meaning(NamedTuple):
 class Route:
     """The lanes that one set of a span's arguments has led to."""
 
-    __slots__ = ("adapter", "kept", "awaited", "flags", "whereabouts", "lanes")
-    whereabouts: Callable[[], Hashable] | None  # it may call a runtime; None means the host
+    __slots__ = ("adapter", "kept", "awaited", "flags", "on_host", "whereabouts", "lanes")
+    whereabouts: Callable[[], Hashable]  # the quick question, which may call a runtime
+    on_host: bool  # it leads to the host, so there is no need to ask
 
     def __init__(self, adapter: type[Backend], kept: object, awaited: tuple[str, ...]) -> None:
         self.adapter = adapter
@@ -86,7 +87,8 @@ class Routes:
     def __init__(self, selector: Selector, devices: Devices, notices: Notices) -> None:
         self._selector, self._devices, self._notices = selector, devices, notices
         self._meanings: dict[tuple[str, str | None], _Meaning] = {}
-        self._routes: dict[Hashable, Route] = {}  # for a string or no device, and with options
+        # This table also has the routes for no device, and for spans with options.
+        self.by_text: dict[Hashable, Route] = {}
         self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, Route]]] = {}  # for an object
         self._remembered = 0
         self._warned_of_rivals = self._guess_has_failed = False
@@ -94,7 +96,7 @@ class Routes:
     def forget(self) -> None:
         """Call this when an adapter comes or goes."""
         self._meanings.clear()
-        self._routes.clear()
+        self.by_text.clear()
         self._by_type.clear()
         self._warned_of_rivals = False
 
@@ -102,13 +104,16 @@ class Routes:
         """The route for a span's arguments, if there is one. This calls no runtime."""
         try:
             if options is not None and (options[0] is not None or options[1] is not None):
-                route = self._routes[self._key_with_options(spec, options)]
+                route = self.by_text.get(self._key_with_options(spec, options))
             elif spec is None or type(spec) is str:
-                route = self._routes[spec]
+                route = self.by_text.get(spec)
             else:
-                key_of, routes = self._by_type[type(spec)]
-                route = routes[key_of(spec)]
-        except Exception:  # mostly KeyError; an object's own error is for the search to raise
+                known = self._by_type.get(type(spec))
+                route = None if known is None else known[1].get(known[0](spec))
+        except Exception as error:  # an object's own error is for the search to raise
+            pass_on_if_from_signal_handler(error)
+            return None
+        if route is None:
             return None
         for name in route.awaited:
             if name in _modules:
@@ -146,7 +151,7 @@ class Routes:
                     if choice.adapter is not CpuBackend:
                         return Guess(None if keep else member, choice)
                     self.remember(member, NO_OPTIONS, choice, HOST_LANE)
-                elif route is not None and route.whereabouts is not None:
+                elif route is not None and not route.on_host:
                     return member
         return None
 
@@ -225,10 +230,10 @@ class Routes:
             return
         self._remembered += 1
         if self._remembered > _SPARE_ROUTES + 4 * len(self._devices.lanes):
-            self._routes.clear()  # or the routes to forgotten lanes would pile up
+            self.by_text.clear()  # or the routes to forgotten lanes would pile up
             self._by_type.clear()
             self._remembered = 1
-        table, key, kept = self._routes, spec, None
+        table, key, kept = self.by_text, spec, None
         awaited: tuple[str, ...] = ()
         if spec is None or isinstance(spec, str):
             awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
@@ -239,13 +244,13 @@ class Routes:
                 return
             table, key, kept = known[1], key_of(spec), spec if key_of is id else None
         if options.stream is not None or options.backend is not None:
-            table, key = self._routes, self._key_with_options(spec, options)
+            table, key = self.by_text, self._key_with_options(spec, options)
         route = table.get(key)
         if route is None or route.adapter is not choice.adapter or {*route.awaited} != {*awaited}:
             route = Route(choice.adapter, (kept, options.stream), awaited)
         if spec is None and options.stream is None:
             route.flags, whereabouts = self._selector.while_default(choice, whereabouts)
-        route.whereabouts = None if lane is HOST_LANE and whereabouts is bool else whereabouts
+        route.whereabouts, route.on_host = whereabouts, lane is HOST_LANE and whereabouts is bool
         if (place := whereabouts()) is not None:
             route.lanes[place] = lane
         table[key] = route

@@ -7,7 +7,7 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
-from .._errors import describe
+from .._errors import describe, pass_on_if_from_signal_handler
 from ..backends._registry import facts_of
 from . import advice
 from .calibration import (
@@ -67,6 +67,7 @@ def examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
     except StreamBusyError:
         raise
     except Exception as error:
+        pass_on_if_from_signal_handler(error)
         diagnosis = f"cannot time: {describe(error)}"
         facts = facts_of(rig.backend)
         return ClockCheck(label, adapter, False, diagnosis, math.nan, 0.0, math.nan, facts=facts)

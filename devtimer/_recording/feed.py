@@ -11,6 +11,7 @@ from threading import get_ident
 from typing import Any
 
 from .._clocks.reading import Reading
+from .._errors import pass_on_if_from_signal_handler
 from .._notices import Notices, log_now
 from .._records import SpanRecord, TraceEntry
 from .._verdict import Verdict
@@ -196,7 +197,8 @@ class Feed:
             try:
                 if only is None or key is only:
                     callback(record)
-            except (Exception, SystemExit):
+            except (Exception, SystemExit) as error:
+                pass_on_if_from_signal_handler(error)
                 # Only the first error is loud, so that a broken logger does not flood the output.
                 level = "DEBUG" if key in self._failed else "ERROR"
                 self._failed.add(key)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .._clocks.gate import Gate
+from .._errors import is_from_signal_handler, pass_on_if_from_signal_handler
 from .._notices import Notices, log_now
 from .._settings import Settings
 from .feed import Feed
@@ -64,13 +65,12 @@ class Lifecycle:
             if self._starter.setdefault("claim", claim) is claim:
                 self._start()
             self.is_due = False
-        except Exception as error:
-            self.is_due = False
-            self._remove_trap()
-            log_now("ERROR", f"devtimer will save only at exit: {error}")
-        except BaseException:  # the next span tries again
+        except BaseException as error:
             self.stop()
-            raise
+            if not isinstance(error, Exception) or is_from_signal_handler(error):
+                raise  # the next span tries again
+            self.is_due = False
+            log_now("ERROR", f"devtimer will save only at exit: {error}")
 
     def _start(self) -> None:
         from .writer import Writer
@@ -104,8 +104,10 @@ class Lifecycle:
         """The program may install or remove a handler at any time, so spans' ends look again."""
         trap = self._trap
         if trap is not None and (thorough or getsignal(SIGTERM) is not self._handler_seen):
-            with contextlib.suppress(OSError, RuntimeError, ValueError):
+            try:
                 trap.set()
+            except (OSError, RuntimeError, ValueError) as error:
+                pass_on_if_from_signal_handler(error)
             if threading.current_thread() is threading.main_thread():
                 self._handler_seen = getsignal(SIGTERM)
 

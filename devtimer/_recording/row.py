@@ -11,8 +11,19 @@ from .._statistics import Statistics
 from .._verdict import Verdict
 from .ledger import Ledger, swap
 
-HOST_BATCH = 512
+HOST_BATCH = 1024  # figures are sorted into buckets this many at a time
 _OK = Verdict.OK
+
+
+class _Sum(Statistics):
+    """The statistics at the head of a ledger. Nothing changes one once it is there."""
+
+    __slots__ = ("loose",)
+    loose: list[float]  # figures whose verdicts are counted, and which await their buckets
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.loose = []
 
 
 class Row:
@@ -39,7 +50,7 @@ class Row:
         self.is_inner = False
         self.in_generator = False  # its spans are opened by a generator's own `with` block
 
-        self.ledger: Ledger = [Statistics()]
+        self.ledger: Ledger = [_Sum()]
         self.batch = self.fold_at = batch  # whoever makes the ledger this long folds it
         self.first: Any = None  # the first entry
         # Spans on the host keep these two here, so that their entries can be plain floats.
@@ -86,7 +97,11 @@ class Row:
             figures, waiting = _count(entries, statistics, self.device != HOST, final_only)
         else:
             figures, waiting = entries, []
-        statistics.add(figures)
+        statistics.loose = taken[0].loose + figures
+        if not final_only or len(statistics.loose) >= min(HOST_BATCH, 8 * self.batch):
+            statistics.buckets = statistics.buckets.copy()
+            statistics.add(statistics.loose)
+            statistics.loose = []
         return statistics, waiting
 
 
@@ -119,11 +134,11 @@ class CallRow(Row):
         return call
 
 
-def _copy(statistics: Statistics) -> Statistics:
-    twin = Statistics.__new__(Statistics)
+def _copy(statistics: _Sum) -> _Sum:
+    """The copy shares the original's buckets."""
+    twin = _Sum.__new__(_Sum)
     for name in Statistics.__slots__:
         setattr(twin, name, getattr(statistics, name))
-    twin.buckets = statistics.buckets.copy()
     return twin
 
 

@@ -12,9 +12,10 @@ from .row import HOST_BATCH, Row
 
 OVERFLOW = "(other)"
 
-# A reading is far larger than a float. So a row on a device folds sooner than one on the host,
-# and a row that joins a large table folds sooner still.
-_DEVICE_BATCH, _SMALL_BATCH, _MANY_ROWS = 256, 16, 64
+# A reading is far larger than a float, so a row on a device folds sooner than one on the host.
+# A row that joins a large table folds sooner still, which bounds the table's memory.
+_DEVICE_BATCH = 128
+_MANY_ROWS, _SOONER = 128, 4
 # A name may follow the same parent's name this often in a path, as in f/f/f, before it is folded.
 _MOST_REPEATS = 2
 _MOST_REPEATING_ROWS = 200
@@ -136,11 +137,10 @@ class Table:
         return self._add(parent, label, prefix + label, device)
 
     def _add(self, parent: Row, name: str, path: str, device: str) -> Row:
-        on_device = _DEVICE_BATCH if len(self._rows) < _MANY_ROWS else _SMALL_BATCH
-        on_host = device == HOST  # spans then compare the label by identity
-        row = Row(
-            parent, name, path, HOST if on_host else device, HOST_BATCH if on_host else on_device
-        )
+        # Spans compare the host's label by identity.
+        label, batch = (HOST, HOST_BATCH) if device == HOST else (device, _DEVICE_BATCH)
+        sooner = _SOONER if len(self._rows) >= _MANY_ROWS else 1
+        row = Row(parent, name, path, label, batch // sooner)
         row.in_cycle = parent.in_cycle
         self._places[path] = (parent.path, name)
         return self._rows.setdefault((path, device), row)

@@ -22,8 +22,8 @@ from .._clocks.devices import DeviceBusyError
 from .._clocks.gate import interrupted_an_import
 from .._clocks.lane import Lane
 from .._clocks.reading import Reading
-from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options, Route
-from .._errors import describe
+from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options
+from .._errors import describe, is_from_signal_handler
 from .._recording import ranges
 from .._recording.feed import BACKLOG
 from .._recording.row import CallRow, Row
@@ -128,14 +128,16 @@ class Span(SpanResults):
         self._parent = parent
         row = (state.table.root if parent is None else parent._row).children.get(self._name)
         device = self._device
-        if type(device) is not str or device != HOST or self._options is not None:
+        if type(device) is not str or self._options is not None:
             route = state.routes.recall(device, self._options)
-            on_host = route is not None and route.whereabouts is None
+            on_host = route is not None and route.on_host
             on_device = not on_host and self._enter_device(route, row)
             if type(device) is not str:
                 self._device = None  # or the span would keep the user's tensor alive
             if on_device:
                 return self
+        elif device != HOST and self._enter_device(state.routes.by_text.get(device), row):
+            return self
         self._row = row if row is not None and row.device is HOST else self._find_row(HOST)
         self._inner = 0.0
         self._kind = _ON_HOST
@@ -144,33 +146,34 @@ class Span(SpanResults):
         self._began = time.perf_counter()
         return self
 
-    def _enter_device(self, route: Route | None, row: Row | None) -> bool:
+    def _enter_device(self, route: Any, row: Row | None) -> bool:
         """Record the start, or skip the span. Return False if it belongs on the host after all."""
         caller = state.this_thread.caller
         if caller.inside:
             self._skip(self._device, "it interrupted devtimer's own bookkeeping")
             return True
+        lane: Any = None
         try:
-            caller.inside = True
-            lane: Any = None
-            if route is not None and state.settings.enabled:
-                try:  # noqa: SIM105
-                    lane = route.lanes[route.whereabouts()]  # type: ignore[misc]
-                except Exception:  # the search will meet a runtime's error again, and deal with it
-                    pass
-            if lane is not None and lane.listed:
-                stream = lane.stream
-            else:
-                lane, stream = self._search()
-            if lane is not None and lane is not HOST_LANE:
-                if row is None or row.device != lane.label:
-                    row = self._find_row(lane.label)
-                self._row, self._lane, self._stream = row, lane, stream
-                self._reading = reading = Reading().blank()
-                parent = self._parent
-                if parent is not None and parent._kind is _ON_DEVICE and parent._lane is lane:
-                    reading.outer = parent._reading
-                try:
+            try:
+                caller.inside = True
+                if route is not None and state.settings.enabled:
+                    whereabouts = route.whereabouts
+                    lane = route.lanes.get(whereabouts())
+                    for name in route.awaited:
+                        lane = None if name in modules else lane
+                if lane is not None and lane.listed:
+                    stream = lane.stream
+                else:
+                    route = None
+                    lane, stream = self._search()
+                if lane is not None and lane is not HOST_LANE:
+                    if row is None or row.device != lane.label:
+                        row = self._find_row(lane.label)
+                    self._row, self._lane, self._stream = row, lane, stream
+                    self._reading = reading = Reading().blank()
+                    parent = self._parent
+                    if parent is not None and parent._kind is _ON_DEVICE and parent._lane is lane:
+                        reading.outer = parent._reading
                     if lane.is_capturing():
                         self._skip(lane.label, _CAPTURING)
                     else:
@@ -181,9 +184,14 @@ class Span(SpanResults):
                             state.current.set(self)  # first, so that this is not in the reading
                         if cause := lane.begin(reading, stream):
                             self._skip(lane.label, cause)
-                except Exception as error:
-                    self._skip(lane.label, None, lane.device.failed(error))
-            caller.inside = False
+                caller.inside = False
+            except Exception as error:
+                caller.inside = False
+                if not hasattr(self, "_lane"):
+                    if route is None or is_from_signal_handler(error):
+                        raise
+                    return self._enter_device(None, row)  # the search deals with a runtime's error
+                self._skip(lane.label, None, lane.device.failed(error))
         except BaseException:
             caller.inside = False
             raise
@@ -223,6 +231,8 @@ class Span(SpanResults):
         except DeviceBusyError as busy:
             self._skip(device.label if device else spec, str(busy))
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             if device is not None:
                 self._skip(device.label, None, device.failed(error))
             elif type(spec) is Guess or (spec is None and options[:2] == (None, None)):
@@ -247,20 +257,21 @@ class Span(SpanResults):
     def _leave(self, kind: object, error: object, traceback: object) -> None:
         entry: Any
         if self._kind is _ON_HOST:
-            self._row.ended = self._ended = ended = time.perf_counter()
+            row = self._row
+            row.ended = self._ended = ended = time.perf_counter()
             entry = ended - self._began
             if self._inner:
-                self._row.inner += self._inner if self._inner < entry else entry
+                row.inner += self._inner if self._inner < entry else entry
         elif self._kind is _ON_DEVICE:
-            entry = self._reading
+            row, entry = self._row, self._reading
             lane: Any = self._lane
             caller = state.this_thread.caller
             if caller.inside or lane.device.inherited:
                 self._end_unrecorded(lane)
             else:
                 try:
-                    caller.inside = True
                     try:
+                        caller.inside = True
                         if not state.settings.enabled or lane.is_capturing():
                             lane.abandon(entry, _CAPTURING if state.settings.enabled else _DISABLED)
                         elif lane.end(entry, self._stream, kind is not None):
@@ -276,11 +287,13 @@ class Span(SpanResults):
             self._stream = None
         elif (entry := self._end_unusual(kind)) is None:
             return
+        else:
+            row = self._row
         self._exit = _ended
-        ledger = self._row.ledger
+        ledger = row.ledger
         ledger.append(entry)
-        if len(ledger) > self._row.fold_at:
-            self._row.fold()
+        if len(ledger) > row.fold_at:
+            row.fold()
         parent = self._parent
         if parent is not None:
             if parent._exit is _ended:

@@ -7,7 +7,12 @@ from collections.abc import Callable, Hashable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from .._errors import DeviceUnavailableError, UnknownDeviceError, UnknownObjectError
+from .._errors import (
+    DeviceUnavailableError,
+    UnknownDeviceError,
+    UnknownObjectError,
+    pass_on_if_from_signal_handler,
+)
 from .._origin import origin
 from .._text import suggestion
 from ._contract import Backend
@@ -90,7 +95,8 @@ class Selector:
                     return None
                 self._woken.discard(cls)
             return cls.initialized_device()
-        except Exception:  # a framework without a driver is not in use
+        except Exception as error:  # a framework without a driver is not in use
+            pass_on_if_from_signal_handler(error)
             return None
 
     def _serving(self, text: str, backend: str | None) -> list[_Candidate]:
@@ -135,6 +141,7 @@ class Selector:
             try:
                 return Choice(name, cls, cls.select(kind, selector))
             except (Exception, SystemExit) as error:
+                pass_on_if_from_signal_handler(error)
                 reasons[name] = why_unavailable(cls, error)
         raise _unavailable(text, reasons | self.registry.broken_plugins())
 
@@ -145,8 +152,8 @@ class Selector:
             if name != chosen.name and cls.modules and is_imported(cls):
                 try:
                     found.append(Choice(name, cls, cls.select(kind, selector)))
-                except Exception:  # it has no such device
-                    continue
+                except Exception as error:  # it has no such device
+                    pass_on_if_from_signal_handler(error)
         return found
 
     def awaited_modules(self, text: str | None, backend: str | None) -> tuple[str, ...]:
@@ -183,8 +190,8 @@ class Selector:
             try:
                 if (place := cls.locate(thing)) is not None:
                     return Choice(name, cls, *place)
-            except Exception:
-                continue
+            except Exception as error:
+                pass_on_if_from_signal_handler(error)
         return None
 
     def by_default(self, backend: str | None = None) -> Choice:
