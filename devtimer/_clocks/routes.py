@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .._errors import describe, pass_on_if_from_signal_handler
+from .._errors import DeviceUnavailableError, describe, pass_on_if_from_signal_handler
 from .._notices import Notices
 from ..backends import Backend
 from ..backends._cpu import CpuBackend
@@ -172,6 +172,16 @@ class Routes:
         index = choice.adapter.current_device() if choice.device is None else choice.device
         device = self._devices.open(choice.name, choice.adapter, index)
         return device, device.backend.current_stream() if choice.stream is None else choice.stream
+
+    def device_behind(self, choice: Choice | None, error: Exception) -> Device | None:
+        """The device to blame for an error from `open`, if its runtime has opened one before.
+
+        Such an error is the runtime's own. Any other means that the program lacks the device.
+        """
+        if choice is None or isinstance(error, DeviceUnavailableError):
+            return None
+        devices = [each for each in self._devices.all() if each.name == choice.name]
+        return next((d for d in devices if choice.device in (None, d.backend.index)), None)
 
     def log_failed_guess(self, error: Exception) -> None:
         if not self._guess_has_failed:

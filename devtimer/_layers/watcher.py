@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._errors import describe
+from .._errors import describe, pass_on_if_from_signal_handler
 from .._spans import layers as spans
 
 _numbers = itertools.count()
@@ -60,6 +60,7 @@ class Watcher:
 
     def log_failure(self, error: Exception) -> None:
         """Report an error in devtimer's own work, once for each type of error."""
+        pass_on_if_from_signal_handler(error)
         if type(error) not in self._logged:
             self._logged.add(type(error))
             logging.getLogger("devtimer").warning(

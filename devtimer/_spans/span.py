@@ -206,7 +206,7 @@ class Span(SpanResults):
         if interrupted_an_import():
             self._skip(spec, "it interrupted an import")
             return None, None
-        began, device = time.perf_counter(), None
+        began, choice, device = time.perf_counter(), None, None
         try:
             choice = routes.choose(spec, options)
             if choice is not ON_HOST:
@@ -233,7 +233,7 @@ class Span(SpanResults):
         except Exception as error:
             if is_from_signal_handler(error):
                 raise
-            if device is not None:
+            if device := device or routes.device_behind(choice, error):
                 self._skip(device.label, None, device.failed(error))
             elif type(spec) is Guess or (spec is None and options[:2] == (None, None)):
                 routes.log_failed_guess(error)

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Iterable
 
-from .._errors import DeviceUnavailableError, describe
+from .._errors import DeviceUnavailableError, describe, pass_on_if_from_signal_handler
 from ._contract import Backend
 
 GROUP = "devtimer.backends"
@@ -118,4 +118,5 @@ def facts_of(backend: Backend) -> dict[str, str]:
     try:
         return {str(key): str(value) for key, value in backend.facts().items()}
     except Exception as error:
+        pass_on_if_from_signal_handler(error)
         return {"error": type(error).__name__}

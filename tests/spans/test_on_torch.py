@@ -1,5 +1,7 @@
 """torch.compile and forked DataLoader workers, on real torch."""
 
+import threading
+
 import pytest
 from support import output, python, rows
 
@@ -171,3 +173,61 @@ def test_an_export_that_runs_the_python_code_is_not_timed(torch):
 
     torch.export.export(Model(), (torch.ones(1),), strict=False)
     assert not rows()
+
+
+def test_spans_in_other_threads_go_on_while_one_thread_compiles(torch):
+    def elsewhere():
+        with timed("cpu", "block"):
+            timed("cpu", "decorated")(abs)(1)
+
+    def backend(graph, _):
+        thread = threading.Thread(target=elsewhere)
+        thread.start(), thread.join()
+        made.append(timed("cpu", "made while compiling")(abs))
+        return graph.forward
+
+    made = []
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+    made[0](1)
+    assert set(rows()) == {"block", "block/decorated", "made while compiling"}
+
+
+def shifted(x):
+    return x + 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_finds_the_names_of_a_decorated_function(torch):
+    functional = torch.nn.functional
+
+    class Model(torch.nn.Module):
+        @devtimer.profile(name="forward")
+        def forward(self, x):
+            return functional.relu(shifted(x))
+
+    @devtimer.profile
+    def local(x):
+        return functional.relu(shifted(x))
+
+    x = torch.tensor([-3.0, 1.0])
+    for function in Model(), local:
+        assert torch.jit.script(function)(x).tolist() == function(x).tolist() == [0, 2]
+    assert torch.jit.script(devtimer.profile(shifted))(x).tolist() == [-2, 2]
+    assert rows()["forward"]["count"] == 1
+
+
+def test_each_kind_of_wrapper_compiles_to_one_graph(torch, compile_counting):
+    functional = torch.nn.functional
+
+    class Model(torch.nn.Module):
+        @devtimer.profile
+        def forward(self, x):
+            return functional.relu(x)
+
+    inner = devtimer.profile(shifted)
+    functions = (Model(), inner, lambda x: inner(x) * 2, devtimer.profile(Model().forward))
+    for function in functions:
+        compiled = compile_counting(function, fullgraph=True)
+        for _ in range(3):
+            assert torch.equal(compiled(torch.ones(2)), function(torch.ones(2)))
+    assert len(compile_counting.graphs) == len(functions)
