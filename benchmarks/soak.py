@@ -1,10 +1,14 @@
 """A million spans on a real asynchronous device, under everything that a real job does.
 
     python benchmarks/soak.py dpctl|pocl [SPANS]
+    python benchmarks/soak.py injection
 
 Threads and asyncio tasks share queues, spans raise, a timer signal times and reports,
 DataLoader workers fork, and another process keeps the host busy. It passes with no false alarm,
 no lost span, no hang and flat memory.
+
+`injection` is the long form of the tests of that name. On a simulated device, it disturbs each
+kind of span at every line of its life.
 """
 
 import asyncio
@@ -24,6 +28,7 @@ import common
 import torch
 
 import devtimer
+from devtimer._recording.state import state
 
 THREADS, TASKS, ROUNDS = 3, 4, 20
 
@@ -175,6 +180,25 @@ def main(runtime, spans=1_000_000):
     common.verdict("memory in the second half", f"{growth:+.1f} MB", "flat", growth < 10)
 
 
+def injection():
+    sys.path.insert(0, str(common.ROOT / "tests"))
+    from injection import DISTURBANCES, LIVES, inject
+
+    failures, lines = [], 0
+    threading.excepthook = failures.append
+    for case in itertools.product(LIVES, DISTURBANCES, (False, True)):
+        life, disturbance, listening = case
+        state.renew()
+        faulthandler.dump_traceback_later(1800, exit=True)
+        try:
+            lines += inject(life, disturbance, list, listening)
+        except AssertionError as error:
+            failures.append(error)
+            print(*case, repr(error), flush=True)
+    faulthandler.cancel_dump_traceback_later()
+    common.verdict(f"failures at {lines} disturbed lines", len(failures), 0, not failures)
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    injection() if sys.argv[1:] == ["injection"] else main(*sys.argv[1:])
     common.finish()

@@ -64,7 +64,8 @@ else:
         "Watch": "_layers.watching",
     }
 
-    # Before torch 2.3 Dynamo sees only what is already loaded, so these are loaded together.
+    # These are loaded together. `timed` needs the module of `profile` to act as a decorator, and
+    # before torch 2.3 Dynamo sees only what is already loaded.
     _TRACED = {"timed", "profile", "step"}
 
     def __getattr__(name):

@@ -52,15 +52,15 @@ def time_real_work():
 
 
 def catch_a_lie():
-    print("\nNow a simulated device whose clock loses idle time, around a 100 ms sleep:")
+    print("\nNow a simulated device whose clock stops whenever the device is idle.")
+    print("Each span has 1 ms of work and a 100 ms sleep:")
     liar = SimulatedDevice("simulated")
-    devtimer.warmup("simulated")
-    liar.launch(0.001)
-    liar.synchronize()
-    liar.loses_idle_time = True
     warnings.showwarning = lambda message, kind, *_: print(f"{kind.__name__}: {message}")
     for _ in range(2):
         with devtimer.timed("simulated", "sleep") as span:
+            # The fault begins inside the span, or devtimer would catch it before the sleep.
+            liar.loses_idle_time = True
+            liar.launch(0.001)
             time.sleep(0.1)
         print(f"{span}; the device said {span.device_elapsed * 1e3:.0f} ms")
 

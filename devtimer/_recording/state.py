@@ -31,7 +31,7 @@ class State:
     """The parts are given what they need when they are made, and none of them imports this one."""
 
     __slots__ = (
-        *("finalisers", "compiler", "call_sites"),
+        *("finalisers", "compiler", "call_sites", "decorate"),
         *("notices", "settings", "selector", "job", "watchers", "range_openers"),
         *("gate", "this_thread", "devices", "routes", "table", "feed", "recorder", "saver"),
         *("lifecycle", "current", "unscoped_spans", "innermost", "upkeep_at"),
@@ -43,6 +43,7 @@ class State:
         self.finalisers = Finalisers()
         self.compiler: Any = None  # torch.compiler, once it is known to have the quick checks
         self.call_sites = CallSites()
+        self.decorate: Any = None  # the module of decorators, which builds on spans, supplies it
         self._span_classes: tuple[Any, Any, Any] = (None, None, None)
         self._configure()
         self._start_recording(set())

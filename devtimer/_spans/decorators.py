@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast, overload
 
 from .._clocks.routes import Options
 from .._recording.call_sites import CallSite
+from .._recording.state import state
 from . import wrappers
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,6 +63,9 @@ def decorate(function: F, device: object, name: str | None, options: Options | N
     if isinstance(function, FunctionType) and "." in function.__qualname__:
         return cast(F, _wrap(function, timer))  # it is about to replace a method of its class
     return cast(F, _TimedCallable(function, timer))
+
+
+state.decorate = decorate  # for `@timed(...)`
 
 
 def _wrap(function: Callable[..., Any], timer: wrappers.Timer) -> Any:

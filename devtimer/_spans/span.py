@@ -233,8 +233,8 @@ class Span(SpanResults):
         except Exception as error:
             if is_from_signal_handler(error):
                 raise
-            if device := device or routes.device_behind(choice, error):
-                self._skip(device.label, None, device.failed(error))
+            if culprit := device or routes.device_behind(choice, error):
+                self._skip(culprit.label, None, culprit.failed(error))
             elif type(spec) is Guess or (spec is None and options[:2] == (None, None)):
                 routes.log_failed_guess(error)
                 self._skip(None, f"its device could not be used ({describe(error)})")
@@ -413,9 +413,8 @@ class Span(SpanResults):
 
     def __call__(self, function: F) -> F:
         """Use it as a decorator: each call gets a span of its own."""
-        from .decorators import decorate
-
-        return decorate(function, self._device, self._name, self._options)
+        decorated: F = state.decorate(function, self._device, self._name, self._options)
+        return decorated
 
     # What `SpanResults` reads.
 
