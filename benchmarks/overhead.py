@@ -321,7 +321,7 @@ def short_kernel(gpu):
 
 
 def flatness(gpu):
-    for case, (times, base) in (depth(gpu) | backlog(gpu) | streams(gpu)).items():
+    for case, (times, base) in (depth(gpu) | names(gpu) | backlog(gpu) | streams(gpu)).items():
         ratio = median_ratio(times, base)
         common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "flat", ratio < 1.3)
 
@@ -336,6 +336,22 @@ def depth(gpu):
             plain()
 
     return {"20 deep, against 1": interleave(nested, plain, rounds=15)}
+
+
+def names(gpu):
+    """Nothing is read here, since a snapshot's own cost grows with the rows."""
+
+    def among(count):
+        chosen = [f"one of {count}: {number % count}" for number in range(4 * SPANS)]
+
+        def batch():
+            for name in chosen:
+                with devtimer.timed(gpu.name, name):
+                    pass
+
+        return batch
+
+    return {"30 names, against 1": interleave(among(30), among(1), rounds=31)}
 
 
 def backlog(gpu):

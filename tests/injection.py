@@ -65,7 +65,7 @@ class Program:
         self.sim.synchronize()
         for lane in list(state.devices.lanes):
             lane.poll_after = -1.0
-        for row in state.table.rows():
+        for row in state.table.inbox, *state.table.rows():
             row.fold_at = 0
         state.upkeep_at = -1.0
 

@@ -26,21 +26,20 @@ class MarkerStore:
 
     def take_back(self, marks: list[Mark]) -> None:
         """Take the markers that these judged marks, and their spans' starts, no longer need."""
-        finished, starts, open_starts = [], [], self.open_starts
-        for mark in marks:
-            if mark.kind is START:
-                starts.append(mark)
+        finished, open_starts = [], self.open_starts
+        for mark in reversed(marks):  # a span's end then comes first, and releases its start
+            if (marker := mark.marker) is None:
                 continue
-            finished.append(mark.marker)
+            if mark.kind is START:
+                open_starts[mark] = None
+                continue
+            finished.append(marker)
             mark.marker = None
-            if mark.kind is END and (start := mark.start).marker is not None:
-                finished.append(start.marker)
+            if mark.kind is END and (marker := (start := mark.start).marker) is not None:
+                finished.append(marker)
                 start.marker = None
                 if open_starts:
                     open_starts.pop(start, None)
-        for start in starts:
-            if start.marker is not None:
-                open_starts[start] = None
         while len(open_starts) > _MOST_OPEN:
             del open_starts[next(iter(open_starts))]
         if self._reference_mark is not None and self._reference_mark.marker is None:

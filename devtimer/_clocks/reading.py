@@ -68,7 +68,7 @@ class Reading(Mark):
     """
 
     __slots__ = (
-        *("began", "outer", "pause", "paused", "fenced", "untimed"),
+        *("began", "outer", "pause", "paused", "fenced", "untimed", "row"),
         *("device_elapsed", "elapsed", "source", "inner", "bound", "cause", "verdict"),
     )
 
@@ -79,6 +79,7 @@ class Reading(Mark):
     paused: list[Pause]  # only the reading of a pause has this: the pauses that it adds to
     fenced: bool  # the host waited for the stream at both ends
     untimed: float  # only with drain=True: how long the device stayed busy after its end
+    row: Any  # where it is to be counted, until it has been; the judge never looks at this
 
     # These are written by the judge.
     device_elapsed: float

@@ -48,8 +48,9 @@ class Recorder:
         self._settings.check_environment()
         epoch = time.time() - time.perf_counter()
         process = Process({}, self._job.rank(), environment(), self._clocks(), epoch=epoch)
+        in_inbox = self._table.inbox.waiting_by_row()
         for row in self._table.rows():
-            statistics = row.statistics()
+            statistics = row.statistics(in_inbox)
             if statistics.count:
                 statistics.ended = statistics.ended and statistics.ended + epoch
                 process.rows[row.path, row.device] = statistics

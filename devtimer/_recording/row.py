@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from .._clocks.reading import Reading
 from .._records import HOST
 from .._statistics import Statistics
 from .._verdict import Verdict
+from .inbox import Inbox
 from .ledger import Ledger, swap
 
-HOST_BATCH = 1024  # figures are sorted into buckets this many at a time
+BATCH = 1024  # figures are sorted into buckets this many at a time
+_RESUMPTION_BATCH = 128
 _OK = Verdict.OK
 
 
@@ -27,19 +30,22 @@ class _Sum(Statistics):
 
 
 class Row:
-    """A span appends one entry to its row's ledger when it ends.
+    """Each span gives its row's ledger one entry.
 
-    The entry is a float for a span on the host, a `Reading` for one on a device, and a `CallRow`
-    for a generator's call. The last two may still be waiting for their verdicts.
+    The entry is a float for an ordinary span, a `Reading` for a device span that is not plainly
+    ok, and a `CallRow` for a generator's call. A device span's entry comes through the inbox.
     """
 
     __slots__ = (
         *("parent", "name", "path", "device", "children", "known"),
         *("cycle", "in_cycle", "inner_calls", "is_inner", "in_generator"),
-        *("ledger", "batch", "fold_at", "first", "inner", "ended"),
+        *("ledger", "batch", "fold_at", "inbox", "first"),
+        *("inner", "ended", "host_total", "bounds"),
     )
 
-    def __init__(self, parent: Row | None, name: str, path: str, device: str, batch: int) -> None:
+    def __init__(
+        self, parent: Row | None, name: str, path: str, device: str, batch: int, inbox: Inbox | None
+    ) -> None:
         # Its place in the table, which `Table` looks after.
         self.parent, self.name, self.path, self.device = parent, name, path, device
         self.children: dict[str, Row] = {}  # the latest row of each name that needs no search
@@ -52,28 +58,36 @@ class Row:
 
         self.ledger: Ledger = [_Sum()]
         self.batch = self.fold_at = batch  # whoever makes the ledger this long folds it
+        self.inbox = inbox  # without one, the row takes readings before they are final
         self.first: Any = None  # the first entry
-        # Spans on the host keep these two here, so that their entries can be plain floats.
+        # Ordinary spans keep these here, so that their entries can be plain floats.
         self.inner = 0.0  # the time in child spans
         self.ended = 0.0  # when the last span ended, on the host's clock
+        self.host_total = 0.0  # this and the next are only for spans on a device
+        self.bounds: dict[str | None, int] = {"host": 0, "device": 0, None: 0}
 
     def stand_in(self, twin: Row | None = None) -> Row:
         """A row outside the table, under which spans still nest as they would here."""
-        twin = twin or Row(self.parent, self.name, self.path, self.device, self.batch)
+        twin = twin or Row(self.parent, self.name, self.path, self.device, self.batch, self.inbox)
         twin.children, twin.known, twin.in_cycle = self.children, self.known, self.in_cycle
         twin.is_inner = self.is_inner
         return twin
 
-    def fold(self) -> None:
-        """Add the entries that are final to the statistics."""
+    def fold(self, wholly: bool = False) -> None:
+        """Add the entries that are final to the statistics. With `wholly`, leave none loose."""
         taken = self.ledger[:]
-        statistics, waiting = self._sum(taken, final_only=True)
+        statistics, waiting = self._sum(taken, final_only=True, wholly=wholly)
         swap(self.ledger, taken, [statistics, *waiting])
         self.fold_at = self.batch + 2 * len(waiting)  # so that a backlog is not walked too often
 
-    def statistics(self) -> Statistics:
+    def statistics(self, in_inbox: Mapping[Row, list[Reading]]) -> Statistics:
         """All that is known now. A reading that awaits its checkpoint counts as unverified."""
-        statistics, _ = self._sum(self.ledger[:], final_only=False)
+        if len(self.ledger) > 1 or self.ledger[0].loose:
+            self.fold(wholly=True)  # so that the next fold does not repeat this work
+        statistics, _ = self._sum(self._with(in_inbox.get(self, [])), final_only=False, wholly=True)
+        statistics.host_total += self.host_total
+        statistics.host_bound += self.bounds["host"]
+        statistics.device_bound += self.bounds["device"]
         statistics.inner += self.inner
         statistics.ended = max(statistics.ended, self.ended)
         first = self.first.reading() if isinstance(self.first, CallRow) else self.first
@@ -81,24 +95,34 @@ class Row:
         if seconds is not None and statistics.minimum <= seconds <= statistics.maximum:
             statistics.first = seconds  # another stream's span may have been judged before it
         if self.inner_calls is not None:
-            nested, first_call = self.inner_calls.statistics(), statistics.first
+            nested, first_call = self.inner_calls.statistics(in_inbox), statistics.first
             nested.nested = nested.total
             statistics.merge(nested)
             statistics.first = nested.first if math.isnan(first_call) else first_call
         return statistics
 
-    def _sum(self, taken: Ledger, final_only: bool) -> tuple[Statistics, list[Any]]:
+    def _with(self, readings: list[Reading]) -> Ledger:
+        """A copy of the ledger with these readings, though another thread may be adding them."""
+        while True:
+            taken = self.ledger[:]
+            still_away = [reading for reading in readings if reading.row is not None]
+            if len(still_away) == len(readings):
+                return taken + readings
+            readings = still_away
+
+    def _sum(self, taken: Ledger, final_only: bool, wholly: bool) -> tuple[Statistics, list[Any]]:
         statistics, entries = _copy(taken[0]), taken[1:]
         if self.first is None and entries:
             self.first = entries[0]
         try:
-            statistics.host_total += sum(entries)
+            total = sum(entries)
         except TypeError:  # they are not all floats
             figures, waiting = _count(entries, statistics, self.device != HOST, final_only)
         else:
             figures, waiting = entries, []
-        statistics.loose = taken[0].loose + figures
-        if not final_only or len(statistics.loose) >= min(HOST_BATCH, 8 * self.batch):
+            statistics.host_total += total if self.device == HOST else 0.0
+        statistics.loose = taken[0].loose + figures if taken[0].loose else figures
+        if wholly or len(statistics.loose) >= self.batch:
             statistics.buckets = statistics.buckets.copy()
             statistics.add(statistics.loose)
             statistics.loose = []
@@ -106,12 +130,15 @@ class Row:
 
 
 class CallRow(Row):
-    """The resumptions of one call of a generator, which count as one entry of the real row."""
+    """The resumptions of one call of a generator, which count as one entry of the real row.
+
+    It has no inbox, because it must know whether any of its readings is still to come.
+    """
 
     __slots__ = ("closed",)
 
     def __init__(self, row: Row) -> None:
-        super().__init__(row.parent, row.name, row.path, row.device, row.batch)
+        super().__init__(row.parent, row.name, row.path, row.device, _RESUMPTION_BATCH, None)
         row.stand_in(self)
         self.closed = False  # the generator has ended
 
@@ -122,7 +149,7 @@ class CallRow(Row):
 
     def reading(self) -> Reading:
         """The call so far, with the worst of its resumptions' verdicts."""
-        parts, call = self.statistics(), Reading().blank()
+        parts, call = self.statistics({}), Reading().blank()
         if parts.count:
             call.elapsed = math.nan if parts.unmeasured else parts.total
             call.source = "host" if parts.host_timed or self.device == HOST else "device"
@@ -155,7 +182,7 @@ def _count(
         if type(entry) is not Reading:
             if not isinstance(entry, CallRow):
                 figures.append(entry)
-                host_total += entry
+                host_total += 0.0 if on_device else entry
                 continue
             if final_only and not entry.is_final():
                 waiting.append(entry)

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from .._notices import Notices
 from .._records import HOST, RECURSIVE
 from .._settings import Settings
-from .row import HOST_BATCH, Row
+from .inbox import Inbox
+from .row import BATCH, Row
 
 OVERFLOW = "(other)"
 
-# A reading is far larger than a float, so a row on a device folds sooner than one on the host.
-# A row that joins a large table folds sooner still, which bounds the table's memory.
-_DEVICE_BATCH = 128
+# A row that joins a large table folds sooner, which bounds the table's memory.
 _MANY_ROWS, _SOONER = 128, 4
 # A name may follow the same parent's name this often in a path, as in f/f/f, before it is folded.
 _MOST_REPEATS = 2
@@ -33,9 +32,10 @@ class Table:
 
     def __init__(self, settings: Settings, notices: Notices) -> None:
         self._settings, self._notices = settings, notices
-        self.root = Row(None, "", "", "", HOST_BATCH)
+        self.inbox = Inbox()
+        self.root = Row(None, "", "", "", BATCH, self.inbox)
         # Benchmarks' spans go here, with every span under them. No profile includes it.
-        self.unread = Row(None, "(benchmark)", "(benchmark)", "", _DEVICE_BATCH)
+        self.unread = Row(None, "(benchmark)", "(benchmark)", "", BATCH, self.inbox)
         self._rows: dict[tuple[str, str], Row] = {}
         self._places: dict[str, tuple[str, str]] = {}  # each path's parent path and name
         self._with_cached_children: set[Row] = set()
@@ -137,10 +137,9 @@ class Table:
         return self._add(parent, label, prefix + label, device)
 
     def _add(self, parent: Row, name: str, path: str, device: str) -> Row:
-        # Spans compare the host's label by identity.
-        label, batch = (HOST, HOST_BATCH) if device == HOST else (device, _DEVICE_BATCH)
+        label = HOST if device == HOST else device  # spans compare the host's label by identity
         sooner = _SOONER if len(self._rows) >= _MANY_ROWS else 1
-        row = Row(parent, name, path, label, batch // sooner)
+        row = Row(parent, name, path, label, BATCH // sooner, self.inbox)
         row.in_cycle = parent.in_cycle
         self._places[path] = (parent.path, name)
         return self._rows.setdefault((path, device), row)

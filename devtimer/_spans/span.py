@@ -256,6 +256,7 @@ class Span(SpanResults):
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
         entry: Any
+        row: Any  # where the entry goes: the span's row or, for a reading, the inbox
         if self._kind is _ON_HOST:
             row = self._row
             row.ended = self._ended = ended = time.perf_counter()
@@ -264,6 +265,8 @@ class Span(SpanResults):
                 row.inner += self._inner if self._inner < entry else entry
         elif self._kind is _ON_DEVICE:
             row, entry = self._row, self._reading
+            if row.inbox is not None:
+                entry.row, row = row, row.inbox
             lane: Any = self._lane
             caller = state.this_thread.caller
             if caller.inside or lane.device.inherited:
@@ -276,6 +279,7 @@ class Span(SpanResults):
                             lane.abandon(entry, _CAPTURING if state.settings.enabled else _DISABLED)
                         elif lane.end(entry, self._stream, kind is not None):
                             state.devices.follow_up(lane, entry, kind is not None)
+                            state.table.inbox.after_poll()
                         if self._options is not None and kind is None:
                             self._look_for_escaped_work(lane)
                     except Exception as failure:
@@ -289,6 +293,8 @@ class Span(SpanResults):
             return
         else:
             row = self._row
+            if isinstance(entry, Reading) and row.inbox is not None:
+                entry.row, row = row, row.inbox
         self._exit = _ended
         ledger = row.ledger
         ledger.append(entry)
