@@ -19,8 +19,8 @@ START, END, CHECKPOINT = "start", "end", "checkpoint"
 class Mark:
     """A marker, and its bracket: the two host times between which the marker ran.
 
-    A mark has no __init__, because that call would be a tenth of a span's cost. The lane writes
-    the first group of attributes, and the judge the second.
+    A mark has no __init__, to save a call in every span. The lane writes the first group of
+    attributes, and the judge the second.
     """
 
     __slots__ = (
@@ -64,7 +64,7 @@ class Reading(Mark):
     other threads may read a final one without a lock.
 
     The marks at spans' starts are of this class too, with these attributes unset. Python's
-    attribute caches hold one class each, so a loop over two classes takes half as long again.
+    attribute caches hold one class each, so a loop over two classes would be slower.
     """
 
     __slots__ = (
