@@ -16,8 +16,6 @@ import stat
 import zlib
 from typing import Any, TypeVar
 
-import msgspec
-
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Document = dict[str, Any]  # a parsed file, of which only the envelope has been checked
@@ -50,6 +48,8 @@ def to_json(value: object) -> bytes:
     Python uses lone surrogates for the bytes of a file name that is not UTF-8, so they turn up
     in the names that programs give to spans and benchmarks.
     """
+    import msgspec
+
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
@@ -191,6 +191,8 @@ def _foreign(head: bytes, origin: PathLike) -> ValueError:
 
 def decode(data: bytes, origin: str) -> Document:
     """Parse a file's bytes and check its envelope. `origin` names the file in errors."""
+    import msgspec
+
     head = data[:_SEARCHED_BYTES]
     try:
         document = msgspec.json.decode(data.decode("utf-8-sig"))
@@ -235,6 +237,8 @@ def content(document: Document, kind: str, shape: type[T], origin: PathLike) -> 
 
     A ValueError from the `__post_init__` of a class in `shape` is reported as damage too.
     """
+    import msgspec
+
     if document["kind"] != kind:
         raise ValueError(
             f"{origin} is {a_file_of(document['kind'])}, where {a_file_of(kind)} is needed"

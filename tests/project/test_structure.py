@@ -13,6 +13,14 @@ def test_no_modules_import_each_other_in_a_cycle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
 
 
+def test_the_operators_use_spans_only_through_the_benchmarks():
+    graph = grimp.build_graph("devtimer", cache_dir=None)
+    for core in "devtimer._spans", "devtimer._clocks", "devtimer.backends":
+        assert not graph.direct_import_exists(
+            importer="devtimer.ops", imported=core, as_packages=True
+        )
+
+
 def test_reading_a_profile_loads_nothing_that_records():
     code = f"""
         import sys, devtimer
