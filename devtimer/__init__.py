@@ -33,8 +33,9 @@ if TYPE_CHECKING:
     from ._profile import Profile
     from ._records import SpanRecord, StepRecord
     from ._spans.decorators import profile
+    from ._spans.loaders import steps
     from ._spans.span import Span, timed
-    from ._spans.steps import step, steps, subscribe
+    from ._spans.steps import step, subscribe
     from ._verdict import Verdict
     from .backends import Backend
 else:
@@ -51,7 +52,7 @@ else:
         "Profile": "_profile",
         "watch": "_layers.watching",
         "step": "_spans.steps",
-        "steps": "_spans.steps",
+        "steps": "_spans.loaders",
         "subscribe": "_spans.steps",
         "Span": "_spans.span",
         "timed": "_spans.span",

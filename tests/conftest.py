@@ -24,10 +24,11 @@ def fresh_devtimer(monkeypatch):
         monkeypatch.setattr(adapter, "initialized_device", lambda: None)
     handler = signal.getsignal(signal.SIGTERM)
     yield
-    leaked = leaks()
+    leaked, writer = leaks(), state.lifecycle._writer
     state.renew()
     assert not leaked
     assert signal.getsignal(signal.SIGTERM) is handler
+    assert writer is None or not writer._running.locked()
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("devtimer")]
 
 

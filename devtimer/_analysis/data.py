@@ -39,7 +39,7 @@ class Process:
     step_times: Statistics = field(default_factory=Statistics)
     still_running: int = 0  # spans that had ended on the host but not on the device
     periodic: bool = False  # saved while the process ran, so later spans are missing
-    cut_short: bool = False  # the process was ended by SIGTERM or an uncaught exception
+    cut_short: bool = False  # the process got SIGTERM, or it failed
     dropped: int = 0  # records that subscribers never got, because too many were waiting
     # The names along each path in which some name has a slash. Other paths split at every slash.
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -83,7 +83,7 @@ def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
         "device": key[1],
         "count": statistics.count,
         "total": statistics.net_total,
-        "self": max(0.0, statistics.total - statistics.inner),
+        "self": max(0.0, min(statistics.total - statistics.inner, statistics.net_total)),
         "mean": statistics.mean,
         "min": statistics.minimum,
         "max": statistics.maximum,

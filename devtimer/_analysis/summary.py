@@ -85,7 +85,10 @@ def _heading(processes: list[Process], table: dict[Key, Statistics]) -> str:
         parts.append(f"{len(processes)} processes")
     times = merged(process.step_times for process in processes)
     if times.measured:
-        steps = max(process.steps for process in processes)
+        by_rank = defaultdict[int, int](int)  # the attempts of a restarted job add up
+        for process in processes:
+            by_rank[process.rank] += process.steps
+        steps = max(by_rank.values())
         parts.append(f"{steps} steps, median {duration(times.quantiles(0.5)[0])}")
     return "; ".join(parts)
 
@@ -171,5 +174,7 @@ def _process_notes(processes: list[Process]) -> Iterator[str]:
     if dropped := sum(process.dropped for process in processes):
         records = "1 record" if dropped == 1 else f"{dropped} records"
         yield f"Subscribers never got {records}, because too many were waiting."
-    if early := [f"rank {process.rank}" for process in processes if process.periodic]:
+    if early := {f"rank {each.rank}": None for each in processes if each.periodic}:
         yield f"Saved while still running, so later spans are missing: {_some(early)}."
+    if ended := {f"rank {each.rank}": None for each in processes if each.cut_short}:
+        yield f"Ended by a signal or an error, so any open spans are missing: {_some(ended)}."

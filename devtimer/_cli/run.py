@@ -58,8 +58,10 @@ def run(arguments: argparse.Namespace) -> Callable[[], int]:
 
 
 def _execute(argv: list[str], is_module: bool) -> int:
+    from .._recording.state import state
+
     main: Any = types.ModuleType("__main__")
-    main.__builtins__ = builtins
+    main.__builtins__, main.__annotations__ = builtins, {}
     sys.modules["__devtimer_main__"], sys.modules["__main__"] = sys.modules["__main__"], main
     sys.argv[:] = argv
     path = os.path.abspath(argv[0])
@@ -77,6 +79,8 @@ def _execute(argv: list[str], is_module: bool) -> int:
             main.__loader__ = loader = importlib.machinery.SourceFileLoader("__main__", path)
             exec(loader.source_to_code(loader.get_data(path), path), vars(main))
     except BaseException as error:
+        if isinstance(error, SystemExit) and error.code:
+            state.lifecycle.cut_short = True
         # Python prints it and picks the exit status, as for any program, but without our frames.
         frames = error.__traceback__ and error.__traceback__.tb_next
         hook = sys.excepthook

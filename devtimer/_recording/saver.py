@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from .._notices import log_now
@@ -59,6 +59,7 @@ class Saver:
 
     def prepare(self) -> None:
         """Import now what saving needs. A later import might fail, or might deadlock."""
+        import glob  # noqa: F401
         import logging  # noqa: F401
 
         from .. import _environment
@@ -136,10 +137,23 @@ class Saver:
             names = (f"{stem}.attempt{number}{extension}" for number in itertools.count(1))
             kept = next(each for each in names if not os.path.lexists(each))
             log_now("WARNING", f"devtimer has kept the profile of an earlier attempt as {kept}")
+            os.replace(os.path.realpath(name), kept)
         else:
-            kept = f"{name}.previous"
-        os.replace(os.path.realpath(name), kept)
+            for file in name, *self._rest_of_earlier_run(stem, extension):
+                with contextlib.suppress(FileNotFoundError):  # another process has moved it
+                    _back_up(file)
         return name
+
+    def _rest_of_earlier_run(self, stem: str, extension: str) -> Iterator[str]:
+        """The files of its workers and its failed attempts, which would be merged with ours."""
+        import glob
+        import re
+
+        ending = re.compile(rf"(-pid\d+(\.attempt\d+)?|\.attempt\d+){re.escape(extension)}")
+        for file in glob.glob(f"{glob.escape(stem)}*{glob.escape(extension)}"):
+            with contextlib.suppress(OSError, ValueError):
+                if ending.fullmatch(file, len(stem)) and os.path.getmtime(file) < self._started:
+                    yield from [] if self._is_in_use(file, _load(file)) else [file]
 
     def _is_in_use(self, name: str, earlier: list[Process]) -> bool:
         """Whether the process that wrote a file is still running, and will write it again."""
@@ -153,6 +167,15 @@ class Saver:
         except (OSError, OverflowError):
             return False
         return pid != this_pid
+
+
+def _back_up(name: str) -> None:
+    """Several backups are kept, since a run that ended with `sys.exit(1)` looks finished."""
+    backups = [f"{name}.previous{number if number > 1 else ''}" for number in range(1, 10)]
+    for newer, older in reversed(list(itertools.pairwise(backups))):
+        if os.path.lexists(newer):
+            os.replace(newer, older)
+    os.replace(os.path.realpath(name), backups[0])
 
 
 def _load(name: str) -> list[Process]:

@@ -8,7 +8,8 @@ a process that is stuck in native code would never end. Libraries would also fin
   and then sends the signal again with its default action.
 - That handler passes the signal on to the C library's `alarm`. Its argument is then the signal's
   number, 15, so SIGALRM ends the process 15 seconds later even if no thread can get the GIL.
-- The write to the pipe raises SIGIO, whose handler holds the main thread still in the meantime.
+- On Linux the write to the pipe raises SIGURG, whose handler holds the main thread still in the
+  meantime. The usual SIGIO would end the process when `exec` closes the pipe; SIGURG is ignored.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ from collections.abc import Callable, Container
 from time import monotonic, sleep
 from types import FrameType
 from typing import Any
+
+from .descriptors import Ownership
 
 _HOLD = 13.0  # the main thread ends the process itself after this long, just before the alarm
 
@@ -58,6 +61,7 @@ class Trap:
         self._save: Callable[[], None] | None = save
         self._is_mid_call = is_mid_call
         self.pipe, self._inlet = os.pipe()
+        self._ownership = Ownership(self.pipe, self._inlet)
         self._native: int | None = None  # faulthandler's handler, once it has been installed
         self._masks: dict[int, Container[Any]] = {}
         for end in self.pipe, self._inlet:
@@ -65,6 +69,8 @@ class Trap:
 
     def set(self) -> None:
         """Catch the signal, in the way that suits what the program has installed for it."""
+        if not self._ownership.holds_all():
+            return
         handler = signal.getsignal(signal.SIGTERM)
         on_main_thread = threading.current_thread() is threading.main_thread()
         if callable(handler):
@@ -86,7 +92,7 @@ class Trap:
 
         Python runs all its handlers through one native function, so another signal shows which.
         """
-        others = (s for s in (signal.SIGIO, signal.SIGINT) if callable(signal.getsignal(s)))
+        others = (s for s in (signal.SIGURG, signal.SIGINT) if callable(signal.getsignal(s)))
         handlers = [_get_handler(number) for number in others]
         return not handlers or _get_handler(signal.SIGTERM) in handlers
 
@@ -94,9 +100,10 @@ class Trap:
         return self._native is not None and _get_handler(signal.SIGTERM) == self._native
 
     def _hear_of_writes(self) -> None:
-        if not _get_handler(signal.SIGIO):
+        if hasattr(fcntl, "F_SETSIG") and not _get_handler(signal.SIGURG):
             with contextlib.suppress(OSError, ValueError):  # the main thread then just runs on
-                signal.signal(signal.SIGIO, self._hold_main_thread)
+                signal.signal(signal.SIGURG, self._hold_main_thread)
+                fcntl.fcntl(self.pipe, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(self.pipe, fcntl.F_SETOWN, os.getpid())
                 fcntl.fcntl(self.pipe, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 
@@ -110,6 +117,8 @@ class Trap:
 
     def has_sprung(self) -> bool:
         """Whether this process got SIGTERM. A child forked by native code could write here too."""
+        if not self._ownership.holds_all():
+            return False
         poll = select.poll()
         poll.register(self.pipe, select.POLLIN)
         for _ in range(20):  # the alarm is set just after the write
@@ -145,18 +154,20 @@ class Trap:
     def remove(self, forked: bool = False) -> None:
         """Put back what the program had. Handlers that must stay do no more than pass it on."""
         self._save = None
-        was_native = self._is_native()
+        was_native, is_ours = self._is_native(), self._ownership.holds_all()
         if was_native:
             faulthandler.unregister(signal.SIGTERM)
             _set_handler(signal.SIGTERM, None)
-        if not forked:
+        if is_ours and not forked:
             with contextlib.suppress(OSError):
                 fcntl.fcntl(self.pipe, fcntl.F_SETFL, os.O_NONBLOCK)
         with contextlib.suppress(ValueError):  # only the main thread may set handlers
-            if signal.getsignal(signal.SIGIO) == self._hold_main_thread:
-                signal.signal(signal.SIGIO, signal.SIG_DFL)
+            if signal.getsignal(signal.SIGURG) == self._hold_main_thread:
+                signal.signal(signal.SIGURG, signal.SIG_DFL)
             if isinstance(handler := signal.getsignal(signal.SIGTERM), _SaveFirst):
                 signal.signal(signal.SIGTERM, handler.handler)
+        if not is_ours:
+            return
         with contextlib.suppress(OSError):
             if was_native or self._native is None:
                 os.close(self._inlet)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import selectors
 import socket
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from time import monotonic, sleep, thread_time
 
 from .._settings import Settings
+from .descriptors import Ownership
 from .saver import Saver
 
 _SHORTEST_GAP = 0.1
@@ -27,10 +29,12 @@ class Writer:
         self._errands: deque[tuple[Callable[[], object], threading.Lock]] = deque()
         self._bell, self._bell_pull = socket.socketpair()
         self._bell_pull.setblocking(False)
+        self._ownership = Ownership(self._bell.fileno(), self._bell_pull.fileno())
         # An epoll object would be shared with forked children.
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         self._selector.register(self._bell, selectors.EVENT_READ, self._run_errands)
-        self._thread = threading.Thread(target=self._run, name="devtimer-writer", daemon=True)
+        self._running = threading.Lock()  # held from the thread's start to its end
+        self._ident: int | None = None
         self._first_saved: float | None = None
         self._stretch_began = 0.0
         self.periodic = True  # false once the last save has been made
@@ -41,51 +45,76 @@ class Writer:
         self._selector.register(descriptor, selectors.EVENT_READ, action)
 
     def start(self, at_end: Callable[[], object]) -> None:
+        """`threading` does not know the thread, so a program may still join all that it lists."""
         self._at_end = at_end
-        self._thread.start()
+        started = threading.Lock()
+        started.acquire()
+        _thread.start_new_thread(self._run, (started,))
+        started.acquire(timeout=_LONGEST_SLEEP)
+
+    def _is_another_thread(self) -> bool:
+        return self._running.locked() and threading.get_ident() != self._ident
 
     def do(self, errand: Callable[[], object], patience: float) -> None:
         """Have the thread run `errand`, and wait for that. A stuck disk costs only the patience."""
-        if not self._thread.is_alive() or threading.current_thread() is self._thread:
+        if not self._is_another_thread():
             errand()
             return
         done = threading.Lock()
         done.acquire()
         self._errands.append((errand, done))
-        with contextlib.suppress(OSError):
-            self._bell_pull.send(b"!")
+        self._ring()
         done.acquire(timeout=patience)
+
+    def _ring(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._ownership.holds_all():
+                self._bell_pull.send(b"!")
 
     def stop(self, patience: float) -> None:
         self._stopping = True
-        with contextlib.suppress(OSError):
-            self._bell_pull.send(b"!")
-        if self._thread.is_alive() and threading.current_thread() is not self._thread:
-            self._thread.join(patience)
+        self._ring()
+        if self._is_another_thread() and self._running.acquire(timeout=patience):
+            self._running.release()
 
     def close(self) -> None:
         for end in self._bell, self._bell_pull:
             with contextlib.suppress(OSError):
-                end.close()
+                end.close() if self._ownership.holds(end.fileno()) else end.detach()
 
-    def _run(self) -> None:
+    def _run(self, started: threading.Lock) -> None:
+        self._ident = threading.get_ident()
+        self._running.acquire()
+        started.release()
         saved_at, gap = monotonic(), _FIRST_LOOK
         try:
             while not self._stopping:
                 wait = saved_at + min(gap, self._settings.save_interval) - monotonic()
-                for key, _ in self._selector.select(min(max(0.0, wait), _LONGEST_SLEEP)):
+                ready = self._selector.select(min(max(0.0, wait), _LONGEST_SLEEP))
+                if not self._ownership.holds_all():
+                    break
+                for key, _ in ready:
                     key.data()
                 if wait <= 0 and not self._stopping:
                     gap = self._save_in_passing(gap)
                     saved_at = monotonic()
-        except OSError:  # the program has closed all its descriptors, as a daemon does
+                # Logging a message makes `threading` list the thread after all.
+                getattr(threading, "_active", {}).pop(self._ident, None)
+        except OSError:  # the program has closed our descriptors just now
             pass
         finally:
-            self._at_end()
-            self.close()
+            try:
+                self._at_end()
+                self.close()
+            finally:
+                self._running.release()
+            self._finish_errands()
 
     def _run_errands(self) -> None:
         self._bell.recv(4096)
+        self._finish_errands()
+
+    def _finish_errands(self) -> None:
         while self._errands:
             errand, done = self._errands.popleft()
             try:

@@ -7,6 +7,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
+from contextlib import asynccontextmanager, contextmanager
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast, overload
 
@@ -16,6 +17,10 @@ from .._recording.state import state
 from . import wrappers
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MADE_BY_CONTEXTLIB: dict[int, Any] = {
+    id(cast(Any, each)(print).__code__): each for each in (contextmanager, asynccontextmanager)
+}
 
 
 @overload
@@ -55,6 +60,12 @@ def decorate(function: F, device: object, name: str | None, options: Options | N
     _refuse_unfit(function, device)
     if name is None or isinstance(name, CallSite):
         name = name_of(function)
+    if remake := _MADE_BY_CONTEXTLIB.get(id(getattr(function, "__code__", None))):
+        # A call only makes the context manager. The work is in the generator behind it.
+        timed = remake(decorate(cast(Any, function).__wrapped__, device, name, options))
+        return cast(
+            F, MethodType(timed, function.__self__) if isinstance(function, MethodType) else timed
+        )
     timer = wrappers.Timer(device, name, options)
     if isinstance(function, MethodType):  # Python knows how to copy and pickle a bound method
         return cast(F, MethodType(_wrap(function.__func__, timer), function.__self__))
@@ -79,15 +90,38 @@ def _wrap(function: Callable[..., Any], timer: wrappers.Timer) -> Any:
     )
     wrap = next((w for is_kind, w in kinds if is_kind(function) or is_kind(called)), None)
     wrapper = (wrap or wrappers.wrap_function)(function, timer)
-    if wrap is None and isinstance(function, FunctionType):
-        wrapper = _in_the_scope_of(function, wrapper)
+    if isinstance(function, FunctionType):
+        wrapper = _in_the_scope_of(function, wrapper, scriptable=wrap is None)
+        wrapper.__code__ = _placed_at(function.__code__, wrapper.__code__)
     # Dynamo limits the recompiles of each code object, so wrappers must not share one.
     wrapper.__code__ = wrapper.__code__.replace(co_name=f"timed_{name_of(function)}")
     return functools.update_wrapper(wrapper, function)
 
 
-def _in_the_scope_of(function: FunctionType, wrapper: FunctionType) -> FunctionType:
-    """TorchScript compiles the wrapped function's source, with the names that the wrapper sees."""
+def _placed_at(original: CodeType, code: CodeType) -> CodeType:
+    """The wrapper's code, with all its instructions on the original's first line.
+
+    joblib.Memory reads a function's source from that place, to learn when its cache is stale.
+    """
+    size = len(code.co_code) // 2
+    if sys.version_info >= (3, 11):  # "the same line, and no columns", for 8 instructions each
+        lines = b"".join(bytes((0xE7 + min(8, size - at), 0)) for at in range(0, size, 8))
+    else:
+        lines = b"\x02\x00" * size
+    return code.replace(
+        co_filename=original.co_filename, co_firstlineno=original.co_firstlineno, co_linetable=lines
+    )
+
+
+def _in_the_scope_of(
+    function: FunctionType, wrapper: FunctionType, scriptable: bool
+) -> FunctionType:
+    """TorchScript compiles the wrapped function's source, with the names that the wrapper sees.
+
+    dill also pickles those names, so they must not be devtimer's.
+    """
+    if not scriptable:
+        return FunctionType(wrapper.__code__, function.__globals__, closure=wrapper.__closure__)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     cells.pop("__class__", None)
     code, closure = wrapper.__code__, wrapper.__closure__

@@ -319,6 +319,8 @@ class Span(SpanResults):
 
     def _end_unusual(self, exception: object) -> float | Reading | None:
         """Return the span's entry for its row, if it has one."""
+        if state is None:  # Python is exiting, and has cleared this module's names
+            return None
         if self._kind is _PAUSED:
             self._row.ended = self._ended = time.perf_counter()
             self._row.inner += min(self._inner, self._host_seconds())
@@ -531,8 +533,8 @@ class ObservedSpan(Span):
         return self
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
-        if self._kind is None or self._kind is _OFF:
-            Span._leave(self, kind, error, traceback)
+        if self._kind is None or self._kind is _OFF or state is None:
+            self._end_unusual(kind)
             return
         if self._close_range is not None:
             self._close_range()

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Literal, TypeVar, overload
+from collections.abc import Callable
+from typing import Any, Literal, overload
 
 from .._clocks import host
 from .._recording.state import state
-from .._records import HOST, SpanRecord, StepRecord
+from .._records import SpanRecord, StepRecord
 from . import span as spans
 from .compiling import is_compiling, modules
 from .upkeep import give_notices, poll_for_subscribers, upkeep
-
-T = TypeVar("T")
 
 
 def step(number: int | None = None) -> None:
@@ -37,50 +34,6 @@ def step(number: int | None = None) -> None:
     poll_for_subscribers()
     upkeep(now, spans.aside)
     give_notices()
-
-
-class _Steps(Generic[T]):
-    """It has its loader's length, for progress bars, and can be iterated over as often."""
-
-    def __init__(self, loader: Iterable[T], name: str) -> None:
-        self._loader: Any = loader
-        self._name = name
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __iter__(self) -> Iterator[T]:
-        state.feed.steps.begin(time.perf_counter())
-        batches: Iterator[T] | None = None
-        while True:
-            with spans.timed(HOST, self._name) as fetch:
-                if batches is None:  # starting the workers is part of the first fetch
-                    batches = iter(self._loader)
-                fetched = [batch for _, batch in zip((1,), batches, strict=False)]
-                if not fetched:
-                    spans.discard(fetch)
-                    return
-            try:
-                yield fetched.pop()
-            finally:  # also after a `break`
-                step()
-
-    def __copy__(self) -> _Steps[T]:
-        return _Steps(self._loader, self._name)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _Steps[T]:
-        return _Steps(copy.deepcopy(self._loader, memo), self._name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A checkpoint holds the loader alone, so that it loads without devtimer."""
-        return operator.itemgetter(0), ((self._loader,),)
-
-
-def steps(loader: Iterable[T], name: str = "data") -> _Steps[T]:
-    """Iterate over a loader, timing each fetch on the host and ending a step after each batch."""
-    if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
-        raise TypeError(f"steps() needs an iterable, such as a DataLoader or range({loader!r})")
-    return _Steps(loader, name)
 
 
 class _Unsubscribe:

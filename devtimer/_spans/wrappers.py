@@ -8,7 +8,7 @@ function's names. The closure's variables have long names so that they hide none
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .._clocks.gate import interrupted_an_import
@@ -39,6 +39,8 @@ class Timer:
 
     def span(self, args: Arguments, kwargs: Keywords) -> Span | None:
         """The span for one call, or None if the call is not to be timed."""
+        if state is None:  # Python is exiting, and has cleared this module's names
+            return None
         if ("torch" in modules and is_compiling()) or not state.settings.enabled:
             return None
         if self._guesses and (args or kwargs):
@@ -47,7 +49,7 @@ class Timer:
 
     def call(self, args: Arguments, kwargs: Keywords) -> _DrivenCall | None:
         """The same for a call of a generator."""
-        if "torch" in modules and is_compiling():
+        if state is None or ("torch" in modules and is_compiling()):
             return None
         device = self._guess(args, kwargs, keep=True) if self._guesses else self._device
         return _DrivenCall(device, self._name, self._options)
@@ -80,13 +82,18 @@ class Timer:
 
 
 class _DrivenCall(GeneratorCall):
+    _untimed = nullcontext()
+
+    def stretch(self) -> AbstractContextManager[object]:
+        return self._untimed if state is None else self.resumption()
+
     def drive(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         resume: Callable[[Any], Any] = generator.send
         # The item passes through a list, so that it is not kept alive here while others have it.
         passing: list[Any] = [None]
         try:
             while True:
-                with self.resumption():
+                with self.stretch():
                     try:
                         passing.append(resume(passing.pop()))
                     except StopIteration as stop:
@@ -136,6 +143,8 @@ def wrap_generator(function: Callable[..., Any], timer: Timer) -> Any:
 
 
 def wrap_async_generator(function: Callable[..., Any], timer: Timer) -> Any:
+    untimed = nullcontext()
+
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator = function(*args, **kwargs)
         call = timer.call(args, kwargs)
@@ -144,7 +153,7 @@ def wrap_async_generator(function: Callable[..., Any], timer: Timer) -> Any:
         passing: list[Any] = [None]
         try:
             while True:
-                with call.resumption() if call else nullcontext():
+                with call.stretch() if call else untimed:
                     try:
                         passing.append(await resume(passing.pop()))
                     except StopAsyncIteration:

@@ -71,15 +71,15 @@ def test_only_the_writer_thread_saves_and_it_calls_no_runtime(tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", lambda fd: savers.add(threading.get_ident()) or fsync(fd))
     is_done = sim.backend.is_done
     sim.backend.is_done = lambda *a: callers.add(threading.get_ident()) or is_done(*a)
-    before = threading.active_count()
+    before = len(sys._current_frames()), threading.enumerate()
     devtimer.configure(output=tmp_path / "p.json", save_interval=0.05)
     work(sim, 1e-3, "read").elapsed  # noqa: B018
     work(sim, 1e-3, "unread")
     wait_for(lambda: (tmp_path / "p.json").exists() and "read" in counts(tmp_path))
-    assert threading.active_count() == before + 1
+    assert (len(sys._current_frames()) - 1, threading.enumerate()) == before
     assert callers == {threading.get_ident()} != savers
     devtimer.configure(output="")
-    assert threading.active_count() == before
+    wait_for(lambda: len(sys._current_frames()) == before[0])
 
 
 @pytest.mark.parametrize(
@@ -188,9 +188,12 @@ def test_a_pools_workers_are_counted_once_each(tmp_path, via, method):
 
 
 @pytest.mark.parametrize("via", [(), RUN], ids=["output", "run"])
-@pytest.mark.parametrize("first", ["killed", "failed", "announced"])
+@pytest.mark.parametrize("first", ["killed", "failed", "announced", "exited"])
 def test_a_restart_keeps_the_earlier_attempt(tmp_path, via, first):
-    ending = {"killed": "ready(); time.sleep(60)", "failed": "1 / 0", "announced": ""}[first]
+    if first == "exited" and not via:
+        pytest.skip("only `devtimer run` learns the exit status")
+    endings = {"killed": "ready(); time.sleep(60)", "failed": "1 / 0", "exited": "sys.exit(1)"}
+    ending = endings.get(first, "")
     env = {"TORCHELASTIC_RESTART_COUNT": "1"} if first == "announced" else None
     for count in 100, 150:
         job(tmp_path, f"spans({count})\n{ending}", via, terminate=first == "killed", env=env)
@@ -204,6 +207,47 @@ def test_a_new_run_replaces_a_finished_one_and_keeps_it_as_a_backup(tmp_path):
         assert job(tmp_path, f"spans({count})") == (0, "", "")
     assert counts(tmp_path) == ALL
     assert counts(tmp_path, "p.json.previous")["host"] == 2
+    assert counts(tmp_path, "p.json.previous2")["host"] == 1
+
+
+def test_a_new_run_is_not_merged_with_a_finished_ones_workers_and_attempts(tmp_path):
+    code = """
+        spans(400)
+        worker = multiprocessing.get_context("fork").Process(target=spans, args=(100,))
+        worker.start(), worker.join()
+    """
+    for ending in "1 / 0", "", "":
+        job(tmp_path, textwrap.dedent(code) + ending)
+    assert counts(tmp_path) == ALL
+
+
+def test_the_attempts_steps_add_up_and_the_report_says_that_one_was_cut_short(tmp_path):
+    for ending in "1 / 0", "":
+        job(tmp_path, f"for _ in devtimer.steps(range(7)): spans(1)\n{ending}")
+    text = str(devtimer.Profile.merge(map(devtimer.Profile.load, tmp_path.glob("p*.json"))))
+    assert "14 steps" in text
+    assert "Ended by a signal or an error" in text
+
+
+@pytest.mark.parametrize("via", [(), RUN], ids=["output", "run"])
+@pytest.mark.parametrize(
+    "action",
+    [
+        "os.execv(sys.executable, [sys.executable, '-c', 'print(7)'])",
+        "[t.join() for t in threading.enumerate() if t is not threading.main_thread()], print(7)",
+        "os.closerange(3, 256); files = [open(f'f{n}', 'w') for n in range(9)]; time.sleep(1.5)\n"
+        "spans(), [(f.write('x'), f.close()) for f in files], print(7)",
+    ],
+    ids=["exec", "join every thread", "reuse every descriptor"],
+)
+def test_saving_does_not_get_in_the_programs_way(tmp_path, via, action):
+    job(tmp_path, "spans(1); 1 / 0", via)  # the writer thread logs that it keeps this attempt
+    assert job(tmp_path, f"spans(); time.sleep(0.3)\n{action}", via)[:2] == (0, "7\n")
+
+
+def test_sigterm_ends_a_program_that_has_closed_every_descriptor(tmp_path):
+    code = "spans(); os.closerange(3, 256); time.sleep(1.5); ready(); time.sleep(60)"
+    assert job(tmp_path, code, terminate=True)[0] == -signal.SIGTERM
 
 
 def test_a_subprocess_that_inherits_the_setting_leaves_its_parents_file_alone(tmp_path):

@@ -1,4 +1,6 @@
+import copy
 import logging
+import pickle
 import time
 
 import pytest
@@ -146,3 +148,33 @@ def test_a_tensorboard_logger_is_one_line(tmp_path):
     scalars = EventAccumulator(str(tmp_path / "ms_forward")).Reload().Scalars("ms")
     assert [scalar.step for scalar in scalars] == [0, 1, 2, 3]
     assert all(scalar.value >= 2 for scalar in scalars)
+
+
+def test_steps_stands_in_for_any_loader():
+    class Loader(list):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+    timed = devtimer.steps(loader := Loader([1, 2]))
+    timed.set_epoch(3)
+    timed.shuffle = True
+    assert (loader.epoch, loader.shuffle, len(timed), hasattr(timed, "nope")) == (3, True, 2, False)
+    of_generator = devtimer.steps(number for number in range(3))
+    assert (bool(of_generator), bool(devtimer.steps([]))) == (True, False)
+    assert [next(of_generator), next(of_generator)] == [0, 1]
+    assert rows()["data"]["count"] == 2
+
+
+def test_steps_of_a_data_loader_is_one_that_a_trainer_can_rebuild():
+    from torch.utils.data import DataLoader
+
+    timed = devtimer.steps(loader := DataLoader(range(8), batch_size=2))
+    assert isinstance(timed, DataLoader)
+    assert timed.sampler is loader.sampler
+    shard = type(timed)(timed.dataset, batch_size=2, sampler=[1, 3, 5, 7])
+    assert [batch.tolist() for batch in shard] == [[1, 3], [5, 7]]
+    saved = pickle.loads(pickle.dumps(timed))
+    assert type(saved) is DataLoader
+    for each in copy.copy(timed), copy.deepcopy(timed), devtimer.steps(timed), saved, loader:
+        assert len(list(each)) == 4
+    assert {path: row["count"] for path, row in rows().items()} == {"data": 2 + 3 * 4}

@@ -1,11 +1,13 @@
 import asyncio
+import contextlib
 import functools
 import inspect
 import pickle
+import traceback
 import weakref
 
 import pytest
-from support import rows, work
+from support import python, rows, work
 
 import devtimer
 
@@ -183,3 +185,57 @@ def test_what_cannot_be_decorated_is_refused_with_the_alternative():
         devtimer.profile("cpu")(torch.nn.Linear(1, 1))
     with pytest.raises(TypeError, match="with parentheses"):
         devtimer.timed(add)(1)
+
+
+def test_above_contextmanager_the_generator_is_timed(clock):
+    @devtimer.profile("cpu", name="opened")
+    @contextlib.contextmanager
+    def opened():
+        clock.advance(0.1)
+        yield 7
+        clock.advance(0.2)
+
+    with opened() as value:
+        clock.advance(5)
+    assert (value, rows()["opened"]["total"]) == (7, pytest.approx(0.3, abs=1e-3))
+
+
+def test_a_wrappers_code_points_at_the_functions_source():
+    """joblib.Memory reads the source from there, and would never see the function change."""
+
+    def plain():
+        return 1 / 0
+
+    def generator():
+        yield
+
+    for function in plain, generator:
+        timed = devtimer.profile(function)
+        assert inspect.getsource(timed.__code__) == inspect.getsource(function)
+        assert timed.__globals__ is globals()  # dill pickles them
+    with pytest.raises(ZeroDivisionError) as raised:
+        devtimer.profile(plain)()
+    assert "def plain" in traceback.format_tb(raised.tb)[1]
+
+
+@pytest.mark.parametrize("listening", [False, True])
+def test_finalisers_still_run_when_python_has_cleared_devtimers_modules(listening):
+    code = f"""
+        import os, devtimer
+        devtimer.configure(trace={int(listening)})
+        @devtimer.profile
+        def close(write=os.write): write(1, b"closed ")
+        @devtimer.profile
+        def decorated():
+            try: yield
+            finally: close()
+        def with_block():
+            with devtimer.timed("cpu"): yield
+        class Owner:
+            def __del__(self): close()
+        os.kept = [decorated(), with_block(), iter(devtimer.steps([1, 2]))]
+        for each in os.kept: next(each)
+        os.kept.append(Owner())
+    """
+    result = python(code)
+    assert (result.stdout, result.stderr) == ("closed closed ", "")
