@@ -8,7 +8,8 @@ from typing import IO, TYPE_CHECKING, overload
 
 from ._clocks import host
 from ._clocks.calibration import StreamBusyError
-from ._errors import DeviceUnavailableError
+from ._clocks.routes import NO_OPTIONS
+from ._errors import DeviceUnavailableError, pass_on_if_from_signal_handler
 from ._recording import ranges
 from ._recording.state import state
 from ._records import HOST
@@ -48,10 +49,17 @@ def check(device: object = None, *, long: bool = False) -> ClockCheck:
 
     The result is true if the clock is healthy. Spans and their verdicts are not affected.
     """
-    from ._clocks.selftest import examine
+    from ._clocks.selftest import examine, failed
 
     def examine_device() -> ClockCheck:
-        opened, stream = state.routes.resolve(device)
+        choice = state.routes.choose(device, NO_OPTIONS)
+        try:
+            opened, stream = state.routes.resolve(device)
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            if culprit := state.routes.device_behind(choice, error):
+                return failed(culprit.label, culprit.name, culprit.backend, error)
+            raise
         if not opened.may_poll() or opened.is_capturing(stream):
             raise RuntimeError("a graph is being captured; check the clock before or after that")
         try:

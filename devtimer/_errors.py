@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from _signal import NSIG, getsignal  # type: ignore[import-not-found]
+
 
 class BadClockWarning(RuntimeWarning):
     """A device's clock disagreed with the host's. Given once per device."""
@@ -33,16 +35,27 @@ def is_from_signal_handler(error: BaseException) -> bool:
     """Whether a signal handler raised the error, such as a time-out that the program set itself.
 
     Such an error can surface inside any call to a runtime, and must reach the program. A handler
-    is known by its argument, which is the frame that it interrupted.
+    is known by its code, or by its argument, which is the frame that it interrupted.
     """
-    outer = error.__traceback__
+    outer, handlers = error.__traceback__, _code_of_handlers()
     while outer is not None and (inner := outer.tb_next) is not None:
+        if any(inner.tb_frame.f_code is code for code in handlers):
+            return True
         for value in list(inner.tb_frame.f_locals.values()):
             arguments = value if type(value) is tuple else (value,)
             if any(each is outer.tb_frame for each in arguments):
                 return True
         outer = inner
     return False
+
+
+def _code_of_handlers() -> list[object]:
+    found = []
+    for installed in filter(callable, map(getsignal, range(1, NSIG))):
+        handler = getattr(installed, "__wrapped__", installed)  # devtimer may stand in for it
+        handler = getattr(handler, "func", handler)  # it may be a functools.partial
+        found += [getattr(each, "__code__", None) for each in (handler, type(handler).__call__)]
+    return found
 
 
 def pass_on_if_from_signal_handler(error: BaseException) -> None:

@@ -16,9 +16,12 @@ import sys
 import tempfile
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._settings import file_pattern
+
+if TYPE_CHECKING:
+    from .._profile import Profile
 
 _TRACE_LENGTH = 100_000
 
@@ -53,6 +56,7 @@ def run(arguments: argparse.Namespace) -> Callable[[], int]:
         output=output or None, trace=(state.settings.trace or _TRACE_LENGTH) if trace else None
     )
     state.lifecycle.last_words.append(functools.partial(_report, workers, output, trace))
+    state.lifecycle.before_handler.append(lambda: _save(_with_workers(workers), output))
     state.lifecycle.start()  # now, since only the workers may ever open a span
     return functools.partial(_execute, argv, arguments.is_module)
 
@@ -93,28 +97,43 @@ def _search_first(folder: str) -> None:
     sys.path[: 0 if getattr(sys.flags, "safe_path", False) else 1] = [folder]
 
 
+def _with_workers(folder: str) -> Profile:
+    """This process's profile, merged with those that its workers have left in the folder."""
+    from .._analysis import storage
+    from .._profile import Profile
+    from .._recording.state import state
+
+    own, others = state.recorder.this_process(with_trace=False), []
+    for file in sorted(glob.glob(os.path.join(glob.escape(folder), "*.json"))):
+        with _telling_of_errors():
+            others += storage.load(file)
+    processes = [own, *others] if own.rows or not others else others
+    processes[0].cut_short = state.lifecycle.cut_short
+    return Profile(processes)
+
+
+def _save(profile: Profile, output: str) -> None:
+    from .._recording.state import state
+
+    if output:
+        with _telling_of_errors():
+            state.saver.write(output, profile.save)
+
+
 def _report(workers: str, output: str, trace: str) -> None:
     from .._profile import Profile
     from .._recording.saver import file_name
     from .._recording.state import state
     from .._render.streams import Output
 
-    process = state.recorder.this_process()
-    process.cut_short = state.lifecycle.cut_short
-    own, others = Profile([process]), []
-    for file in sorted(glob.glob(os.path.join(glob.escape(workers), "*.json"))):
-        with _telling_of_errors():
-            others.append(Profile.load(file))
+    profile = _with_workers(workers)
     shutil.rmtree(workers, ignore_errors=True)
-    profile = Profile.merge(own if process.rows or not others else [], others)
 
     def save() -> None:
-        if output:
-            with _telling_of_errors():
-                state.saver.write(output, profile.save)
+        _save(profile, output)
         if trace:
             with _telling_of_errors():
-                own.save_trace(file_name(trace, state.job))
+                Profile([state.recorder.this_process()]).save_trace(file_name(trace, state.job))
 
     state.lifecycle.write(save)
     with contextlib.suppress(OSError, ValueError):  # the program may have closed its streams

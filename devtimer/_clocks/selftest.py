@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from .._errors import describe, pass_on_if_from_signal_handler
+from ..backends import Backend
 from ..backends._registry import facts_of
 from . import advice
 from .calibration import (
@@ -68,9 +69,12 @@ def examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
         raise
     except Exception as error:
         pass_on_if_from_signal_handler(error)
-        diagnosis = f"cannot time: {describe(error)}"
-        facts = facts_of(rig.backend)
-        return ClockCheck(label, adapter, False, diagnosis, math.nan, 0.0, math.nan, facts=facts)
+        return failed(label, adapter, rig.backend, error)
+
+
+def failed(label: str, adapter: str, backend: Backend, error: Exception) -> ClockCheck:
+    diagnosis, facts = f"cannot time: {describe(error)}", facts_of(backend)
+    return ClockCheck(label, adapter, False, diagnosis, math.nan, 0.0, math.nan, facts=facts)
 
 
 def _examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:

@@ -44,7 +44,8 @@ class Lifecycle:
         self._feed, self._recorder, self._saver = feed, recorder, saver
         self.is_due = False  # saving is wanted, and `start` has yet to be called
         self.last_words: list[Callable[[], None]] = []  # they are run after the last save
-        self.cut_short = False  # the process is ending through SIGTERM or an uncaught exception
+        self.before_handler: list[Callable[[], None]] = []  # and these before the program's handler
+        self.cut_short = False  # the process has got SIGTERM, or is failing
         self._starter: dict[str, object] = {}
         self._writer: Writer | None = None
         self._trap: Trap | None = None
@@ -123,6 +124,8 @@ class Lifecycle:
         self._recorder.settle(_SIGTERM_PATIENCE)
         self.write(lambda: self._saver.save(periodic=True))
         self.cut_short = True
+        for errand in self.before_handler:
+            self.write(errand)
 
     def _end_if_signalled(self) -> None:
         """This runs on the writer thread, and leaves whatever might get stuck to other threads."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any
 
 from .._clocks.reading import Reading
@@ -38,7 +39,7 @@ class Row:
 
     __slots__ = (
         *("parent", "name", "path", "device", "children", "known"),
-        *("cycle", "in_cycle", "inner_calls", "is_inner", "in_generator"),
+        *("cycle", "in_cycle", "inner_calls", "is_inner", "generator"),
         *("ledger", "batch", "fold_at", "inbox", "first"),
         *("inner", "ended", "host_total", "bounds"),
     )
@@ -54,7 +55,7 @@ class Row:
         self.in_cycle = False  # it is, or lies below, a row that holds calls from many depths
         self.inner_calls: Row | None = None  # takes the spans that run inside another of this row
         self.is_inner = False
-        self.in_generator = False  # its spans are opened by a generator's own `with` block
+        self.generator: CodeType | None = None  # set if a generator's `with` block opens its spans
 
         self.ledger: Ledger = [_Sum()]
         self.batch = self.fold_at = batch  # whoever makes the ledger this long folds it

@@ -88,7 +88,8 @@ class Saver:
             from .._analysis import storage
 
             process = self._recorder.this_process(False, between_rows)
-            process.periodic, process.cut_short = periodic, cut_short
+            # SIGTERM is the ordinary end of a pool's worker.
+            process.periodic, process.cut_short = periodic, cut_short and not self._job.is_helper()
             process.environment["pid"] = str(os.getpid())
             counts = [
                 (key, row.count, row.unverified, row.total) for key, row in process.rows.items()
@@ -130,7 +131,7 @@ class Saver:
             earlier = _load(name)
         except ValueError:
             earlier = []
-        unfinished = any(each.periodic or each.cut_short for each in earlier)
+        unfinished = all(p.periodic for p in earlier) or any(p.cut_short for p in earlier)
         if earlier and self._is_in_use(name, earlier):
             return f"{stem}-pid{os.getpid()}{extension}"
         if earlier and (unfinished or self._job.is_restart()):

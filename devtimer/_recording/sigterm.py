@@ -10,39 +10,43 @@ a process that is stuck in native code would never end. Libraries would also fin
   number, 15, so SIGALRM ends the process 15 seconds later even if no thread can get the GIL.
 - On Linux the write to the pipe raises SIGURG, whose handler holds the main thread still in the
   meantime. The usual SIGIO would end the process when `exec` closes the pipe; SIGURG is ignored.
+
+Neither the write nor the alarm proves that the signal came, and either can be missing. A child
+forked by native code shares the pipe. faulthandler writes nothing if a native thread takes the
+signal. The program may set or cancel an alarm of its own. So there is a third clue: faulthandler
+installs its handler anew after each signal, which undoes a small change that the trap has made to
+it. Any two of the three clues count as proof.
 """
 
 from __future__ import annotations
 
+import _thread
 import contextlib
-import ctypes
+import copy
 import faulthandler
 import fcntl
+import operator
 import os
 import select
 import signal
 import threading
 from collections.abc import Callable, Container
 from time import monotonic, sleep
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from .descriptors import Ownership
+from .native_signals import ALARM, change_fingerprint, fingerprint, get_handler, set_handler
 
 _HOLD = 13.0  # the main thread ends the process itself after this long, just before the alarm
-
-_get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
-    ("PyOS_setsig", ctypes.pythonapi)
-)
-_ALARM = ctypes.cast(ctypes.CDLL(None).alarm, ctypes.c_void_p).value
 
 
 class _SaveFirst:
     """Stands in for the program's own handler, which it runs after a save."""
 
     def __init__(self, handler: Callable[..., object], trap: Trap) -> None:
-        self.handler, self.trap = handler, trap
+        self.handler = self.__wrapped__ = handler
+        self.trap = trap
 
     def __call__(self, number: int, frame: FrameType | None) -> object:
         self.trap.save_first()
@@ -54,6 +58,12 @@ class _SaveFirst:
     def __hash__(self) -> int:
         return hash(self.handler)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> object:
+        return copy.deepcopy(self.handler, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.itemgetter(0), ((self.handler,),)
+
 
 class Trap:
     def __init__(self, save: Callable[[], None], is_mid_call: Callable[[], bool]) -> None:
@@ -63,6 +73,8 @@ class Trap:
         self.pipe, self._inlet = os.pipe()
         self._ownership = Ownership(self.pipe, self._inlet)
         self._native: int | None = None  # faulthandler's handler, once it has been installed
+        self._as_installed = self._as_changed = b""  # that handler's fingerprints
+        self._sprung = False
         self._masks: dict[int, Container[Any]] = {}
         for end in self.pipe, self._inlet:
             os.set_blocking(end, False)
@@ -78,12 +90,17 @@ class Trap:
                 theirs = handler.handler if isinstance(handler, _SaveFirst) else handler
                 if getattr(handler, "trap", None) is not self:
                     signal.signal(signal.SIGTERM, _SaveFirst(theirs, self))
-        elif not _get_handler(signal.SIGTERM):  # it has its default action
+        elif not get_handler(signal.SIGTERM):  # it has its default action
             faulthandler.unregister(signal.SIGTERM)
-            _set_handler(signal.SIGTERM, _ALARM)
+            set_handler(signal.SIGTERM, ALARM)
             faulthandler.register(signal.SIGTERM, self._inlet, all_threads=False, chain=True)
-            self._native = _get_handler(signal.SIGTERM)
-        if on_main_thread and self._is_native():
+            self._native = get_handler(signal.SIGTERM)
+            as_installed, self._as_installed = fingerprint(signal.SIGTERM), b""
+            change_fingerprint(signal.SIGTERM)
+            self._as_changed, self._as_installed = fingerprint(signal.SIGTERM), as_installed
+        # Under gevent the writer runs on the main thread, which must therefore not be held.
+        has_real_threads = isinstance(_thread.start_new_thread, BuiltinFunctionType)
+        if on_main_thread and has_real_threads and self._is_native():
             self._hear_of_writes()
 
     @staticmethod
@@ -93,14 +110,14 @@ class Trap:
         Python runs all its handlers through one native function, so another signal shows which.
         """
         others = (s for s in (signal.SIGURG, signal.SIGINT) if callable(signal.getsignal(s)))
-        handlers = [_get_handler(number) for number in others]
-        return not handlers or _get_handler(signal.SIGTERM) in handlers
+        handlers = [get_handler(number) for number in others]
+        return not handlers or get_handler(signal.SIGTERM) in handlers
 
     def _is_native(self) -> bool:
-        return self._native is not None and _get_handler(signal.SIGTERM) == self._native
+        return self._native is not None and get_handler(signal.SIGTERM) == self._native
 
     def _hear_of_writes(self) -> None:
-        if hasattr(fcntl, "F_SETSIG") and not _get_handler(signal.SIGURG):
+        if hasattr(fcntl, "F_SETSIG") and not get_handler(signal.SIGURG):
             with contextlib.suppress(OSError, ValueError):  # the main thread then just runs on
                 signal.signal(signal.SIGURG, self._hold_main_thread)
                 fcntl.fcntl(self.pipe, fcntl.F_SETSIG, signal.SIGURG)
@@ -108,7 +125,8 @@ class Trap:
                 fcntl.fcntl(self.pipe, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 
     def _hold_main_thread(self, number: int, frame: FrameType | None) -> None:
-        if self._save is not None and not self._is_mid_call():  # the save needs the lanes' locks
+        # The save needs the lanes' locks, so a thread that is inside the gate runs on.
+        if self._save is not None and not self._is_mid_call():
             self.wait_for_the_end()
 
     def save_first(self) -> None:
@@ -116,19 +134,26 @@ class Trap:
             self._save()
 
     def has_sprung(self) -> bool:
-        """Whether this process got SIGTERM. A child forked by native code could write here too."""
-        if not self._ownership.holds_all():
-            return False
-        poll = select.poll()
-        poll.register(self.pipe, select.POLLIN)
-        for _ in range(20):  # the alarm is set just after the write
-            if not any(events & select.POLLIN for _, events in poll.poll(0)):
+        """Whether this process has got SIGTERM."""
+        for _ in range(20):  # the other clues come just after the write
+            if self._sprung or not self._ownership.holds_all():
+                return self._sprung
+            now = fingerprint(signal.SIGTERM)
+            poll = select.poll()
+            poll.register(self.pipe, select.POLLIN)
+            written = any(events & select.POLLIN for _, events in poll.poll(0))
+            alarm = 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= signal.SIGTERM
+            if now != self._as_changed and written + alarm + (now == self._as_installed) >= 2:
+                self._sprung = True
+            elif not written:
+                if now == self._as_installed:  # the program has used faulthandler itself
+                    change_fingerprint(signal.SIGTERM)
                 return False
-            if signal.getitimer(signal.ITIMER_REAL)[0]:
-                return True
-            sleep(0.01)
-        self._empty_the_pipe()
-        return False
+            else:
+                sleep(0.01)
+        if not self._sprung:
+            self._empty_the_pipe()
+        return self._sprung
 
     def _empty_the_pipe(self) -> None:
         with contextlib.suppress(OSError):
@@ -144,11 +169,12 @@ class Trap:
             sleep(0.01)
 
     def end_the_process(self) -> None:
-        _set_handler(signal.SIGTERM, None)
+        set_handler(signal.SIGTERM, None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         signal.raise_signal(signal.SIGTERM)
         # Only the first process of a container gets here, since it ignores the default action.
         signal.alarm(0)
+        self._sprung = False
         self._empty_the_pipe()
 
     def remove(self, forked: bool = False) -> None:
@@ -157,7 +183,7 @@ class Trap:
         was_native, is_ours = self._is_native(), self._ownership.holds_all()
         if was_native:
             faulthandler.unregister(signal.SIGTERM)
-            _set_handler(signal.SIGTERM, None)
+            set_handler(signal.SIGTERM, None)
         if is_ours and not forked:
             with contextlib.suppress(OSError):
                 fcntl.fcntl(self.pipe, fcntl.F_SETFL, os.O_NONBLOCK)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import selectors
+import signal
 import socket
 import threading
 from collections import deque
@@ -21,6 +22,20 @@ _LONGEST_SLEEP = 1.0  # so that a new `save_interval` takes effect
 _LONGEST_STRETCH = 200e-6  # of holding the GIL, while the rows are being summed
 
 
+def _start_without_signals(run: Callable[[], None]) -> None:
+    """Otherwise the new thread would take any signal that the program blocks in its own."""
+    if not hasattr(signal, "pthread_sigmask"):
+        _thread.start_new_thread(run, ())
+        return
+    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+        _thread.start_new_thread(run, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Writer:
     """It calls no runtime: it saves what the program's threads have already read."""
 
@@ -32,7 +47,8 @@ class Writer:
         self._ownership = Ownership(self._bell.fileno(), self._bell_pull.fileno())
         # An epoll object would be shared with forked children.
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self._selector.register(self._bell, selectors.EVENT_READ, self._run_errands)
+        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._on_waking: Callable[[], object] = bool
         self._running = threading.Lock()  # held from the thread's start to its end
         self._ident: int | None = None
         self._first_saved: float | None = None
@@ -41,15 +57,16 @@ class Writer:
         self._stopping = False
 
     def watch(self, descriptor: int, action: Callable[[], object]) -> None:
-        """Before `start`: have the thread run `action` whenever there is something to read."""
-        self._selector.register(descriptor, selectors.EVENT_READ, action)
+        """Before `start`: have the thread run `action` each second, or when there is input."""
+        self._selector.register(descriptor, selectors.EVENT_READ)
+        self._on_waking = action
 
     def start(self, at_end: Callable[[], object]) -> None:
         """`threading` does not know the thread, so a program may still join all that it lists."""
         self._at_end = at_end
         started = threading.Lock()
         started.acquire()
-        _thread.start_new_thread(self._run, (started,))
+        _start_without_signals(lambda: self._run(started))
         started.acquire(timeout=_LONGEST_SLEEP)
 
     def _is_another_thread(self) -> bool:
@@ -93,8 +110,10 @@ class Writer:
                 ready = self._selector.select(min(max(0.0, wait), _LONGEST_SLEEP))
                 if not self._ownership.holds_all():
                     break
-                for key, _ in ready:
-                    key.data()
+                self._on_waking()
+                if any(key.fileobj is self._bell for key, _ in ready):
+                    self._bell.recv(4096)
+                    self._run_errands()
                 if wait <= 0 and not self._stopping:
                     gap = self._save_in_passing(gap)
                     saved_at = monotonic()
@@ -108,13 +127,9 @@ class Writer:
                 self.close()
             finally:
                 self._running.release()
-            self._finish_errands()
+            self._run_errands()
 
     def _run_errands(self) -> None:
-        self._bell.recv(4096)
-        self._finish_errands()
-
-    def _finish_errands(self) -> None:
         while self._errands:
             errand, done = self._errands.popleft()
             try:

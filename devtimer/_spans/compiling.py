@@ -5,10 +5,14 @@ Dynamo traces these functions too, and recompiles if anything that they read cha
 
 from __future__ import annotations
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .._recording.state import state
+
+T = TypeVar("T")
 
 modules = sys.modules
 
@@ -55,6 +59,18 @@ def traces_here() -> bool:
         )
     except (AttributeError, KeyError):  # a missed span does less harm than one in a traced graph
         return True
+
+
+def outside_dynamo(action: Callable[[], T]) -> T:
+    """After a graph break Dynamo tries to compile whatever is called, and can fail on our code."""
+    disable = getattr(modules.get("torch._dynamo"), "disable", None)
+    result: T = action() if disable is None else _disabled_caller(disable)(action)
+    return result
+
+
+@functools.cache
+def _disabled_caller(disable: Any) -> Any:
+    return disable(lambda action: action())
 
 
 state.compiler = quick_compiler()

@@ -165,12 +165,13 @@ class _TimedCallable(functools.partial[Any]):
     def __new__(cls, function: Callable[..., Any], timer: wrappers.Timer) -> _TimedCallable:
         wrapper = _wrap(function, timer)
         self = super().__new__(cls, wrapper)
-        functools.update_wrapper(self, function, updated=())
+        is_function = isinstance(function, FunctionType)
+        functools.update_wrapper(self, function, updated=("__dict__",) if is_function else ())
         vars(self).update(_devtimer_wrapper=wrapper, _devtimer_timer=timer)
         return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._devtimer_wrapper(*args, **kwargs)
+        return self._devtimer_wrapper(*args, **kwargs)  # torch 2.1 cannot trace partial's own
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["__wrapped__"], name)

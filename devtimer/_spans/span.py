@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import gc
 import math
 import sys
 import time
@@ -14,8 +15,8 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from sys import getrefcount
 from threading import get_ident
-from types import FrameType, TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import CodeType, FrameType, MethodType, TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._clocks import pauses
 from .._clocks.devices import DeviceBusyError
@@ -33,7 +34,7 @@ from .._text import printable
 from .._verdict import Verdict
 from ..backends._selection import ON_HOST
 from . import escaped
-from .compiling import is_compiling, is_dynamo_tracing, modules, traces_here
+from .compiling import is_compiling, is_dynamo_tracing, modules, outside_dynamo, traces_here
 from .results import SpanResults
 from .upkeep import give_notices, upkeep
 
@@ -165,7 +166,7 @@ class Span(SpanResults):
                     stream = lane.stream
                 else:
                     route = None
-                    lane, stream = self._search()
+                    lane, stream = outside_dynamo(self._search)
                 if lane is not None and lane is not HOST_LANE:
                     if row is None or row.device != lane.label:
                         row = self._find_row(lane.label)
@@ -257,6 +258,8 @@ class Span(SpanResults):
     def _leave(self, kind: object, error: object, traceback: object) -> None:
         entry: Any
         row: Any  # where the entry goes: the span's row or, for a reading, the inbox
+        if self._exit is _ended:
+            _ended()
         if self._kind is _ON_HOST:
             row = self._row
             row.ended = self._ended = ended = time.perf_counter()
@@ -321,6 +324,8 @@ class Span(SpanResults):
         """Return the span's entry for its row, if it has one."""
         if state is None:  # Python is exiting, and has cleared this module's names
             return None
+        if self._kind is None or self._exit is _ended:
+            _ended()
         if self._kind is _PAUSED:
             self._row.ended = self._ended = time.perf_counter()
             self._row.inner += min(self._inner, self._host_seconds())
@@ -330,8 +335,6 @@ class Span(SpanResults):
             if exception is not None:
                 self._reading.take_error()  # the program has an error of its own to deal with
             return self._reading
-        if self._kind is None:
-            _ended()
         self._exit = _ended
         return None
 
@@ -374,10 +377,10 @@ class Span(SpanResults):
     def _pinned_exit(self) -> Callable[..., None]:
         """An `_exit` that holds itself until it is called, as a `with` statement would."""
 
-        def leave(*exception: Any) -> None:
+        def leave(kind: object, error: object, traceback: object) -> None:
             pin.clear()
             state.unscoped_spans.pop(self, None)
-            self._leave(*exception)
+            self._leave(kind, error, traceback)
 
         pin = [leave]
         return leave
@@ -400,7 +403,7 @@ class Span(SpanResults):
             if table.repeats(above, name) and self._only_overlaps():
                 above = self._row_of_open_spans()
             row = table.find(above, name, device, may_recurse)
-            row.in_generator = not isinstance(self, Resumption) and _is_in_generator()
+            row.generator = None if isinstance(self, Resumption) else _entering_generator()
         if not row.in_cycle:
             return row
         open_rows: frozenset[Row] = getattr(parent, "_open_rows", frozenset())
@@ -422,6 +425,9 @@ class Span(SpanResults):
     def __call__(self, function: F) -> F:
         """Use it as a decorator: each call gets a span of its own."""
         decorated: F = state.decorate(function, self._device, self._name, self._options)
+        if self._kind is None and not (self._device is None or type(self._device) is str):
+            # An unused span lives until the collector runs, and would keep the user's tensor alive.
+            self._device, self._kind, self._exit = None, _OFF, _ended
         return decorated
 
     # What `SpanResults` reads.
@@ -533,7 +539,7 @@ class ObservedSpan(Span):
         return self
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
-        if self._kind is None or self._kind is _OFF or state is None:
+        if self._kind is None or self._kind is _OFF or self._exit is _ended or state is None:
             self._end_unusual(kind)
             return
         if self._close_range is not None:
@@ -810,8 +816,33 @@ def sink() -> Span:
 
 def forget_unending_spans() -> None:
     """At `reset()`: spans that nothing is bound to end stop being parents."""
-    for span in [*state.unscoped_spans.copy(), *(s for s in open_spans() if s._row.in_generator)]:
+    running, frame = set(), _frame_outside()
+    while frame is not None:
+        running.add(frame.f_code)
+        frame = frame.f_back
+    spans = list(open_spans())
+    suspended = [s for s in spans if s._row.generator and s._row.generator not in running]
+    for span in [*state.unscoped_spans.copy(), *suspended, *_let_go_of(spans)]:
         span._disown()
+
+
+def _let_go_of(spans: list[Span]) -> list[Span]:
+    """Those that an ExitStack or a wrapper entered and then lost, as after an interrupt."""
+    pinned = {
+        id(span): span
+        for span in spans
+        if type(span) in (Span, ObservedSpan) and not isinstance(span._exit, MethodType)
+    }
+    if pinned:
+        arguments = tuple(pinned.values())
+        pins = [cell for span in arguments for cell in cast(Any, span._exit).__closure__]
+        ours = (spans, pinned, arguments, state.innermost, *pins)
+        for holder in gc.get_referrers(*arguments):
+            is_ours = isinstance(holder, Span | FrameType) or any(holder is each for each in ours)
+            if not (is_ours or type(holder).__name__.startswith("hamt")):  # a context's insides
+                for held in gc.get_referents(holder):
+                    pinned.pop(id(held), None)
+    return list(pinned.values())
 
 
 def open_layer(device: object, name: str, parent: Span | None) -> Span:
@@ -850,12 +881,12 @@ def _frame_outside() -> FrameType | None:
     return frame
 
 
-def _is_in_generator() -> bool:
-    """Whether a generator is entering the span, other than one that `contextmanager` drives."""
+def _entering_generator() -> CodeType | None:
+    """The code of a generator that is entering the span, unless `contextmanager` drives it."""
     frame = _frame_outside()
     if frame is None or not frame.f_code.co_flags & _GENERATOR:
-        return False
-    return frame.f_back is None or frame.f_back.f_code.co_name not in _DELEGATES
+        return None
+    return None if frame.f_back and frame.f_back.f_code.co_name in _DELEGATES else frame.f_code
 
 
 def _open_range(kind: str, name: str) -> Callable[[], object]:

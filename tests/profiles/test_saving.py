@@ -245,6 +245,74 @@ def test_saving_does_not_get_in_the_programs_way(tmp_path, via, action):
     assert job(tmp_path, f"spans(); time.sleep(0.3)\n{action}", via)[:2] == (0, "7\n")
 
 
+@pytest.mark.parametrize(
+    "action",
+    [
+        "ready()\nwhile True: signal.alarm(99), spans(0), devtimer.warmup('sim'), signal.alarm(0)",
+        "import faulthandler; faulthandler.register(signal.SIGTERM, chain=True); ready()",
+        # A thread that Python does not know takes the signal.
+        "libc = ctypes.CDLL(None)\n"
+        "libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.sleep, 60)\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]); ready()",
+    ],
+    ids=["alarms", "faulthandler", "native thread"],
+)
+def test_sigterm_is_heard_whatever_else_the_program_does(tmp_path, action):
+    status, _, _ = job(tmp_path, f"spans()\n{action}\ntime.sleep(60)", terminate=True)
+    assert (status, counts(tmp_path)) == (-signal.SIGTERM, ALL)
+
+
+def test_nothing_else_is_taken_for_sigterm(tmp_path):
+    code = """
+        spans()
+        libc = ctypes.PyDLL(None)
+        signal.alarm(14)
+        if not (pid := libc.fork()):  # Python's fork hooks do not run
+            libc["raise"](signal.SIGTERM), libc._exit(0)
+        os.waitpid(pid, 0), time.sleep(0.5)
+        libc.signal.restype = ctypes.c_void_p
+        libc.signal(signal.SIGTERM, ctypes.c_void_p(libc.signal(signal.SIGTERM, None)))
+        time.sleep(1.5)
+    """
+    assert job(tmp_path, code)[0] == 0
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_a_signal_that_the_program_blocks_stays_blocked(tmp_path, name):
+    code = f"""
+        spans()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.{name}])
+        os.kill(os.getpid(), signal.{name}), time.sleep(0.3)
+        print(signal.sigwait([signal.{name}]).name)
+    """
+    assert job(tmp_path, code)[:2] == (0, f"{name}\n")
+
+
+def test_a_saved_handler_copies_and_pickles_as_itself(tmp_path):
+    code = """
+        import copy, pickle
+        signal.signal(signal.SIGTERM, print), spans()
+        saved = signal.getsignal(signal.SIGTERM)
+        print(saved is print, copy.deepcopy(saved) is pickle.loads(pickle.dumps(saved)) is print)
+    """
+    assert job(tmp_path, code)[:2] == (0, "False True\n")
+
+
+@pytest.mark.parametrize("ending", ["", "os.kill(os.getpid(), signal.SIGTERM), time.sleep(60)"])
+def test_a_pools_end_is_no_failure_and_a_handlers_exit_loses_no_worker(tmp_path, ending):
+    code = f"""
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(spans, [40] * 10)
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
+        spans(100)
+        {ending}
+    """
+    for _ in range(2):
+        job(tmp_path, code, RUN)
+    assert counts(tmp_path, "p.json") == ALL
+    assert (tmp_path / "p.attempt1.json").exists() == bool(ending)
+
+
 def test_sigterm_ends_a_program_that_has_closed_every_descriptor(tmp_path):
     code = "spans(); os.closerange(3, 256); time.sleep(1.5); ready(); time.sleep(60)"
     assert job(tmp_path, code, terminate=True)[0] == -signal.SIGTERM

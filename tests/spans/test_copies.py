@@ -76,6 +76,11 @@ def test_a_wrapper_that_is_stored_under_another_name_pickles_and_copies(original
     assert inspect.iscoroutinefunction(devtimer.profile(fetch))
 
 
+def test_a_named_functions_attributes_pass_through_a_second_decorator(monkeypatch):
+    monkeypatch.setattr(double, "note", "kept", raising=False)
+    assert functools.wraps(devtimer.profile(double))(lambda: None).note == "kept"
+
+
 def test_a_copy_of_an_object_with_a_timed_method_uses_its_own_state():
     scale = Scale(2)
     scale.apply = devtimer.profile(scale.apply)

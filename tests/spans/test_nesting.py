@@ -228,3 +228,45 @@ def test_the_collector_may_close_a_timed_generator_at_any_allocation():
             print(sum(row["count"] for row in table if row["path"].endswith(name)))
     """
     assert output(python(code)).split() == ["20000", "20000"]
+
+
+class Wrapper:
+    def __init__(self, name):
+        self.span = devtimer.timed("cpu", name)
+
+    def __enter__(self):
+        self.span.__enter__()
+
+    def __exit__(self, *exception):
+        self.span.__exit__(*exception)
+
+
+def test_reset_clears_a_span_whose_wrapper_or_stack_is_gone_and_keeps_the_others():
+    with Wrapper("wrapper"), contextlib.ExitStack() as stack:
+        stack.enter_context(devtimer.timed("cpu", "stack"))
+        contextlib.ExitStack().enter_context(devtimer.timed("cpu", "lost stack"))
+        Wrapper("lost wrapper").__enter__()
+        top_level("child")
+        devtimer.reset()
+        top_level("later")
+    assert set(rows()) == {"wrapper/stack/later"}
+
+
+def test_reset_inside_a_running_generator_keeps_its_span():
+    def epoch():
+        with devtimer.timed("cpu", "epoch"):
+            devtimer.reset()
+            top_level("leaf")
+            yield
+
+    list(epoch())
+    assert set(rows()) == {"epoch/leaf"}
+
+
+@pytest.mark.parametrize("trace", [0, 10])
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_a_span_that_is_ended_twice_is_counted_once(sim, device, trace):
+    devtimer.configure(trace=trace)
+    with pytest.raises(RuntimeError, match="not open"), devtimer.timed(device, "a") as span:
+        span.__exit__(kind=None, error=None, traceback=None)
+    assert rows()["a"]["count"] == 1

@@ -1,6 +1,8 @@
 """torch.compile and forked DataLoader workers, on real torch."""
 
+import gc
 import threading
+import weakref
 
 import pytest
 from support import output, python, rows
@@ -45,11 +47,13 @@ def test_spans_inside_a_compiled_function_keep_one_graph(torch, compile_counting
     def halves(x):
         yield x / 2
 
+    traces_generators = torch.__version__ >= "2.3"
+
     def function(x):
         with devtimer.timed("cpu", "a") as span:
             y = x.sin()
             with timed():
-                y = helper(y) + sum(halves(x))
+                y = helper(y) + (sum(halves(x)) if traces_generators else x / 2)
         return y, span.elapsed
 
     compiled, x = compile_counting(function, fullgraph=True), torch.ones(3)
@@ -231,3 +235,15 @@ def test_each_kind_of_wrapper_compiles_to_one_graph(torch, compile_counting):
         for _ in range(3):
             assert torch.equal(compiled(torch.ones(2)), function(torch.ones(2)))
     assert len(compile_counting.graphs) == len(functions)
+
+
+def test_a_decorator_keeps_its_tensor_no_longer_than_the_function_lives(torch):
+    tensor = torch.ones(1)
+    alive = weakref.ref(tensor)
+    gc.disable()
+    try:
+        devtimer.timed(tensor)(lambda: None)()
+        del tensor
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -147,9 +147,9 @@ def test_bench_drops_a_lost_sample_and_raises_a_sticky_error(sim, monkeypatch):
         devtimer.bench(lambda: sim.launch(1e-3), "sim", runs=200)
 
 
-@pytest.mark.parametrize("method", ["record", "is_done", "elapsed"])
+@pytest.mark.parametrize("method", ["record", "is_done", "elapsed", "current_stream"])
 def test_check_diagnoses_the_error(sim, monkeypatch, method):
-    fail(monkeypatch, sim, method, one_in(20))
+    fail(monkeypatch, sim, method, one_in(1 if method == "current_stream" else 20))
     result = devtimer.check("sim")
     assert not result
     assert result.diagnosis == "cannot time: RuntimeError: device-side assert"
@@ -157,7 +157,8 @@ def test_check_diagnoses_the_error(sim, monkeypatch, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_error_from_the_programs_signal_handler_reaches_the_program(sim, monkeypatch, method):
-    def time_out(*_):
+    def time_out(number, frame):
+        del number, frame
         raise TimeoutError
 
     work(sim, 0.01)
