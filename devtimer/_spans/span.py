@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from sys import getrefcount
 from threading import get_ident
-from types import CodeType, FrameType, MethodType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._clocks import pauses
@@ -365,6 +365,11 @@ class Span(SpanResults):
         self._exit = self._pinned_exit()
         frame = _frame_outside()
         if frame is not None and frame.f_code.co_name in _DELEGATES:
+            while frame.f_back is not None and frame.f_code.co_name in _ENTERERS:
+                frame = frame.f_back
+            # This is the frame of that `with` block. An ExitStack's block may be anywhere.
+            is_known = frame.f_code.co_name not in _DELEGATES
+            vars(self._exit)["scope"] = (id(frame), frame.f_code) if is_known else None
             return
         unscoped = state.unscoped_spans
         unscoped[self] = None
@@ -496,7 +501,8 @@ def _count_of_an_unheld_exit() -> int:
 
 _UNHELD = _count_of_an_unheld_exit()
 # A span that one of these enters is ended by somebody else's `with` block.
-_DELEGATES = ("__enter__", "__aenter__", "enter_context")
+_ENTERERS = ("__enter__", "__aenter__")
+_DELEGATES = (*_ENTERERS, "enter_context")
 
 
 class OffSpan(Span):
@@ -816,33 +822,38 @@ def sink() -> Span:
 
 def forget_unending_spans() -> None:
     """At `reset()`: spans that nothing is bound to end stop being parents."""
-    running, frame = set(), _frame_outside()
+    running: set[object] = {None}  # an unknown scope may be running
+    frame = _frame_outside()
     while frame is not None:
-        running.add(frame.f_code)
+        running |= {frame.f_code, (id(frame), frame.f_code)}
         frame = frame.f_back
     spans = list(open_spans())
     suspended = [s for s in spans if s._row.generator and s._row.generator not in running]
-    for span in [*state.unscoped_spans.copy(), *suspended, *_let_go_of(spans)]:
+    delegated = [span for span in spans if hasattr(span._exit, "scope")]
+    out_of_scope = [span for span in delegated if vars(span._exit)["scope"] not in running]
+    del spans
+    for span in [
+        *_held_by_nobody(delegated),
+        *out_of_scope,
+        *suspended,
+        *state.unscoped_spans.copy(),
+    ]:
         span._disown()
 
 
-def _let_go_of(spans: list[Span]) -> list[Span]:
-    """Those that an ExitStack or a wrapper entered and then lost, as after an interrupt."""
-    pinned = {
-        id(span): span
-        for span in spans
-        if type(span) in (Span, ObservedSpan) and not isinstance(span._exit, MethodType)
-    }
-    if pinned:
-        arguments = tuple(pinned.values())
-        pins = [cell for span in arguments for cell in cast(Any, span._exit).__closure__]
-        ours = (spans, pinned, arguments, state.innermost, *pins)
+def _held_by_nobody(spans: list[Span]) -> list[Span]:
+    """Those that an ExitStack or a wrapper has entered and then lost, as after an interrupt."""
+    lost = {id(span): span for span in spans}
+    if lost:
+        arguments = tuple(spans)
+        pins = [cell for span in spans for cell in cast(Any, span._exit).__closure__]
+        ours = (spans, lost, arguments, state.innermost, *pins)
         for holder in gc.get_referrers(*arguments):
             is_ours = isinstance(holder, Span | FrameType) or any(holder is each for each in ours)
             if not (is_ours or type(holder).__name__.startswith("hamt")):  # a context's insides
                 for held in gc.get_referents(holder):
-                    pinned.pop(id(held), None)
-    return list(pinned.values())
+                    lost.pop(id(held), None)
+    return list(lost.values())
 
 
 def open_layer(device: object, name: str, parent: Span | None) -> Span:

@@ -252,6 +252,19 @@ def test_reset_clears_a_span_whose_wrapper_or_stack_is_gone_and_keeps_the_others
     assert set(rows()) == {"wrapper/stack/later"}
 
 
+def test_reset_clears_a_wrappers_span_that_only_a_traceback_keeps():
+    def interrupted():
+        wrapper = Wrapper("lost")
+        wrapper.__enter__()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as kept:
+        interrupted()
+    devtimer.reset()
+    top_level("later")
+    assert (set(rows()), bool(kept.tb)) == ({"later"}, True)
+
+
 def test_reset_inside_a_running_generator_keeps_its_span():
     def epoch():
         with devtimer.timed("cpu", "epoch"):

@@ -237,6 +237,11 @@ def test_each_kind_of_wrapper_compiles_to_one_graph(torch, compile_counting):
     assert len(compile_counting.graphs) == len(functions)
 
 
+def test_a_wrapper_under_another_name_still_passes_for_a_function(torch):
+    timed = devtimer.profile(shifted)
+    assert torch.equal(torch.fx.symbolic_trace(timed)(torch.ones(1)), shifted(torch.ones(1)))
+
+
 def test_a_decorator_keeps_its_tensor_no_longer_than_the_function_lives(torch):
     tensor = torch.ones(1)
     alive = weakref.ref(tensor)
