@@ -1,7 +1,5 @@
 """The plain records that recording hands to subscribers and to analysis."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ._verdict import Verdict

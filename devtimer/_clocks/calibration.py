@@ -1,7 +1,5 @@
 """First use of a device: warm it up, measure its markers and probe its clock."""
 
-from __future__ import annotations
-
 import math
 import time
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """A stream's load: whether the device or the host was the one that waited."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ a hidden reading of its own on each stream, which the judge takes off the open r
 Callers are inside the gate.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from .lane import Lane

@@ -4,8 +4,6 @@ A search for the lane asks every adapter. A route replaces that search by one qu
 such as which stream is current, and a table of the answers seen so far.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 import sys
@@ -194,6 +193,8 @@ class _TimedCallable(functools.partial[Any]):
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _TimedCallable:
+        import copy
+
         return _TimedCallable(copy.deepcopy(self.__wrapped__, memo), self._devtimer_timer)
 
     def __reduce__(self) -> Any:

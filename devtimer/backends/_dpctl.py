@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
@@ -107,6 +108,14 @@ class DpctlBackend(Backend):
         utils = sys.modules.get("dpctl.utils")
         used = utils.SequentialOrderManager._map.get() if utils else ()
         return _index_of(next(iter(used)).sycl_device) if used else None
+
+    @classmethod
+    def _maybe_in_use(cls) -> Callable[[], object] | None:
+        utils = sys.modules.get("dpctl.utils")
+        if utils is None:
+            return functools.partial(sys.modules.get, "dpctl.utils")
+        used = getattr(getattr(utils, "SequentialOrderManager", None), "_map", None)
+        return getattr(used, "get", None)
 
     @classmethod
     def locate(cls, thing: object) -> tuple[int, Any] | None:

@@ -1,7 +1,5 @@
 """From what the user wrote, a string or an object, to an adapter and a device."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Hashable
 from itertools import takewhile
@@ -87,7 +85,7 @@ class Selector:
 
     def device_in_use(self, cls: type[Backend]) -> int | None:
         """The device that the program uses through an adapter whose framework is imported."""
-        if not cls.survives_fork and origin.inherited_modules.intersection(cls.modules):
+        if _was_lost_in_a_fork(cls):
             return None
         try:
             if cls in self._woken:
@@ -216,6 +214,7 @@ class Selector:
         ahead = {
             cls: cls._maybe_in_use() if _is_ours(cls, "initialized_device") else None
             for cls in takewhile(lambda cls: cls is not adapter, able)
+            if not _was_lost_in_a_fork(cls)
         }
         flags = tuple(flag for flag in ahead.values() if flag is not None and flag is not bool)
         flagless = [cls for cls, flag in ahead.items() if flag is None]
@@ -304,6 +303,10 @@ class Selector:
 def place_key(choice: Choice, thing: object) -> PlaceKey | None:
     """A quick function that stands in for `locate` on objects of this type, if there is one."""
     return choice.adapter._place_key(thing) if _is_ours(choice.adapter, "locate") else None
+
+
+def _was_lost_in_a_fork(cls: type[Backend]) -> bool:
+    return not cls.survives_fork and not origin.inherited_modules.isdisjoint(cls.modules)
 
 
 def _is_ours(cls: type[Backend], method: str) -> bool:
