@@ -12,7 +12,6 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from sys import getrefcount
 from threading import get_ident
 from types import CodeType, FrameType, TracebackType
@@ -62,23 +61,36 @@ def _ended(*exception: object) -> None:
     raise RuntimeError("this span is not open; use it in a `with` statement")
 
 
-class _StoredMethod(property):
-    """`span.__exit__` gives the bound method that the span stores, and not a new one.
+class _StoresItsExit(SpanResults):
+    """`span.__exit__` is a bound method that the span stores in `_exit`, and not a new one.
 
     A `with` statement holds that method for exactly as long as it means to call it. Its reference
     count therefore shows whether the span will still end, or whether an interrupt made the
     statement skip the call.
     """
 
-    def __call__(self, span: Span, *exception: Any) -> None:
-        span._exit(*exception)  # ExitStack calls `type(span).__exit__`
+    __slots__ = ("_exit",)
+    _exit: Callable[..., None]
 
 
-class Span(SpanResults):
+class _SpanType(type):
+    """ExitStack calls `type(span).__exit__`, which must be a function and not the slot."""
+
+    @property
+    def __exit__(cls) -> Callable[..., None]:  # noqa: PLE0302
+        own = vars(cls).get("__exit__")
+        return cast(Callable[..., None], own) if callable(own) else _call_exit
+
+
+def _call_exit(span: Span, kind: object, error: object, traceback: object) -> None:
+    span._exit(kind, error, traceback)
+
+
+class Span(_StoresItsExit, metaclass=_SpanType):
     """One timed block. Make it with `devtimer.timed`, and read it after the block."""
 
     __slots__ = (
-        *("_device", "_name", "_options", "_exit"),  # every span has these
+        *("_device", "_name", "_options"),  # every span has these
         *("_kind", "_parent", "_row"),
         *("_began", "_ended", "_inner", "_paused"),  # a span on the host
         *("_reading", "_lane", "_stream"),  # a span on a device, or a skipped one
@@ -88,7 +100,6 @@ class Span(SpanResults):
     _device: Any
     _name: Any
     _options: Options | None
-    _exit: Callable[..., None]
     _kind: str | None
     _parent: Span | None
     _row: Row
@@ -111,7 +122,7 @@ class Span(SpanResults):
         ) -> None: ...
 
     else:
-        __exit__ = _StoredMethod(attrgetter("_exit"))
+        __exit__ = _StoresItsExit._exit
 
     def __enter__(self) -> Span:
         if self._kind is not None:
