@@ -171,10 +171,19 @@ class _TimedCallable(functools.partial[Any]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """torch.fx accepts only what `isinstance` takes for a function. Dynamo needs the truth."""
-        asker = str(sys._getframe(1).f_globals.get("__name__"))  # noqa: SLF001
+        """It passes for a function with torch.fx, and with a program's `inspect.isfunction`.
+
+        Everything else gets the real class, without which Dynamo cannot compile it.
+        """
+        asker = sys._getframe(1)  # noqa: SLF001
+        if asker.f_code.co_name == "isfunction" and asker.f_back:
+            passes = not str(asker.f_back.f_globals.get("__name__")).startswith(
+                ("torch", "inspect")
+            )
+        else:
+            passes = str(asker.f_globals.get("__name__")).startswith("torch.fx")
         is_function = isinstance(vars(self).get("__wrapped__"), FunctionType)
-        return FunctionType if is_function and asker.startswith("torch.fx") else _TimedCallable
+        return FunctionType if is_function and passes else _TimedCallable
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._devtimer_wrapper(*args, **kwargs)  # torch 2.1 cannot trace partial's own

@@ -1,6 +1,7 @@
 """torch.compile and forked DataLoader workers, on real torch."""
 
 import gc
+import inspect
 import threading
 import weakref
 
@@ -239,6 +240,7 @@ def test_each_kind_of_wrapper_compiles_to_one_graph(torch, compile_counting):
 
 def test_a_wrapper_under_another_name_still_passes_for_a_function(torch):
     timed = devtimer.profile(shifted)
+    assert inspect.isfunction(timed)
     assert torch.equal(torch.fx.symbolic_trace(timed)(torch.ones(1)), shifted(torch.ones(1)))
 
 
