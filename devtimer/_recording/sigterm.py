@@ -91,11 +91,12 @@ class Trap:
                 if getattr(handler, "trap", None) is not self:
                     signal.signal(signal.SIGTERM, _SaveFirst(theirs, self))
         elif not get_handler(signal.SIGTERM):  # it has its default action
+            self._as_installed = b""  # or the writer thread could take what follows for a clue
             faulthandler.unregister(signal.SIGTERM)
             set_handler(signal.SIGTERM, ALARM)
             faulthandler.register(signal.SIGTERM, self._inlet, all_threads=False, chain=True)
             self._native = get_handler(signal.SIGTERM)
-            as_installed, self._as_installed = fingerprint(signal.SIGTERM), b""
+            as_installed = fingerprint(signal.SIGTERM)
             change_fingerprint(signal.SIGTERM)
             self._as_changed, self._as_installed = fingerprint(signal.SIGTERM), as_installed
         # Under gevent the writer runs on the main thread, which must therefore not be held.
@@ -143,10 +144,12 @@ class Trap:
             poll.register(self.pipe, select.POLLIN)
             written = any(events & select.POLLIN for _, events in poll.poll(0))
             alarm = 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= signal.SIGTERM
-            if now != self._as_changed and written + alarm + (now == self._as_installed) >= 2:
+            # The second look rules out that `set` was at work during the first.
+            renewed = now == self._as_installed == fingerprint(signal.SIGTERM)
+            if now != self._as_changed and written + alarm + renewed >= 2:
                 self._sprung = True
             elif not written:
-                if now == self._as_installed:  # the program has used faulthandler itself
+                if renewed:  # the program has used faulthandler itself
                     change_fingerprint(signal.SIGTERM)
                 return False
             else:
