@@ -16,6 +16,8 @@ import stat
 import zlib
 from typing import Any, TypeVar
 
+from ._text import encodable
+
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Document = dict[str, Any]  # a parsed file, of which only the envelope has been checked
@@ -58,7 +60,7 @@ def to_json(value: object) -> bytes:
 
 def _without_surrogates(value: object) -> object:
     if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
+        return encodable(value)
     if isinstance(value, dict):
         return {_without_surrogates(key): _without_surrogates(value[key]) for key in value}
     return list(map(_without_surrogates, value)) if isinstance(value, list | tuple) else value

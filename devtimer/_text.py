@@ -32,6 +32,11 @@ def rate(amount: float, unit: str) -> str:
     return f"{rounded / 1000**power:g} {' kMGTP'[power].strip()}{unit}"
 
 
+def encodable(text: str) -> str:
+    """Escape lone surrogates, which no UTF-8 file can hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a name cannot drive the terminal or break a line."""
     if text.isprintable():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +50,14 @@ class Process:
 def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:
     """`Process.names` for all of the processes together."""
     return {path: names for process in processes for path, names in process.names.items()}
+
+
+def steps_by_rank(processes: list[Process]) -> Counter[int]:
+    """The steps of one rank's processes, such as the attempts of a restarted job, add up."""
+    steps: Counter[int] = Counter()
+    for process in processes:
+        steps[process.rank] += process.steps
+    return steps
 
 
 def combined(processes: list[Process]) -> dict[Key, Statistics]:

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from .._statistics import Statistics, merged
-from .data import Process, names_of
+from .data import Process, names_of, steps_by_rank
 from .paths import in_tree_order, parents, under_anchors
 
 # Names of spans in which ranks usually meet, the most telling first.
@@ -90,9 +90,7 @@ def find(processes: list[Process]) -> list[Straggler]:
     longest_first = sorted(tables.values(), key=len, reverse=True)
     parent_of = parents((path for table in longest_first for path in table), names)
     order = [path for path, _ in in_tree_order(parent_of, children_first=True)]
-    steps: Counter[int] = Counter()
-    for process in processes:
-        steps[process.rank] += process.steps
+    steps = steps_by_rank(processes)
     layouts = {rank: _Layout(table, steps[rank], parent_of) for rank, table in tables.items()}
     one_host = len({process.environment.get("host") for process in processes}) == 1
     start = _after_meeting(order, tables, layouts, one_host)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._statistics import Statistics, merged
 from .._text import duration
 from . import limits, stragglers
-from .data import Key, Process, as_dict, combined, names_of
+from .data import Key, Process, as_dict, combined, names_of, steps_by_rank
 from .paths import Names, in_tree_order, parents, under_anchors
 
 _MOST_NAMED = 5
@@ -85,10 +85,7 @@ def _heading(processes: list[Process], table: dict[Key, Statistics]) -> str:
         parts.append(f"{len(processes)} processes")
     times = merged(process.step_times for process in processes)
     if times.measured:
-        by_rank = defaultdict[int, int](int)  # the attempts of a restarted job add up
-        for process in processes:
-            by_rank[process.rank] += process.steps
-        steps = max(by_rank.values())
+        steps = max(steps_by_rank(processes).values())
         parts.append(f"{steps} steps, median {duration(times.quantiles(0.5)[0])}")
     return "; ".join(parts)
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import statistics
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .. import _files
+from .._files import PathLike, check_amount, check_seconds
 from .._text import duration, printable, rate
 from .._verdict import Verdict
 from .intervals import Interval, Outcome, median_interval
-
-PathLike = str | os.PathLike[str]
 
 KIND = "benchmark"
 HEADINGS = ["name", "median", "95% interval", "p90", "first", "samples", "clock"]
@@ -129,8 +128,6 @@ class Measurement:
     @staticmethod
     def save_all(measurements: Iterable[Measurement], path: PathLike) -> None:
         """Write several to one file. Their names must differ."""
-        from .. import _files
-
         stored = [
             dataclasses.asdict(each) | {"median": each.median, "interval": each.interval}
             for each in measurements
@@ -141,8 +138,6 @@ class Measurement:
 
     @staticmethod
     def load_all(path: PathLike) -> list[Measurement]:
-        from .. import _files
-
         return measurements_in(_files.read(path), path)
 
     @classmethod
@@ -164,8 +159,6 @@ class _File:
     measurements: list[Measurement]
 
     def __post_init__(self) -> None:
-        from .._files import check_amount, check_seconds
-
         for name, count in Counter(each.name for each in self.measurements).items():
             if count > 1:
                 raise ValueError(f"{count} measurements are named {name!r:.80}")
@@ -181,8 +174,6 @@ class _File:
 
 
 def measurements_in(document: dict[str, Any], origin: PathLike) -> list[Measurement]:
-    from .. import _files
-
     return _files.content(document, KIND, _File, origin).measurements
 
 

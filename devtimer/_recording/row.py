@@ -16,7 +16,6 @@ from .ledger import Ledger, swap
 
 BATCH = 1024  # figures are sorted into buckets this many at a time
 _RESUMPTION_BATCH = 128
-_OK = Verdict.OK
 
 
 class _Sum(Statistics):
@@ -175,49 +174,28 @@ def _count(
 ) -> tuple[list[float], list[Any]]:
     """Count the entries' verdicts and sums. Return their figures, and the entries left waiting."""
     figures, waiting = [], []
-    host_total = inner_total = 0.0
-    host_bound = device_bound = 0
-    last = None
     for entry in entries:
         reading = entry
-        if type(entry) is not Reading:
-            if not isinstance(entry, CallRow):
-                figures.append(entry)
-                host_total += 0.0 if on_device else entry
-                continue
+        if isinstance(entry, CallRow):
             if final_only and not entry.is_final():
                 waiting.append(entry)
                 continue
             reading = entry.reading()
             if not reading.is_read:
                 continue
-        if reading.verdict is _OK and reading.source == "device" and reading.pause is None:
-            host_total += reading.submitted - reading.began
-        elif reading.verdict is None and (final_only or reading.source == "none"):
+        elif not isinstance(entry, Reading):
+            figures.append(entry)
+            statistics.host_total += 0.0 if on_device else entry
+            continue
+        if reading.verdict is None and (final_only or reading.source == "none"):
             waiting.append(entry)
-            continue
-        elif not _count_unusual(reading, statistics, on_device):
-            continue
-        if reading.bound is not None:
-            if reading.bound == "host":
-                host_bound += 1
-            else:
-                device_bound += 1
-        if reading.inner:  # children that overlap, or have no figure, leave it no time of its own
-            inner_total += reading.inner if reading.inner < reading.elapsed else reading.elapsed
-        figures.append(reading.elapsed)
-        last = reading
-    statistics.host_total += host_total
-    statistics.inner += inner_total
-    statistics.host_bound += host_bound
-    statistics.device_bound += device_bound
-    if last is not None:
-        statistics.ended = max(statistics.ended, last.at if last.bound else last.submitted)
+        elif _count_reading(reading, statistics, on_device):
+            figures.append(reading.elapsed)
     return figures, waiting
 
 
-def _count_unusual(reading: Reading, statistics: Statistics, on_device: bool) -> bool:
-    """Count a reading that is not a plain, ok device figure. True if it has a figure at all."""
+def _count_reading(reading: Reading, statistics: Statistics, on_device: bool) -> bool:
+    """Count all of a reading but its figure. True if it has one."""
     verdict = reading.verdict
     if verdict is Verdict.SKIPPED:
         statistics.skipped += 1
@@ -232,4 +210,9 @@ def _count_unusual(reading: Reading, statistics: Statistics, on_device: bool) ->
         return False
     if on_device and reading.source == "host":
         statistics.host_timed += 1
+    statistics.host_bound += reading.bound == "host"
+    statistics.device_bound += reading.bound == "device"
+    # Children that overlap, or have no figure, leave it no time of its own.
+    statistics.inner += reading.inner if reading.inner < reading.elapsed else reading.elapsed
+    statistics.ended = max(statistics.ended, reading.at if reading.bound else reading.submitted)
     return True

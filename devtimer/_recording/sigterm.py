@@ -25,7 +25,6 @@ import contextlib
 import copy
 import faulthandler
 import fcntl
-import operator
 import os
 import select
 import signal
@@ -35,6 +34,7 @@ from time import monotonic, sleep
 from types import BuiltinFunctionType, FrameType
 from typing import Any
 
+from .._pickling import pickled_as
 from .descriptors import Ownership
 from .native_signals import ALARM, change_fingerprint, fingerprint, get_handler, set_handler
 
@@ -62,7 +62,7 @@ class _SaveFirst:
         return copy.deepcopy(self.handler, memo)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.itemgetter(0), ((self.handler,),)
+        return pickled_as(self.handler)
 
 
 class Trap:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from .._notices import Notices
 from .._records import HOST, RECURSIVE
 from .._settings import Settings
+from .._text import encodable
 from .inbox import Inbox
 from .row import BATCH, Row
 
@@ -78,7 +79,7 @@ class Table:
             raise TypeError(f"a span's name must be a string that is not empty, not {name!r}")
         if parent is self.unread:
             return parent
-        clean = name.encode(errors="backslashreplace").decode()  # no file can hold a lone surrogate
+        clean = encodable(name)
         anchor = self._anchor(parent, clean) if may_recurse else None
         row = self._child(anchor or parent, clean + RECURSIVE if anchor else clean, device)
         if row is None:

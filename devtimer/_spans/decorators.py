@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast, overload
 
 from .._clocks.routes import Options
+from .._pickling import pickled_as
 from .._recording.call_sites import CallSite
 from .._recording.state import state
 from . import wrappers
@@ -68,10 +69,11 @@ def decorate(function: F, device: object, name: str | None, options: Options | N
     timer = wrappers.Timer(device, name, options)
     if isinstance(function, MethodType):  # Python knows how to copy and pickle a bound method
         return cast(F, MethodType(_wrap(function.__func__, timer), function.__self__))
-    if isinstance(function, FunctionType) and not _is_found_by_name(function, function):
+    # A plain function will do if it is about to take the original's name, as a method's does.
+    if isinstance(function, FunctionType) and (
+        "." in function.__qualname__ or not _is_found_by_name(function)
+    ):
         return cast(F, _wrap(function, timer))
-    if isinstance(function, FunctionType) and "." in function.__qualname__:
-        return cast(F, _wrap(function, timer))  # it is about to replace a method of its class
     return cast(F, _TimedCallable(function, timer))
 
 
@@ -146,12 +148,12 @@ def _forwarder(names: tuple[str, ...]) -> CodeType:
     return cast(CodeType, eval(compile(source, __file__, "eval"))(*names).__code__)
 
 
-def _is_found_by_name(function: object, expected: object) -> bool:
-    """Whether pickle, which saves a function as its name, would find `expected` under that name."""
+def _is_found_by_name(function: object) -> bool:
+    """Whether pickle, which saves a function as its name, would find it under that name."""
     found: object = sys.modules.get(getattr(function, "__module__", None) or "")
     for part in getattr(function, "__qualname__", "?").split("."):
         found = getattr(found, "__dict__", {}).get(part)
-    return found is expected
+    return found is function
 
 
 class _TimedCallable(functools.partial[Any]):
@@ -207,9 +209,9 @@ class _TimedCallable(functools.partial[Any]):
         return _TimedCallable(copy.deepcopy(self.__wrapped__, memo), self._devtimer_timer)
 
     def __reduce__(self) -> Any:
-        if _is_found_by_name(self, self):
+        if _is_found_by_name(self):
             return self.__qualname__
-        return operator.itemgetter(0), ((self.__wrapped__,),)
+        return pickled_as(self.__wrapped__)
 
     def __repr__(self) -> str:
         return f"<timed {self.__wrapped__!r}>"

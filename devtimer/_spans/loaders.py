@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar, cast
 
+from .._pickling import pickled_as
 from .._recording.state import state
 from .._records import HOST
 from . import span as spans
@@ -91,7 +91,7 @@ class _Steps(Generic[T]):
         return type(self)(copy.deepcopy(self._devtimer_loader, memo), self._devtimer_name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _as_only(self._devtimer_loader)
+        return pickled_as(self._devtimer_loader)
 
 
 class _StepsOfIterator(_Steps[T]):
@@ -99,11 +99,6 @@ class _StepsOfIterator(_Steps[T]):
         if "_devtimer_batches" not in vars(self):
             vars(self)["_devtimer_batches"] = iter(self)
         return cast(T, next(self._devtimer_batches))
-
-
-def _as_only(loader: object) -> tuple[Any, ...]:
-    """A checkpoint holds the loader alone, so that it loads without devtimer."""
-    return operator.itemgetter(0), ((loader,),)
 
 
 @functools.lru_cache(maxsize=64)
@@ -118,7 +113,7 @@ def _timed_class(base: Any, name: str) -> type:
         "__deepcopy__": lambda self, memo: _twin(
             copy.deepcopy(_twin(self, base), memo), type(self)
         ),
-        "__reduce_ex__": lambda self, _: _as_only(_twin(self, base)),
+        "__reduce_ex__": lambda self, _: pickled_as(_twin(self, base)),
     }
     return cast(type, type(base)(base.__name__, (base,), members))
 

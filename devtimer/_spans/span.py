@@ -384,11 +384,10 @@ class Span(_StoresItsExit, metaclass=_SpanType):
             return
         unscoped = state.unscoped_spans
         unscoped[self] = None
-        for oldest in (
-            list(unscoped)[: _MOST_UNSCOPED // 2] if len(unscoped) > _MOST_UNSCOPED else ()
-        ):
-            oldest._disown()
-            oldest._parent = None
+        if len(unscoped) > _MOST_UNSCOPED:
+            for oldest in list(unscoped)[: _MOST_UNSCOPED // 2]:
+                oldest._disown()
+                oldest._parent = None
 
     def _pinned_exit(self) -> Callable[..., None]:
         """An `_exit` that holds itself until it is called, as a `with` statement would."""
@@ -812,10 +811,12 @@ def open_since(moment: float) -> int:
     """How many of the caller's open spans began after a moment, and will report to the feed."""
     count = 0
     for span in open_spans():
-        on_host = span._kind is _ON_HOST or span._kind is _PAUSED
-        if (
-            getattr(span if on_host else span._reading, "_began" if on_host else "began", math.inf)
-        ) < moment:
+        # A span that a handler has interrupted in `__enter__` may not have its time yet.
+        if span._kind is _ON_HOST or span._kind is _PAUSED:
+            began = getattr(span, "_began", math.inf)
+        else:
+            began = getattr(span._reading, "began", math.inf)
+        if began < moment:
             break
         count += isinstance(span, ObservedSpan)
     return count

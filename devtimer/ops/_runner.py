@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
 import re
 import signal
 import threading
@@ -19,6 +18,7 @@ from .._benchmarking import devices, harness
 from .._benchmarking.results import Measurement
 from .._environment import environment
 from .._errors import describe
+from .._files import PathLike
 from .._render.progress import Progress
 from . import _plan
 from ._frameworks import Framework, arrays_in
@@ -26,8 +26,6 @@ from ._inputs import Params
 from ._plan import Case
 from ._result import Result
 from ._results import Results
-
-PathLike = str | os.PathLike[str]
 
 _SLOW_CALL = 2.0  # seconds; such an operator is called once more, and no further
 _KEPT_SAMPLES = 100
