@@ -1,14 +1,17 @@
 """A span's whole cost beside each peer's, interleaved in one process at the default settings.
 
-    python benchmarks/overhead.py [CASE...]
+    python benchmarks/overhead.py [--seconds S] [CASE...]
 
 Each batch ends by reading everything that it timed, so settling and statistics are counted.
 A figure is the median over the rounds, and a ratio the median of the rounds' own ratios.
+With --seconds, each comparison stops after about that long, once it has nine rounds.
 """
 
+import argparse
 import contextlib
 import functools
 import importlib.util
+import math
 import os
 import random
 import statistics
@@ -21,13 +24,17 @@ import devtimer
 from devtimer._recording.state import state
 
 SIMULATED = "CUDASIM_KIND" in os.environ
-SPANS, ROUNDS = 2000, 101
+SPANS, ROUNDS, FEWEST_ROUNDS = 2000, 101, 9
+limits = argparse.Namespace(seconds=math.inf)
 
 
 def interleave(*batches, rounds=ROUNDS):
     """The seconds that each function took in each round. The order is shuffled every round."""
     times, rng = {batch: [] for batch in batches}, random.Random(0)
-    for _ in range(rounds + 1):
+    deadline = time.perf_counter() + limits.seconds
+    for done in range(rounds + 1):
+        if done > FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
         for batch in rng.sample(batches, len(batches)):
             began = time.perf_counter()
             batch()
@@ -394,6 +401,7 @@ def slowdown(times, base):
     """The median of the rounds' ratios, and half of its 95% interval by order statistics."""
     ratios = sorted(a / b - 1 for a, b in zip(times, base, strict=True))
     middle, reach = len(ratios) // 2, round(0.98 * len(ratios) ** 0.5)
+    reach = min(reach, (len(ratios) - 1) // 2)
     return ratios[middle], (ratios[middle + reach] - ratios[middle - reach]) / 2
 
 
@@ -493,6 +501,9 @@ def available():
 
 
 if __name__ == "__main__":
-    for run_case in [globals()[name] for name in sys.argv[1:]] or available():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--seconds", type=float)
+    for run_case in [globals()[n] for n in parser.parse_args(namespace=limits).cases] or available():
         run_case()
     common.finish()
