@@ -63,8 +63,9 @@ def bare_calls(device, groups=SPANS // 50, spans=50, body=None):
     opened, stream = state.routes.resolve(device)
     lane = state.devices.lane(opened, stream)
     adapter, is_capturing, now = opened.backend, lane.is_capturing, time.perf_counter
-    (elapsed, _), reference = adapter._stopwatch(), adapter.record(stream)
-    reuses, whereabouts = adapter.reuses_markers, adapter._whereabouts(isinstance(device, str))
+    (elapsed, _), reference = opened.calls.stopwatch(), adapter.record(stream)
+    reuses, whereabouts = adapter.reuses_markers, opened.calls.whereabouts(isinstance(device, str))
+    record_again = opened.calls.record_again
     markers = [adapter.record(stream) for _ in range(2 * spans)]
 
     def batch():
@@ -75,7 +76,7 @@ def bare_calls(device, groups=SPANS // 50, spans=50, body=None):
                     for place in start, start + 1:
                         is_capturing(), now()
                         if reuses:
-                            adapter.record_again(markers[place], stream)
+                            record_again(markers[place], stream)
                         else:
                             markers[place] = adapter.record(stream)
                         if body and place == start:
@@ -504,6 +505,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--seconds", type=float)
-    for run_case in [globals()[n] for n in parser.parse_args(namespace=limits).cases] or available():
+    for run_case in [
+        globals()[n] for n in parser.parse_args(namespace=limits).cases
+    ] or available():
         run_case()
     common.finish()

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, Literal
 
+from .._clocks import coverage
 from .._clocks.lane import Lane
 from .._clocks.reading import Reading
 from .._clocks.routes import Options
+from .._clocks.waiting import BlindLane
 from .._recording.state import state
 from .._records import HOST
 from .._spans import span as spans
@@ -87,6 +89,11 @@ class Sampler:
             raise RuntimeError("a graph is being captured or traced; benchmark outside it")
         self._on_host = self.device.label == HOST
         self._lane = None if self._on_host else state.devices.lane(self.device, self._stream)
+        if isinstance(self._lane, BlindLane):
+            raise RuntimeError(
+                f"{self.device.label} cannot be benchmarked, because {coverage.FAULT}; "
+                "upgrade its runtime, or use a queue with profiling"
+            )
         try:
             self._flush = backend.cache_flusher(self._stream) if self._cold else None
         except NotImplementedError:

@@ -82,7 +82,7 @@ def _survey(names: set[str] | None) -> list[dict[str, Any]]:
     for name, cls in _selector().registry.adapters().items():
         if names is None or name in names:
             try:
-                found, reason = _selector().list_devices(name, cls), None
+                found, reason = _selector().list_devices(name, cls, among_all=not names), None
             except DeviceUnavailableError as error:
                 found, reason = [], str(error)
             adapters.append({"name": name, "devices": found, "reason": reason})

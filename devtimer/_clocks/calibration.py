@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 from .._settings import Settings
 from .._text import duration
 from ..backends import Backend
+from ..backends._shortcuts import Calls
 from . import host
 from .timeline import DRIFT, SLACK
 
 _WARM_UP_ROUNDS = 5
-_COARSEST_TICK = 2.5e-3  # anything coarser fails the probe, and the host clock is used
+COARSEST_TICK = 2.5e-3  # anything coarser fails the probe, and the host clock is used
+FINE_TICK = 10e-6  # a tick up to this is lost in what a marker costs
+_A_WRAP = 1.0  # seconds; a reading that falls back by more may be across a wrap of the counter
+_UNSIGNED = 1e9  # seconds; a longer reading is a negative one that the runtime subtracted unsigned
 # Irregular, so that the readings share no divisor but the tick.
 _PAUSES_US = (0, 0, 0, 37, 83, 131, 179, 229, 277, 331, 389, 443, 499)
 
@@ -36,12 +40,12 @@ class Calibration(NamedTuple):
         """Readings below this are only a few ticks long."""
         if self.tick > SLACK:
             return 20 * self.tick
-        return 3 * self.tick if self.tick > 10e-6 else 0.0
+        return 3 * self.tick if self.tick > FINE_TICK else max(self.tick / 2, 1e-12)
 
 
 # This stands in for a calibration on a stream that never fell idle. Under it only a gross error
 # counts against the clock, and no short span is confirmed.
-UNCALIBRATED = Calibration(trip=50e-6, tick=_COARSEST_TICK, batches=True)
+UNCALIBRATED = Calibration(trip=50e-6, tick=COARSEST_TICK, batches=True)
 
 
 class StreamBusyError(Exception):
@@ -51,9 +55,13 @@ class StreamBusyError(Exception):
 class Rig(NamedTuple):
     """One stream under test. The settings let a wait end as soon as timing is turned off."""
 
-    backend: Backend
+    calls: Calls
     stream: Any
     settings: Settings
+
+    @property
+    def backend(self) -> Backend:
+        return self.calls.backend
 
 
 class Bracket(NamedTuple):
@@ -69,6 +77,7 @@ class Interval(NamedTuple):
     shortest: float
     longest: float
     slew: float
+    period: float = 0.0  # of the counter, if it wrapped in a first try at this interval
 
     @property
     def host(self) -> float:
@@ -79,9 +88,10 @@ class Interval(NamedTuple):
         return self.shortest - give <= self.device <= self.longest + give
 
 
-def read(backend: Backend, start: Any, end: Any) -> float:
+def read(calls: Calls, start: Any, end: Any) -> float:
     try:
-        return backend.elapsed(start, end)
+        seconds = calls.elapsed(start, end)
+        return -calls.elapsed(end, start) if _UNSIGNED < seconds < math.inf else seconds
     except NotImplementedError:
         return math.nan
 
@@ -94,30 +104,44 @@ def disagreement(device: float, host_time: float) -> str:
 
 
 def _await_marker(rig: Rig, marker: Any) -> None:
-    if not host.poll_until(lambda: rig.backend.is_done(marker), host.PATIENCE, rig.settings):
+    if not host.poll_until(lambda: bool(rig.calls.is_done(marker)), host.PATIENCE, rig.settings):
         raise StreamBusyError
 
 
-def round_trip(rig: Rig) -> Bracket:
+def round_trip(rig: Rig, marker: Any = None) -> Bracket:
+    """Record a new marker, or a finished one again, and wait for it."""
     submitted = time.perf_counter()
-    marker = rig.backend.record(rig.stream)
+    if marker is None:
+        marker = rig.backend.record(rig.stream)
+    else:
+        rig.calls.record_again(marker, rig.stream)
     _await_marker(rig, marker)
     return Bracket(marker, submitted, time.perf_counter())
 
 
 def time_sleep(rig: Rig, seconds: float, work: bool = False) -> Interval:
     """Time a sleep between two markers, with a trivial kernel on each side of it if `work`."""
-    backend, stream, _ = rig
+    first = _time_sleep_once(rig, seconds, work)
+    if first.device < 0 and first.shortest - first.device > _A_WRAP:
+        # A counter that has just wrapped will not do so again, whereas a lie is repeated.
+        return _time_sleep_once(rig, seconds, work)._replace(period=first.host - first.device)
+    return first
+
+
+def _time_sleep_once(rig: Rig, seconds: float, work: bool) -> Interval:
+    backend, stream = rig.backend, rig.stream
+    # Spans reuse markers where they can, and a runtime may fail to stamp such a marker anew.
+    used = [round_trip(rig).marker if backend.reuses_markers else None for _ in range(2)]
     slew = host.slew()
-    start = round_trip(rig)
+    start = round_trip(rig, used[0])
     if work:
         backend.launch_trivial(stream)
     time.sleep(seconds)
     if work:
         backend.launch_trivial(stream)
-    end = round_trip(rig)
+    end = round_trip(rig, used[1])
     return Interval(
-        device=read(backend, start.marker, end.marker),
+        device=read(rig.calls, start.marker, end.marker),
         shortest=end.submitted - start.seen,
         longest=end.seen - start.submitted,
         slew=host.slew() - slew,
@@ -139,22 +163,24 @@ def calibrate(rig: Rig) -> Calibration:
         round_trip(rig)
     trips = sorted(b.seen - b.submitted for b in (round_trip(rig) for _ in range(7)))
     batches = _gaps(rig, [2e-3], poll=False)[0] < 1e-3
-    gaps = _gaps(rig, [us * 1e-6 for us in _PAUSES_US], poll=batches)
-    return Calibration(trips[3], tick_of(gaps), batches)
+    return Calibration(trips[3], measure_tick(rig, batches), batches)
+
+
+def measure_tick(rig: Rig, batches: bool) -> float:
+    return tick_of(_gaps(rig, [us * 1e-6 for us in _PAUSES_US], poll=batches))
 
 
 def _gaps(rig: Rig, pauses: list[float], poll: bool) -> list[float]:
-    backend, stream, _ = rig
     markers = []
     for pause in (*pauses, 0):
-        markers.append(backend.record(stream))
+        markers.append(rig.backend.record(rig.stream))
         if poll:
-            backend.is_done(markers[-1])
+            rig.calls.is_done(markers[-1])
         if pause:
             time.sleep(pause)
     for marker in markers:
         _await_marker(rig, marker)
-    return [read(backend, start, end) for start, end in pairwise(markers)]
+    return [read(rig.calls, start, end) for start, end in pairwise(markers)]
 
 
 def tick_of(gaps: list[float]) -> float:
@@ -169,4 +195,4 @@ def tick_of(gaps: list[float]) -> float:
     step = min(steps)
     if any(abs(n / step - round(n / step)) > 0.02 for n in nanoseconds):
         step = math.gcd(*nanoseconds)
-    return step / 1e9 if step / 1e9 < _COARSEST_TICK else 0.0
+    return step / 1e9 if step / 1e9 < COARSEST_TICK else 0.0

@@ -15,12 +15,24 @@ from .._notices import Notices
 from .._settings import Settings
 from ..backends import Backend
 from ..backends._registry import facts_of
-from . import host
-from .calibration import UNCALIBRATED, Rig, StreamBusyError, calibrate, probe, round_trip
+from ..backends._shortcuts import Calls
+from . import coverage, host
+from .calibration import (
+    COARSEST_TICK,
+    UNCALIBRATED,
+    Rig,
+    StreamBusyError,
+    calibrate,
+    measure_tick,
+    probe,
+    round_trip,
+)
 from .trust import Trust
+from .wraps import Counter
 
 _TRIES = 3  # at a calibration or a probe, since a runtime may raise for one marker in many
 _RETRY_AFTER = 10.0
+_TICK_KEEPS = 60.0  # seconds for which a measured tick is believed, at the least
 
 
 class Device:
@@ -34,11 +46,17 @@ class Device:
     ) -> None:
         self.name = name
         self.backend = backend
+        self.calls = Calls(backend)
         self.lock = lock  # held while the device is opened or warmed up, or gets a new lane
         self.settings = settings
         self.label = backend.label or f"{name}:{backend.selector(backend.index)}"
         self.trust = Trust(self.label, settings, notices)
         self.calibration = UNCALIBRATED
+        self.counter = Counter()
+        self.tick_stale_at = math.inf  # the tick must be measured again before a span after this
+        self._opened_at = time.perf_counter()
+        self._calibrated_tick = 0.0
+        self._has_tested_bridge = self.bridge_is_broken = False
         self.facts: dict[str, str] | None = None  # None until the device is warmed up
         self.lane_numbers = itertools.count()
         self.streams: dict[Hashable, Any] = {}  # those that have a lane and are safe to use later
@@ -49,7 +67,7 @@ class Device:
         self._has_failed = False
 
     def rig(self, stream: Any) -> Rig:
-        return Rig(self.backend, stream, self.settings)
+        return Rig(self.calls, stream, self.settings)
 
     def failed(self, error: Exception) -> Exception:
         """Log the runtime's first error. Return the error, made safe to keep for long."""
@@ -76,6 +94,11 @@ class Device:
     def is_capturing(self, stream: Any) -> bool:
         return self._is_capturing(self.backend, stream)
 
+    def error_means_capture(self, error: Exception, stream: Any) -> bool:
+        """The short cut for `is_capturing` may raise where the plain method says yes."""
+        pass_on_if_from_signal_handler(error)
+        return self.is_capturing(stream)
+
     def _is_capturing(self, backend: Backend, stream: Any = None) -> bool:
         try:
             return backend.is_capturing(stream)
@@ -93,12 +116,38 @@ class Device:
             self.failed(error)
         return True
 
+    def needs_warm_up(self, stream: Any) -> bool:
+        return self.facts is None or (
+            not self._has_tested_bridge and self.backend.is_bridged(stream)
+        )
+
     def warm_up(self, stream: Any, is_idle: bool) -> None:
+        if is_idle and not self._has_tested_bridge and self.backend.is_bridged(stream):
+            self._test_bridge(stream)
+        if self.facts is not None:
+            return
         if self.backend.has_clock and is_idle:
             self.examine(stream)
         elif self.backend.has_clock:
             self.trust.probe_after = -math.inf
         self.facts = facts_of(self.backend)
+
+    def _test_bridge(self, stream: Any) -> None:
+        try:
+            self.bridge_is_broken = coverage.markers_wait(self.rig(stream)) is False
+        except StreamBusyError:
+            return
+        except Exception as error:
+            self.failed(error)
+        self._has_tested_bridge = True
+
+    def note_tick(self, tick: float, now: float) -> None:
+        """Take the tick that a stream's stamps show."""
+        tick = min(max(tick, self._calibrated_tick), COARSEST_TICK)
+        if self.calibration is not UNCALIBRATED and tick != self.calibration.tick:
+            self.calibration = self.calibration._replace(tick=tick)
+        # A tick that grows with the clock's age at most doubles while that age does.
+        self.tick_stale_at = now + max(_TICK_KEEPS, now - self._opened_at)
 
     def examine(self, stream: Any) -> None:
         """Probe the clock on an idle stream. Calibrate it first, if that is still to be done."""
@@ -107,6 +156,8 @@ class Device:
             try:
                 if calibration is UNCALIBRATED:
                     calibration = calibrate(rig)
+                elif (tick := measure_tick(rig, calibration.batches)) > 1.5 * calibration.tick:
+                    calibration = calibration._replace(tick=tick)
                 fault = probe(rig, calibration)
             except StreamBusyError:
                 self.trust.probe_after = time.perf_counter() + 100 * host.PATIENCE
@@ -116,7 +167,10 @@ class Device:
                 self.trust.probe_after = time.perf_counter() + _RETRY_AFTER
             else:
                 self.trust.probed(fault, time.perf_counter())
+                if self.calibration is UNCALIBRATED:
+                    self._calibrated_tick = calibration.tick
                 self.calibration = calibration
+                self.note_tick(calibration.tick, time.perf_counter())
                 return
 
     def _known_streams(self, stream: Any) -> dict[Hashable, Any]:
@@ -142,8 +196,11 @@ class Device:
         """The same wait with a deadline. False if the device was still busy at the deadline."""
         backend = self.backend
         markers = [backend.record(each) for each in self._known_streams(stream).values()]
-        if not host.poll_until(lambda: all(map(backend.is_done, markers)), patience, self.settings):
+        is_done = self.calls.is_done
+        if not host.poll_until(lambda: all(map(is_done, markers)), patience, self.settings):
             return False
+        for marker in markers:
+            backend.wait(marker)  # an adapter without a clock may do its waiting only here
         if type(backend).drain is not Backend.drain:
             self.synchronize(stream)  # the device may have queues that no span has named
         return True

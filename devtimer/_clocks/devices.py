@@ -24,7 +24,7 @@ from .lane import Lane
 from .load import NO_OCCUPANCY, Occupancy
 from .locks import holding
 from .reading import END, Reading
-from .waiting import WaitingLane
+from .waiting import BlindLane, WaitingLane
 
 KEPT_LANES = 64  # idle streams beyond these are forgotten
 MOST_LANES = 4096
@@ -117,13 +117,15 @@ class Devices:
             if len(self.lanes) >= MOST_LANES:
                 raise DeviceBusyError("too many streams had spans pending")
         first = device.facts is None
-        if first:
+        if device.needs_warm_up(stream):
             device.warm_up(stream, device.catch_up(stream) if is_idle is None else is_idle)
         kind = Lane if device.backend.has_clock else WaitingLane
+        if device.bridge_is_broken and device.backend.is_bridged(stream):
+            kind = BlindLane
         lane = kind(device, stream, device.backend.stream_key(stream))
         lane.regular = device.forgotten.pop(id(stream), None) is not None
         self._enlist(lane)
-        if first and device.calibration is not UNCALIBRATED:
+        if first and kind is Lane and device.calibration is not UNCALIBRATED:
             lane.checkpoint(stream, host.PATIENCE)
         return lane
 

@@ -11,13 +11,15 @@ from typing import Any
 
 from .._verdict import Verdict
 from . import host
-from .calibration import disagreement
+from .calibration import UNCALIBRATED, disagreement, read
 from .device import Device
 from .load import Load
 from .markers import MarkerStore
 from .reading import END, Mark, Reading
+from .ticks import TickGauge
 from .timeline import DRIFT, Finding, Timeline
 from .trust import JUMP
+from .wraps import LEAST_UNSEEN, SHORTEST_PERIOD, Unwrapper
 
 _REFERENCE_LIFE = 1.0  # seconds; float32 milliseconds lose precision against an old marker
 MOST_UNCONFIRMED = 4096
@@ -32,13 +34,15 @@ class Judge:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._backend = device.backend
+        self._calls = device.calls
         self._trust = device.trust
         self._calibration = device.calibration
         self.unconfirmed: list[Reading] = []  # they have figures, and await a checkpoint
         self.markers = MarkerStore(device.backend.reuses_markers)
         self.load = Load()
         self._timeline: Timeline | None = None
+        self._unwrapper: Unwrapper | None = None  # it and the gauge begin anew with each timeline
+        self._gauge = TickGauge()
         # A span that began before this time lies across a break in the timeline.
         self._unbroken_since = -math.inf
         self._break = ""  # why the timeline broke
@@ -67,14 +71,13 @@ class Judge:
             self.markers.clear()
         self._at_work = True
         if self._calibration is not self._device.calibration:
-            self._start_over("the device was calibrated")
-            self._calibration = self._device.calibration
+            self._take_calibration()
         while done:
             # After a disagreement every stamp is read anew, so a bad clock gets short runs.
             run = pending[: 1 if self._trust.distrust else min(done, LONGEST_RUN)]
             timeline = self._place(run)
             if timeline is not None:
-                self.load.place(run, timeline)
+                self._note(run, timeline)
                 self._weigh(run, timeline)
             del pending[: len(run)]
             done -= len(run)
@@ -82,6 +85,27 @@ class Judge:
                 self.markers.take_back(run)
                 self._try_checkpoint(run[-1], timeline)
         self._at_work = False
+
+    def _take_calibration(self) -> None:
+        if self._calibration is UNCALIBRATED:
+            self._start_over("the device was calibrated")
+        self._calibration = self._device.calibration
+        if self._timeline is not None:
+            self._timeline.loosen(self._calibration.slack)
+
+    def _note(self, run: list[Mark], timeline: Timeline) -> None:
+        assert self._unwrapper is not None
+        self._unwrapper.sight(run, timeline)
+        self._gauge.note(run)
+        self.load.place(run, timeline)
+
+    def _measure_tick(self, now: float, *later_stamps: float) -> bool:
+        """Return whether the tick has grown."""
+        believed = self._calibration.tick
+        if self._calibration is not UNCALIBRATED:
+            self._device.note_tick(self._gauge.measure(believed, *later_stamps), now)
+            self._take_calibration()
+        return self._calibration.tick > believed
 
     def lose(self, mark: Any, error: Exception) -> None:
         """Give up a mark about which the runtime raised. Its marker is never used again."""
@@ -108,7 +132,7 @@ class Judge:
             del run[1:]
             return self._restart(run[0])
         reference, base = self.markers.reference, self._reference_stamp
-        elapsed, unit = self._backend._stopwatch()  # noqa: SLF001
+        elapsed, unit = self._calls.stopwatch()
         try:
             for mark in run:
                 mark.stamp = base + elapsed(reference, mark.marker) * unit
@@ -120,9 +144,17 @@ class Judge:
             del run[run.index(mark) or 1 :]
             if mark is run[0]:
                 return self._place_after_error(mark, error)
+        # A marker that was still running long after its stamp may fit, and yet be past a wrap.
+        is_late = run[0].missed - run[0].stamp - timeline.high > SHORTEST_PERIOD
+        if is_late and self._unwrap(run, timeline):
+            return timeline
         placed, misfit = timeline.place(run, until=base + _REFERENCE_LIFE)
         del run[placed or 1 :]
         mark = run[-1]
+        if not placed and self._unwrap(run, timeline):
+            return timeline
+        if not placed and abs(misfit) < JUMP and self._measure_tick(mark.seen, mark.stamp):
+            placed, misfit = timeline.place(run)
         if not placed:
             slewed = host.slew() - self._slew_before
             backwards = mark.stamp < timeline.stamp - timeline.slack
@@ -137,10 +169,36 @@ class Judge:
             self._refer_to(mark, forget_slew=age > 10 * _REFERENCE_LIFE)
         return timeline
 
+    def _unwrap(self, run: list[Mark], timeline: Timeline) -> bool:
+        """If the counter's wrapping explains the first mark's stamp, place that mark alone."""
+        mark, unwrapper = run[0], self._unwrapper
+        if unwrapper is None or self._trust.distrust:
+            return False
+        try:
+            since_reference = read(self._calls, self.markers.reference, mark.marker)
+            if read(self._calls, mark.marker, mark.marker) != 0:
+                return False  # it is the reading that is wrong, and not the stamp
+        except Exception as error:
+            self._device.failed(error)
+            return False
+        mark.stamp = self._reference_stamp + since_reference
+        crossing = unwrapper.explain(mark, timeline)
+        if crossing is None:
+            return False
+        del run[1:]
+        unwrapper.cross(crossing, mark, timeline, self.unconfirmed)
+        for start in self.markers.open_starts:
+            start.crossing = getattr(start, "crossing", crossing)
+        if crossing.wraps is None:  # some lies look the same, and a probe will catch those
+            self._trust.excuse_pause()
+        self._gauge, self._last_submitted = TickGauge(), mark.submitted
+        self._refer_to(mark, forget_slew=True)
+        return True
+
     def _place_after_error(self, mark: Mark, error: Exception) -> Timeline | None:
         """A reading names two markers. Find out which of them the runtime's error was about."""
         try:
-            self._backend.elapsed(self.markers.reference, self.markers.reference)
+            self._calls.elapsed(self.markers.reference, self.markers.reference)
         except Exception as second:
             self._device.failed(second)
             self._start_over("the runtime raised an error about another marker")
@@ -162,6 +220,7 @@ class Judge:
         self._doubt(mark)
         mark.stamp, self.load.offset = 0.0, -math.inf
         self._checked = mark
+        self._unwrapper, self._gauge = Unwrapper(self._device.counter, mark), TickGauge()
         self._unbroken_since = self._last_submitted = mark.submitted
         self._refer_to(mark, forget_slew=True)
         calibration = self._calibration
@@ -194,11 +253,12 @@ class Judge:
 
     def _strike(self, cause: str, mark: Mark) -> None:
         self._trust.strike(cause, mark.seen)
+        self._device.counter.period = None
         self._condemn_unconfirmed(cause)
 
     def _weigh(self, run: list[Any], timeline: Timeline) -> None:
         """Read each span that ends in the run. The ordinary ones then await a checkpoint."""
-        elapsed, unit = self._backend._stopwatch()  # noqa: SLF001
+        elapsed, unit = self._calls.stopwatch()
         below, slack = -timeline.slack, timeline.slack
         low, least = timeline.low, self._calibration.shortest
         undoubted_since = math.inf if self._trust.distrust else self._undoubted_since
@@ -253,9 +313,15 @@ class Judge:
     def _weigh_unusual(self, end: Reading, seconds: float, timeline: Timeline) -> None:
         start, calibration, trust = end.start, self._calibration, self._trust
         unbroken = start.submitted >= self._unbroken_since
-        mismatch = abs(seconds - (end.stamp - start.stamp)) if unbroken else 0.0
+        stamped = end.stamp - start.stamp if unbroken else seconds
+        unwrapper = self._unwrapper
+        straddles = unbroken and unwrapper is not None and unwrapper.straddles(end)
+        if straddles or (seconds >= 0 and stamped - seconds > max(seconds, LEAST_UNSEEN)):
+            seconds = stamped  # the stamps were checked piece by piece, and one reading cannot be
+        mismatch = abs(seconds - stamped)
         if unbroken and not (seconds >= 0 and mismatch <= timeline.slack + 1e-6 * seconds):
             self._strike(disagreement(seconds, end.submitted - start.submitted), end)
+        self._gauge.saw_zero |= seconds == 0
         paused = self._count_pause(end, seconds)
         if trust.distrust:
             end.condemn(f"the clock is distrusted: {trust.distrust}", calibration)
@@ -266,13 +332,15 @@ class Judge:
             end.condemn(f"the timeline broke during it: {self._break}", calibration)
         elif end.verdict is None:
             end.elapsed, end.source = max(0.0, seconds - paused), "device"
-            if unbroken and not paused:
+            if straddles and unwrapper is not None:
+                unwrapper.weigh(end, paused, timeline.slack)
+            elif unbroken and not paused:
                 self.load.attribute([end], timeline.spin)
-            if seconds < calibration.shortest:
+            ran_late = timeline.low + start.stamp > start.due  # though its stream was idle
+            if seconds < calibration.shortest and not straddles:
                 end.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
-            elif start.submitted < self._undoubted_since or timeline.low + start.stamp > start.due:
-                # Doubt fell within the span, or an idle stream ran its start marker late.
-                end.conclude(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
+            elif start.submitted < self._undoubted_since or (ran_late and not straddles):
+                end.conclude(Verdict.UNVERIFIED, end.cause or _NEVER_CONFIRMED)
             else:
                 self.unconfirmed.append(end)
 
@@ -300,13 +368,25 @@ class Judge:
             if self._trust.distrust:  # another stream, or a probe, found the fault
                 self._condemn_unconfirmed(f"the clock is distrusted: {self._trust.distrust}")
             else:
-                confirmed = Verdict.OK
-                for reading in self.unconfirmed:
-                    if reading.verdict is None:
-                        reading.verdict = confirmed
-                self.unconfirmed = []
+                self._confirm(mark)
         elif len(self.unconfirmed) > MOST_UNCONFIRMED:
             self.give_up()
+
+    def _confirm(self, checkpoint: Mark) -> None:
+        self._close_stretch()
+        self._measure_tick(checkpoint.seen)
+        confirmed, shortest = Verdict.OK, self._calibration.shortest
+        for reading in self.unconfirmed:
+            if reading.verdict is None:
+                if reading.elapsed >= shortest:
+                    reading.verdict = confirmed
+                else:
+                    reading.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
+        self.unconfirmed = []
+
+    def _close_stretch(self) -> None:
+        if self._unwrapper is not None:
+            self._unwrapper.close(self.unconfirmed, self._calibration.slack)
 
     def _doubt(self, mark: Mark) -> None:
         """No span that began before this mark will be confirmed."""
@@ -315,6 +395,7 @@ class Judge:
 
     def give_up(self) -> None:
         """Stop waiting for a checkpoint, and let the waiting readings stand as unverified."""
+        self._close_stretch()
         for reading in self.unconfirmed:
             reading.conclude(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
         self.unconfirmed = []

@@ -44,7 +44,7 @@ class Lane:
         self.key = key
         self.number = next(device.lane_numbers)
         self.borrowed = self.backend.is_borrowed(stream)
-        self.is_capturing = self.backend._capture_check(stream)  # noqa: SLF001
+        self.is_capturing = device.calls.capture_check(stream)
         self.judge = Judge(device)
         self.pending: list[Mark] = []  # recorded and not yet judged, oldest first
         self.lock = threading.RLock()  # it keeps `pending` in the order of the stream
@@ -53,7 +53,7 @@ class Lane:
         self.listed = False
         self.regular = False  # its stream was forgotten once, and came back
         self.confirmed_at = -math.inf
-        self._record_again = self.backend.record_again
+        self._record_again = device.calls.record_again
         self._spare = self.judge.markers.spare
         self._batches = device.calibration.batches
         self._poll_beyond = 0
@@ -138,7 +138,7 @@ class Lane:
     def _flush(self, marker: Any) -> None:
         """Make a runtime that holds markers back submit this one."""
         try:
-            self.backend.is_done(marker)
+            self.device.calls.is_done(marker)
         except Exception as error:
             self.device.failed(error)
 
@@ -171,6 +171,8 @@ class Lane:
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:
         """Add a checkpoint before a span if one is called for. True if the stream is idle."""
         trust, fallback = self.trust, self.device.settings.fallback
+        if now > self.device.tick_stale_at and not trust.distrust:
+            trust.probe_after = -math.inf  # a probe measures the tick too
         fences = trust.distrust and fallback and now > trust.fence_after
         if (now < self._busy_until and not fences) or self.device.capture_elsewhere():
             return False
@@ -208,7 +210,7 @@ class Lane:
             mark.submitted = self._latest = time.perf_counter()
             if self._spare:
                 mark.marker = self._spare.pop()
-                self.backend.record_again(mark.marker, stream)
+                self._record_again(mark.marker, stream)
             else:
                 mark.marker = self.backend.record(stream)
             self.pending.append(mark)
@@ -227,7 +229,7 @@ class Lane:
     def _settle(self) -> bool:
         pending = self.pending
         self._batches = self.device.calibration.batches
-        leaps = self.backend._done_in_order  # noqa: SLF001
+        leaps = self.device.calls.in_order
         while pending:
             leaps = leaps and len(pending) > 4
             done, error = self._count_done(leaps)
@@ -248,7 +250,7 @@ class Lane:
 
         With `leaps`, a marker that is done vouches for all before it, so a few polls are enough.
         """
-        pending, is_done, last_unseen = self.pending, self.backend.is_done, self._last_unseen
+        pending, is_done, last_unseen = self.pending, self.device.calls.is_done, self._last_unseen
         done, beyond, position = 0, len(pending), 0
         while done < beyond:
             marker, asked = pending[position].marker, time.perf_counter()

@@ -25,7 +25,7 @@ class Mark:
 
     __slots__ = (
         *("kind", "marker", "start", "due", "submitted", "missed", "seen"),
-        *("stamp", "at", "busy", "caught_up", "error"),
+        *("stamp", "at", "busy", "caught_up", "error", "crossing"),
     )
 
     kind: str
@@ -40,6 +40,7 @@ class Mark:
     at: float  # when it ran, on the host's clock
     busy: float  # this and the next are the stream's running totals at that moment
     caught_up: float
+    crossing: Any  # only a START has this: the counter's first wrap during its span
     error: Exception | None  # what the runtime raised about it, until a read raises that
 
     @property
@@ -148,7 +149,7 @@ class Reading(Mark):
             return None
         cause = self.cause or (
             "nothing contradicts the reading, but nothing has confirmed it yet"
-            if self.source == "device"
+            if self.source != "none"
             else "the span's end has not been seen, and the runtime may not be polled just now"
         )
         sentence = cause[0].upper() + cause[1:]

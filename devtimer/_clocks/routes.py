@@ -15,10 +15,12 @@ from .._notices import Notices
 from ..backends import Backend
 from ..backends._cpu import CpuBackend
 from ..backends._place_keys import PlaceKey, by_value
-from ..backends._selection import ON_HOST, Choice, Selector, place_key
+from ..backends._selection import ON_HOST, Choice, Selector
+from ..backends._shortcuts import place_key
 from .device import Device
 from .devices import Devices
 from .lane import Lane
+from .rivals import Rivals
 
 _MOST_MEANINGS = 1024
 _SPARE_ROUTES = 64
@@ -89,14 +91,15 @@ class Routes:
         self.by_text: dict[Hashable, Route] = {}
         self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, Route]]] = {}  # for an object
         self._remembered = 0
-        self._warned_of_rivals = self._guess_has_failed = False
+        self._rivals = Rivals(selector, notices, self.open)
+        self._guess_has_failed = False
 
     def forget(self) -> None:
         """Call this when an adapter comes or goes."""
         self._meanings.clear()
         self.by_text.clear()
         self._by_type.clear()
-        self._warned_of_rivals = False
+        self._rivals.forget()
 
     def recall(self, spec: Any, options: Options | None) -> Route | None:
         """The route for a span's arguments, if there is one. This calls no runtime."""
@@ -190,8 +193,9 @@ class Routes:
             )
 
     def resolve(self, spec: Any, options: Options = NO_OPTIONS) -> tuple[Device, Any]:
-        device, stream = self.open(self.choose(spec, options))
-        self.is_undecided(spec, options, device, stream)
+        choice = self.choose(spec, options)
+        device, stream = self.open(choice)
+        self.look_at_rivals(spec, options, choice, device, stream)
         return device, stream
 
     def _meaning(self, text: str, backend: str | None) -> _Meaning:
@@ -207,29 +211,29 @@ class Routes:
             meaning = self._meanings[text, backend] = _Meaning(choice, rivals, awaited)
         return meaning
 
-    def is_undecided(self, spec: object, options: Options, device: Device, stream: Any) -> bool:
-        """Whether another framework may yet turn out to do the work. Warn once if it does."""
-        if self._warned_of_rivals or options.stream is not None or not isinstance(spec, str):
+    def look_at_rivals(
+        self, spec: object, options: Options, choice: Choice, device: Device, stream: Any
+    ) -> bool:
+        """Warn if another framework is the one at work. Return whether to look again later."""
+        if options.stream is not None or options.backend is not None or choice is ON_HOST:
             return False
-        rivals = self._meaning(spec, options.backend).rivals
-        for rival in rivals:
-            if self._selector.device_in_use(rival.adapter) is None:
-                continue
-            other, other_stream = self.open(rival)
-            handle = device.backend.native_handle(stream)
-            if handle is None or handle != other.backend.native_handle(other_stream):
-                self._warned_of_rivals = True
-                self._notices.warn(
-                    RuntimeWarning(
-                        f"{spec!r} is timed through {device.name}, but {rival.name} is in use on "
-                        "another queue, whose work the spans will miss. Pass "
-                        f"backend={device.name!r} or backend={rival.name!r} to choose."
-                    )
-                )
-                break
+        if spec is None:  # even after the warning, a rival may become the better choice
+            text, rivals = None, self._selector.rivals(None, choice)
+        elif isinstance(spec, str) and not self._rivals.has_warned:
+            text, rivals = spec, self._meaning(spec, None).rivals
+        else:
+            return False
+        self._rivals.look(text, rivals, device, stream)
         return bool(rivals)
 
-    def remember(self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane) -> None:
+    def remember(
+        self,
+        spec: Any,
+        options: Options,
+        choice: Choice,
+        lane: Lane | HostLane,
+        has_rivals: bool = False,
+    ) -> None:
         """Keep the route that a search has just taken, if a quick question can stand in for it."""
         if type(spec) is Guess and (spec := spec.thing) is None:
             return
@@ -246,7 +250,7 @@ class Routes:
         if spec is None or isinstance(spec, str):
             awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
         if spec is not None and type(spec) is not str:
-            key_of = by_value if isinstance(spec, str) else place_key(choice, spec) or id
+            key_of = by_value if isinstance(spec, str) else place_key(choice.adapter, spec) or id
             known = self._by_type.setdefault(type(spec), (key_of, {}))
             if known[0] is not key_of:
                 return
@@ -258,16 +262,18 @@ class Routes:
             route = Route(choice.adapter, (kept, options.stream), awaited)
         if spec is None and options.stream is None:
             route.flags, whereabouts = self._selector.while_default(choice, whereabouts)
-        route.whereabouts, route.on_host = whereabouts, lane is HOST_LANE and whereabouts is bool
         if (place := whereabouts()) is not None:
             route.lanes[place] = lane
+        if has_rivals:
+            whereabouts = self._rivals.until_next_look(whereabouts)
+        route.whereabouts, route.on_host = whereabouts, lane is HOST_LANE and whereabouts is bool
         table[key] = route
 
     def _whereabouts(
         self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane
     ) -> Callable[[], Hashable] | None:
         """A quick question whose answer decides the lane, or None if each span must search."""
-        by_key = spec is None or isinstance(spec, str) or place_key(choice, spec) is not None
+        by_key = spec is None or isinstance(spec, str) or bool(place_key(choice.adapter, spec))
         if spec is None and options.stream is None and options.backend is not None:
             return None
         if isinstance(lane, HostLane):
@@ -275,7 +281,7 @@ class Routes:
         if choice.stream is None:
             if lane.borrowed or not by_key:
                 return None
-            return lane.backend._whereabouts(any_device=choice.device is None)  # noqa: SLF001
+            return lane.device.calls.whereabouts(any_device=choice.device is None)
         if choice.device is None or (options.stream is not None and not by_key):
             return None
         # A route may keep the lane's own stream alive, but never an array or another stream.

@@ -8,9 +8,10 @@ import time
 from dataclasses import dataclass, field
 
 from .._errors import describe, pass_on_if_from_signal_handler
+from .._text import duration
 from ..backends import Backend
-from ..backends._registry import facts_of
-from . import advice
+from ..backends._registry import facts_of, overrides
+from . import advice, coverage
 from .calibration import (
     Calibration,
     Interval,
@@ -24,6 +25,8 @@ from .calibration import (
 _SLEEPS = (0.005, 0.02, 0.05, 0.2)
 _LONG_SLEEPS = (1.0,) * 10
 _TIMED_MARKERS = 50
+_NO_CLOCK = "no device clock: spans wait at both ends and use the host's"
+_MISSES_WORK = f"misses work: {coverage.FAULT}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class ClockCheck:
     trials: list[Trial] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
     advice: list[str] = field(default_factory=list)
+    markers_wait: bool | None = None
+    """Whether a marker waits for long work. None if the adapter has no work to test that with."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -81,29 +86,38 @@ def _examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
     backend = rig.backend
     if not backend.has_clock:
         round_trip(rig)
-        diagnosis = "no device clock: spans wait at both ends and use the host's"
-        facts = facts_of(backend)
-        return ClockCheck(label, adapter, True, diagnosis, math.nan, 0.0, math.nan, facts=facts)
+        waits, facts = coverage.markers_wait(rig), facts_of(backend)
+        ok = waits is not False or overrides(type(backend), "drain")  # spans then drain too
+        diagnosis = _NO_CLOCK if ok else _MISSES_WORK
+        return ClockCheck(
+            label, adapter, ok, diagnosis, math.nan, 0.0, math.nan, facts=facts, markers_wait=waits
+        )
     calibration = calibrate(rig)
     plan = [(seconds, work) for work in (False, True) for seconds in _SLEEPS]
     plan += [(seconds, False) for seconds in _LONG_SLEEPS if long]
-    trials = []
+    trials, periods = [], []
     for seconds, work in plan:
         result = _closely_watched(rig, seconds, work, calibration)
         ok = result.agrees(calibration.slack)
         trials.append(Trial(seconds, work, result.host, result.device, ok))
-    facts = facts_of(backend)
+        periods += [result.period] * bool(ok and result.period)
+    waits, facts = coverage.markers_wait(rig), facts_of(backend)
+    notes = [
+        f"The counter wraps about every {duration(period)}, and devtimer unwraps it."
+        for period in periods[:1]
+    ]
     return ClockCheck(
         device=label,
         adapter=adapter,
-        ok=all(trial.ok for trial in trials),
-        diagnosis=diagnose(trials),
+        ok=all(trial.ok for trial in trials) and waits is not False,
+        diagnosis=_MISSES_WORK if waits is False else diagnose(trials),
         rate=sum(t.device for t in trials) / sum(t.host for t in trials),
         tick=calibration.tick,
         marker_cost=_marker_cost(rig),
         trials=trials,
         facts=facts,
-        advice=advice.for_stack(adapter, facts),
+        advice=advice.for_stack(adapter, facts) + notes,
+        markers_wait=waits,
     )
 
 

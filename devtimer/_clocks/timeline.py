@@ -17,7 +17,7 @@ SLACK = 100e-6  # allowed in each comparison, unless the device's tick is longer
 NARROW = 0.01  # a checkpoint's bracket, as a share of the stretch that it confirms
 # Healthy queues have shown a marker as done 16 ms after stamping it. Far beyond that, the
 # evidence is still too weak to accuse, but the stretch should not be confirmed later either.
-_LONGEST_LAG = 0.05
+LONGEST_LAG = 0.05
 _SLOWEST, _FASTEST = 1 - DRIFT, 1 + DRIFT
 _FINITE = 1e300
 
@@ -48,6 +48,7 @@ class Timeline:
         "likely_low",
         "checked_at",
         "confirmable_at",
+        "blur",
     )
 
     def __init__(self, slack: float, spin: float, submitted: float, unseen: float, seen: float):
@@ -62,6 +63,7 @@ class Timeline:
         # Unlike `low`, this bound rests on "seen not done", so it may confirm but never accuse.
         self.likely_low = max(self.low, min(self.high, unseen - self.stamp - self.slack))
         self.checked_at = seen
+        self.blur = 0.0  # how much error the counter's wraps could hide in the stretch
         # A stretch that begins with a wide bracket proves a rate only once it is long.
         self.confirmable_at = seen + (seen - unseen - self.spin) / NARROW
 
@@ -112,19 +114,34 @@ class Timeline:
         self.high = seen - stamp + self.slack
         self._begin_stretch(unseen, seen)
 
+    def cross(self, stamp: float, submitted: float, unseen: float, seen: float) -> None:
+        """Take new bounds after the counter has wrapped, but go on with the same stretch."""
+        checked_at, blur = self.checked_at, self.blur
+        confirmable_at = math.inf if self.likely_low > self.high else self.confirmable_at
+        self.rebase(stamp, submitted, unseen, seen)
+        self.checked_at, self.blur, self.confirmable_at = checked_at, blur, confirmable_at
+
+    def loosen(self, slack: float) -> None:
+        """Allow for a tick that has grown."""
+        if (more := slack - self.slack) > 0:
+            self.slack, self.high = slack, self.high + more
+            self.low, self.likely_low = self.low - more, self.likely_low - more
+
     def checkpoint(self, unseen: float, seen: float) -> Finding:
         """Try the marker just placed as a checkpoint. It was last seen not done at `unseen`."""
         lag = unseen - self.stamp - self.high
         if lag > 0:
-            if lag < _LONGEST_LAG:
+            if lag < LONGEST_LAG:
                 return Finding.NOTHING
             self.confirmable_at = math.inf
             return Finding.UNCONFIRMABLE
-        if seen - unseen > self.spin + NARROW * (seen - self.checked_at):
+        allowed = self.spin + NARROW * (seen - self.checked_at)
+        is_blurred = seen - unseen + self.blur > allowed
+        if is_blurred and seen - unseen > self.spin:
             return Finding.NOTHING
-        if self.likely_low > self.high or seen < self.confirmable_at:
+        if is_blurred or self.likely_low > self.high or seen < self.confirmable_at:
             self._begin_stretch(unseen, seen)
             return Finding.UNCONFIRMABLE
         self.likely_low = max(self.likely_low, unseen - self.stamp - self.slack)
-        self.checked_at = seen
+        self.checked_at, self.blur = seen, 0.0
         return Finding.CONFIRMED

@@ -28,10 +28,10 @@ class Trust:
         self._jump = (-math.inf, -math.inf)  # the last lone jump lay between these two times
         self._jump_witnesses: set[int] = set()
 
-    def warn(self, cause: str) -> None:
+    def warn(self, cause: str, outcome: str | None = None) -> None:
         if self.first_fault is None:
             self.first_fault = cause
-            outcome = (
+            outcome = outcome or (
                 "Spans across that moment are marked bad"
                 if self.distrust is None
                 else "Its spans now wait at both ends and use the host clock"

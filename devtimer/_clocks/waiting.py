@@ -1,4 +1,4 @@
-"""The lane of a runtime with no device clock: a span waits at both ends, and uses the host's."""
+"""Lanes with no usable device clock: a span waits at both ends, and uses the host's."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 from .._verdict import Verdict
-from . import host
+from ..backends._registry import overrides
+from . import coverage, host
 from .lane import Lane
 from .reading import Mark, Reading
 
@@ -18,6 +19,8 @@ _TOO_LONG = (
 
 
 class WaitingLane(Lane):
+    _verdict, _cause = Verdict.UNVERIFIED, _NO_CLOCK
+
     def begin(self, reading: Reading, stream: Any) -> str | None:
         if not self._wait(stream):
             return _TOO_LONG
@@ -45,7 +48,7 @@ class WaitingLane(Lane):
         if reading.outer is not None:
             reading.outer.inner += reading.elapsed
             reading.outer = None
-        reading.conclude(Verdict.UNVERIFIED, _NO_CLOCK)
+        reading.conclude(self._verdict, self._cause)
 
     def _wait(self, stream: Any) -> bool:
         """After a wait in vain, later spans go on only if the device is idle almost at once."""
@@ -56,3 +59,25 @@ class WaitingLane(Lane):
         if patient and self.device.settings.enabled:
             self.trust.gave_up_waiting(time.perf_counter())
         return False
+
+
+class BlindLane(WaitingLane):
+    """Its markers do not wait for work, so only a wait for the whole device gives a figure."""
+
+    _verdict, _cause = Verdict.BAD, coverage.FAULT
+
+    def begin(self, reading: Reading, stream: Any) -> str | None:
+        self._drains = overrides(type(self.backend), "drain") and self.device.settings.fallback
+        outcome = "wait at both ends and use the host clock" if self._drains else "have no figure"
+        self.trust.warn(coverage.FAULT, f"Its spans on such streams {outcome}")
+        return super().begin(reading, stream)
+
+    def await_result(self, reading: Reading, stream: Any, result: object) -> None:
+        if self._drains:
+            super().await_result(reading, stream, result)
+        else:
+            reading.submitted = time.perf_counter()
+            reading.conclude(self._verdict, self._cause)
+
+    def _wait(self, stream: Any) -> bool:
+        return not self._drains or super()._wait(stream)

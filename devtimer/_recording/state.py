@@ -59,7 +59,7 @@ class State:
         self.notices = Notices()
         self.settings = Settings(self.notices)
         self.settings.read_environment(os.environ, origin.folder)
-        self.selector = Selector(Registry())
+        self.selector = Selector(Registry(), self.notices)
         self.job = Job()
         self.watchers: set[object] = set()  # one for each model that is being watched
         self.range_openers: dict[str, Callable[[str], Callable[[], object]]] = {}

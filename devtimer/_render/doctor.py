@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from .._clocks.selftest import ClockCheck
 
 
+_MARKERS = {
+    True: "Markers wait for long work.",
+    False: "Markers do NOT wait for long work.",
+    None: "Whether markers wait for long work could not be tested.",
+}
+
+
 def _pairs(facts: dict[str, str]) -> str:
     return ", ".join(f"{key} {value}" for key, value in facts.items())
 
@@ -47,5 +54,7 @@ def clock(check: ClockCheck) -> Iterator[RenderableType]:
             terminal.Grid([("test", "length", "host ms", "device ms", "verdict"), *rows]),
             f"rate {check.rate:.5g}, tick {tick}, marker cost {duration(check.marker_cost)}",
         ]
+    if check.trials or check.markers_wait is not None:
+        details.append(_MARKERS[check.markers_wait])
     for detail in (*details, *(f"Advice: {advice}" for advice in check.advice)):
         yield Padding.indent(detail, 2)

@@ -203,7 +203,7 @@ class Span(_StoresItsExit, metaclass=_SpanType):
                     if route is None or is_from_signal_handler(error):
                         raise
                     return self._enter_device(None, row)  # the search deals with a runtime's error
-                self._skip(lane.label, None, lane.device.failed(error))
+                self._skip_after_error(lane, error)
         except BaseException:
             caller.inside = False
             raise
@@ -233,13 +233,13 @@ class Span(_StoresItsExit, metaclass=_SpanType):
             if lane is None and device.backend.is_capturing(stream):
                 self._skip(device.label, _CAPTURING)
                 return None, None
-            if lane is None and device.facts is None:
+            if lane is None and device.needs_warm_up(stream):
                 is_idle = device.catch_up(stream)  # this wait is for the program's own work
                 lane = aside(lambda: state.devices.lane(device, stream, is_idle), in_gate=True)
             elif lane is None:
                 lane = state.devices.lane(device, stream)
-            if not routes.is_undecided(spec, options, device, stream):
-                routes.remember(spec, options, choice, lane)
+            has_rivals = routes.look_at_rivals(spec, options, choice, device, stream)
+            routes.remember(spec, options, choice, lane, has_rivals)
         except DeviceBusyError as busy:
             self._skip(device.label if device else spec, str(busy))
         except Exception as error:
@@ -265,6 +265,12 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         reading.conclude(Verdict.SKIPPED, cause)
         self._reading, self._lane, self._stream, self._kind = reading, None, None, _SKIPPED
         _make_current(self)
+
+    def _skip_after_error(self, lane: Lane, error: Exception) -> None:
+        if state.gate.call(lambda: lane.device.error_means_capture(error, self._stream)):
+            self._skip(lane.label, _CAPTURING)
+        else:
+            self._skip(lane.label, None, lane.device.failed(error))
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
         entry: Any
@@ -357,8 +363,13 @@ class Span(_StoresItsExit, metaclass=_SpanType):
 
     def _lose(self, lane: Lane, failure: Exception, is_news: bool) -> None:
         """The runtime raised at the span's end. A read raises the error too, if it is news."""
-        reading, failure = self._reading, lane.device.failed(failure)
-        if reading.marker is None and not reading.seen:
+        reading = self._reading
+        is_unrecorded = reading.marker is None and not reading.seen
+        if is_unrecorded and lane.device.error_means_capture(failure, self._stream):
+            lane.abandon(reading, _CAPTURING)
+            return
+        failure = lane.device.failed(failure)
+        if is_unrecorded:
             reading.lose(Verdict.SKIPPED, failure)
             lane.abandon(reading, "")
             if not is_news:

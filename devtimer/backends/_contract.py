@@ -28,12 +28,15 @@ class Backend(ABC):
     """False if the runtime may hang, and not raise, in a child forked after its first use."""
 
     has_clock: ClassVar[bool] = True
-    """False if the runtime is known to have no clock. Its spans then wait, with no warning."""
+    """False if the runtime is known to have no clock. Its spans then wait for a marker at both
+    ends, so `is_done` and `wait` must still cover the work that was queued before the marker."""
 
     index: int = 0
     """The device that this instance serves. Set before `open` is called."""
     reuses_markers: bool = False
     """True if `record_again` is written."""
+    markers_finish_in_order: ClassVar[bool] = False
+    """True if a marker that is done proves that all before it on its stream are. It saves polls."""
 
     # The four methods that every adapter writes.
 
@@ -66,6 +69,16 @@ class Backend(ABC):
         return 1
 
     @classmethod
+    def serves_kind(cls, kind: str) -> bool:
+        """Whether a string that begins with `kind` may mean one of this adapter's devices."""
+        return kind in cls.kinds
+
+    @classmethod
+    def kind_of_device(cls, index: int) -> str | None:
+        """What a device really is, such as "cuda" or "cpu". It shows which frameworks share one."""
+        return cls.kinds[0] if cls.kinds else None
+
+    @classmethod
     def indices(cls, kind: str | None) -> list[int]:
         """The devices of one of `kinds`, or all devices for None."""
         return list(range(cls.device_count()))
@@ -76,6 +89,9 @@ class Backend(ABC):
         indices = cls.indices(kind)
         if not indices:
             raise DeviceUnavailableError(f"it sees no {kind + ' ' if kind else ''}device")
+        head, _, rest = selector.partition(":")
+        if head.isalpha() and head == cls.kind_of_device(indices[0]):  # it came with backend=
+            selector = rest
         if not selector:
             return None
         if not selector.isdecimal() or int(selector) >= len(indices):
@@ -95,8 +111,21 @@ class Backend(ABC):
 
     @classmethod
     def initialized_device(cls) -> int | None:
-        """The device that the program is already using, if any. Must not initialise one."""
+        """The device that the program is already using, if any. Must not initialise one.
+
+        Any thread may ask, including one that has done no work on a device yet.
+        """
         return None
+
+    @classmethod
+    def stream_in_use(cls, index: int) -> Any:
+        """For a runtime with no current stream: the one to time when a span names no device."""
+        return None
+
+    @classmethod
+    def is_at_work(cls) -> bool:
+        """False while the program has only started the runtime, and has put nothing on a device."""
+        return True
 
     @classmethod
     def locate(cls, thing: object) -> tuple[int | None, Any] | None:
@@ -133,6 +162,10 @@ class Backend(ABC):
         """True if the stream may be gone, or mean another, once its span is over."""
         return False
 
+    def is_bridged(self, stream: Any) -> bool:
+        """True if the stream's markers are stamped on another queue. First use then tests them."""
+        return False
+
     def is_capturing(self, stream: Any) -> bool:
         """Whether a graph is being captured on the stream, or on the caller's current one."""
         return False
@@ -151,6 +184,13 @@ class Backend(ABC):
     def launch_trivial(self, stream: Any) -> None:  # noqa: B027
         """Queue a tiny piece of real work, leaving the current device and stream as they were."""
 
+    def launch_test_work(self, stream: Any, amount: int) -> Callable[[], object]:
+        """Queue `amount` pieces of work, each of about a millisecond, without waiting.
+
+        Return a function that tells, without a marker and without blocking, whether it has ended.
+        """
+        raise NotImplementedError
+
     def cache_flusher(self, stream: Any) -> Callable[[], object]:
         """A function that queues enough memory traffic to empty the device's last cache."""
         raise NotImplementedError
@@ -159,45 +199,47 @@ class Backend(ABC):
         """The device's `name`, its `driver` and the versions in play, for reports."""
         return {}
 
-    # Short cuts for the built-in adapters. They are not part of the contract.
-
-    _done_in_order = False  # a marker that is done proves that all before it are
-
-    @classmethod
-    def _place_key(cls, thing: object) -> Callable[[Any], Hashable] | None:
-        """A quick function that is equal for two objects of this type only if `locate` is too."""
-        return None
+    # Short cuts. Each returns a function that devtimer calls in place of a plain method, or None.
+    # A subclass that overrides the plain method does not inherit the short cut.
 
     @classmethod
-    def _maybe_in_use(cls) -> Callable[[], object] | None:
-        """A quick function that is false only if `initialized_device` would give None.
+    def quick_locate(cls, thing: object) -> Callable[[Any], Hashable] | None:
+        """A key for objects of this type, which is equal for two only if `locate` is too.
 
-        It calls no runtime. `bool` stands for a runtime that cannot be in use on this machine.
+        The key must not keep an array alive. Return the same function each time for one type.
         """
         return None
 
     @classmethod
-    def _holds_data(cls) -> bool:
-        """Whether the program has data in a runtime that devtimer itself started."""
-        return True
+    def quick_in_use(cls) -> Callable[[], object] | None:
+        """A function that is false only while `initialized_device` would give None.
 
-    def _stopwatch(self) -> tuple[Callable[[Any, Any], float], float]:
-        """`elapsed`, or a quicker function and its unit in seconds."""
-        return self.elapsed, 1.0
-
-    def _whereabouts(self, any_device: bool) -> Callable[[], Hashable]:
-        """A function that gives a key for the current stream, unique across devices, or None.
-
-        That is this device's stream or, with `any_device`, the current device's.
+        It must call no runtime. Return `bool` if the runtime cannot be in use on this machine.
         """
+        return None
 
-        def whereabouts() -> Hashable:
-            if any_device and self.current_device() != self.index:
-                return None
-            return self.index, self.stream_key(self.current_stream())
+    def quick_stream_key(self, any_device: bool) -> Callable[[], Hashable] | None:
+        """A function whose result tells the current stream from every other, on any device.
 
-        return whereabouts
+        It means this device's current stream or, with `any_device`, the current device's.
+        """
+        return None
 
-    def _capture_check(self, stream: Any) -> Callable[[], bool]:
-        """`is_capturing` for one stream, or a quicker function."""
-        return lambda: self.is_capturing(stream)
+    def quick_is_capturing(self, stream: Any) -> Callable[[], object] | None:
+        """`is_capturing` for one stream. If the function raises, `is_capturing` is asked."""
+        return None
+
+    def quick_record_again(self) -> Callable[[Any, Any], object] | None:
+        """`record_again`, as the runtime's own function."""
+        return None
+
+    def quick_is_done(self) -> Callable[[Any], object] | None:
+        """`is_done`, as the runtime's own function."""
+        return None
+
+    def quick_elapsed(self) -> tuple[Callable[[Any, Any], float], float] | None:
+        """`elapsed`, as the runtime's own function and that function's unit in seconds.
+
+        It is asked for before each batch of readings, by the thread that will read them.
+        """
+        return None

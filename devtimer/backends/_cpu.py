@@ -31,7 +31,7 @@ class CpuBackend(Backend):
         return None
 
     @classmethod
-    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+    def quick_locate(cls, thing: object) -> _place_keys.PlaceKey | None:
         if (numpy := sys.modules.get("numpy")) and isinstance(thing, numpy.ndarray):
             return _place_keys.by_type
         return _place_keys.of_torch(thing)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import DeviceUnavailableError, describe
-from . import _place_keys
+from . import _cupy_devices, _place_keys
+from ._caches import flush_size
 from ._contract import Backend
 
 _NOT_READY = 600
 _PER_THREAD_STREAM = 2
+_MOST_RELAYS = 64
+_TEST_BYTES = 64 << 20
 
 
 class _Event(int):
@@ -26,7 +29,7 @@ class CupyBackend(Backend):
     modules = ("cupy",)
     install_hint = "pip install the CuPy wheel for your toolkit, such as cupy-cuda12x"
     reuses_markers = True
-    _done_in_order = True
+    markers_finish_in_order = True
 
     @classmethod
     def device_count(cls) -> int:
@@ -41,16 +44,29 @@ class CupyBackend(Backend):
 
     @classmethod
     def current_device(cls) -> int:
-        return int(sys.modules["cupy"].cuda.runtime.getDevice())
+        """Device 0 is current in every thread that has not chosen one, so it may be unused."""
+        current = int(sys.modules["cupy"].cuda.runtime.getDevice())
+        if current or _cupy_devices.thread_has_a_device():
+            return current
+        return cls.initialized_device() or 0
 
     @classmethod
     def initialized_device(cls) -> int | None:
-        cupy = sys.modules["cupy"]
-        if cupy.cuda.runtime.is_hip:  # HIP has no contexts to ask about
-            in_use = cupy.get_default_memory_pool().total_bytes()
-        else:
-            in_use = cupy.cuda.driver.ctxGetCurrent()
-        return cls.current_device() if in_use else None
+        usage, get_device = _cupy_devices.usage, sys.modules["cupy"].cuda.runtime.getDevice
+        if usage.with_data and (current := int(get_device())) in usage.with_data:
+            return current
+        started = _cupy_devices.started_devices()
+        return usage.choose(get_device(), started) if started else None
+
+    @classmethod
+    def is_at_work(cls) -> bool:
+        """A device that another framework started looks started to CuPy too."""
+        cupy, index = sys.modules["cupy"], cls.initialized_device()
+        return index is not None and bool(
+            _cupy_devices.usage.has_data(index)
+            or cupy.cuda.get_current_stream().ptr
+            or cupy.cuda.get_allocator() != cupy.get_default_memory_pool().malloc
+        )
 
     @classmethod
     def locate(cls, thing: object) -> tuple[int | None, Any] | None:
@@ -67,7 +83,7 @@ class CupyBackend(Backend):
         return None
 
     @classmethod
-    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+    def quick_locate(cls, thing: object) -> _place_keys.PlaceKey | None:
         cupy = sys.modules["cupy"]
         if isinstance(thing, cupy.ndarray):
             return _place_keys.by_cupy_memory
@@ -80,24 +96,32 @@ class CupyBackend(Backend):
         self._get_stream = self._cuda.get_current_stream
         self._record_event = self._runtime.eventRecord
         self._stream_is_capturing = self._runtime.streamIsCapturing
+        self._is_hip = self._runtime.is_hip
+        self._relays: dict[Hashable, Any] = {}
 
     def _on_device(self, function: Any, *arguments: Any) -> Any:
         """CuPy never switches device by itself. The methods that every span calls check first."""
         if self._get_device() == self.index:
             return function(*arguments)
-        with self._cuda.Device(self.index):
-            return function(*arguments)
+        return _cupy_devices.call_on(self.index, function, *arguments)
+
+    def _would_start_a_device(self) -> bool:
+        """CUDA starts the thread's current device for some calls that concern another."""
+        return self._get_device() != self.index and not _cupy_devices.thread_has_a_device()
 
     def current_stream(self) -> Any:
         if self._get_device() == self.index:
             return self._get_stream()
         return self._on_device(self._get_stream)
 
-    def _whereabouts(self, any_device: bool) -> Any:
-        if type(self) is not CupyBackend or not any_device:
-            return super()._whereabouts(any_device)
+    def quick_stream_key(self, any_device: bool) -> Callable[[], Hashable] | None:
         get_stream, get_device = self._get_stream, self._get_device
-        return lambda: (get_device(), get_stream().ptr)
+        if get_device() != self.index:
+            return None
+        if any_device:
+            return lambda: (get_device(), get_stream().ptr)
+        index, elsewhere = self.index, self.current_stream
+        return lambda: (index, (get_stream() if get_device() == index else elsewhere()).ptr)
 
     def stream_key(self, stream: Any) -> Hashable:
         pointer: int = stream.ptr
@@ -107,7 +131,12 @@ class CupyBackend(Backend):
         return int(stream.ptr)
 
     def is_borrowed(self, stream: Any) -> bool:
-        return stream.ptr == _PER_THREAD_STREAM or isinstance(stream, self._cuda.ExternalStream)
+        return (
+            stream.ptr == _PER_THREAD_STREAM
+            or isinstance(stream, self._cuda.ExternalStream)
+            or getattr(stream, "_foreign_stream_ref", None) is not None
+            or (stream.device_id < 0 and stream.ptr > _PER_THREAD_STREAM)  # should that name go
+        )
 
     def record(self, stream: Any) -> _Event:
         event = self._on_device(self._cuda.Event)
@@ -117,10 +146,30 @@ class CupyBackend(Backend):
         return marker
 
     def record_again(self, marker: _Event, stream: Any) -> None:
-        if self._get_device() == self.index:
+        if self._is_hip and stream.ptr and self.is_borrowed(stream):
+            self._on_device(self._record_on_a_relay, marker, stream)
+        elif self._get_device() == self.index:
             self._record_event(marker, stream.ptr)
+        elif stream.ptr == _PER_THREAD_STREAM:  # no other thread could stand in for this one
+            with self._cuda.Device(self.index):
+                self._record_event(marker, stream.ptr)
         else:
             self._on_device(self._record_event, marker, stream.ptr)
+
+    def _record_on_a_relay(self, marker: _Event, stream: Any) -> None:
+        """Stamp on a stream of our own, which waits for the borrowed one.
+
+        HIP's query of an event reads the memory of its stream, which the lender may have freed.
+        """
+        key, relays = self.stream_key(stream), self._relays
+        relay = relays.pop(key, None)
+        if relay is None and len(relays) >= _MOST_RELAYS:
+            relay = relays.pop(next(iter(relays)))  # it is never destroyed, for the same reason
+        relay = relays[key] = relay or self._cuda.Stream(non_blocking=True)
+        reached = self._cuda.Event(disable_timing=True)
+        reached.record(stream)
+        relay.wait_event(reached)
+        self._record_event(marker, relay.ptr)
 
     def is_done(self, marker: _Event) -> bool:
         # Event.done turns every error into False, and would be polled for ever.
@@ -133,12 +182,10 @@ class CupyBackend(Backend):
         marker.owner.synchronize()
 
     def elapsed(self, start: _Event, end: _Event) -> float:
-        return float(self._runtime.eventElapsedTime(start, end)) / 1e3
+        return float(self._on_device(self._runtime.eventElapsedTime, start, end)) / 1e3
 
-    def _stopwatch(self) -> tuple[Any, float]:
-        if type(self) is CupyBackend:  # a subclass may have an `elapsed` of its own
-            return self._runtime.eventElapsedTime, 1e-3
-        return super()._stopwatch()
+    def quick_elapsed(self) -> tuple[Any, float] | None:
+        return None if self._would_start_a_device() else (self._runtime.eventElapsedTime, 1e-3)
 
     def is_capturing(self, stream: Any) -> Any:
         current = self._get_stream()
@@ -146,6 +193,8 @@ class CupyBackend(Backend):
             # Asking about the null stream could start a device that the program never used.
             if current is not stream and current.ptr and self._stream_is_capturing(current.ptr):
                 return True
+            if stream is None and self._would_start_a_device():
+                return False  # a thread that has used no device is capturing nothing
             pointer = (self.current_stream() if stream is None else stream).ptr
             if self._get_device() == self.index:
                 return self._stream_is_capturing(pointer)
@@ -158,9 +207,9 @@ class CupyBackend(Backend):
         except RuntimeError as error:
             # CuPy's own word for an invalidated capture or, on ROCm before CuPy 14, for having
             # no capture at all.
-            return not self._runtime.is_hip or "invalid" in str(error).lower()
+            return not self._is_hip or "invalid" in str(error).lower()
 
-    def _capture_check(self, stream: Any) -> Any:
+    def quick_is_capturing(self, stream: Any) -> Any:
         get_stream, get_device, ask = self._get_stream, self._get_device, self._stream_is_capturing
         pointer, index = stream.ptr, self.index
 
@@ -179,11 +228,21 @@ class CupyBackend(Backend):
 
     def launch_trivial(self, stream: Any) -> None:
         # A fill by the runtime, because a CuPy kernel would need the compiler.
-        with self._cuda.Device(self.index), stream:
-            self._cuda.alloc(4).memset_async(0, 4, stream)
+        def fill() -> None:
+            with stream:
+                self._cuda.alloc(4).memset_async(0, 4, stream)
+
+        self._on_device(fill)
+
+    def launch_test_work(self, stream: Any, amount: int) -> Callable[[], object]:
+        filler = self._on_device(self._cuda.alloc, _TEST_BYTES)
+        for _ in range(4 * amount):
+            self._on_device(filler.memset_async, 0, _TEST_BYTES, stream)
+        return lambda _kept=filler: self._on_device(getattr, stream, "done")  # type: ignore[misc]
 
     def cache_flusher(self, stream: Any) -> Any:
-        size = 2 * (self._runtime.getDeviceProperties(self.index).get("l2CacheSize") or 128 << 20)
+        reported = self._runtime.getDeviceProperties(self.index).get("l2CacheSize", 0)
+        size = flush_size(reported, self._is_hip)
         filler = self._on_device(self._cuda.alloc, size)
         return lambda: self._on_device(filler.memset_async, 0, size, stream)
 

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
-from . import _place_keys
+from . import _dpctl_queues, _place_keys
+from ._caches import flush_size
 from ._contract import Backend
 from ._cpu import host_cache_size
+
+_TEST_BYTES = 8 << 20
 
 # Root devices in dpctl's order, then any sub-devices that the program has shown us.
 _devices: list[Any] = []
@@ -52,11 +55,15 @@ class DpctlBackend(Backend):
     modules = ("dpctl",)
     install_hint = "pip install dpctl"
     survives_fork = False
-    _done_in_order = True  # a barrier waits for all before it
+    markers_finish_in_order = True  # a barrier waits for all before it
 
     @classmethod
     def device_count(cls) -> int:
         return len(_known_devices())
+
+    @classmethod
+    def kind_of_device(cls, index: int) -> str:
+        return "cpu" if _known_devices()[index].is_cpu else "xpu"
 
     @classmethod
     def indices(cls, kind: str | None) -> list[int]:
@@ -104,18 +111,21 @@ class DpctlBackend(Backend):
 
     @classmethod
     def initialized_device(cls) -> int | None:
-        # dpctl has no such flag, but its order manager lists the queues that have had work.
-        utils = sys.modules.get("dpctl.utils")
-        used = utils.SequentialOrderManager._map.get() if utils else ()
-        return _index_of(next(iter(used)).sycl_device) if used else None
+        used = _dpctl_queues.with_work()
+        return _index_of(used[0].sycl_device) if used else None
 
     @classmethod
-    def _maybe_in_use(cls) -> Callable[[], object] | None:
-        utils = sys.modules.get("dpctl.utils")
-        if utils is None:
-            return functools.partial(sys.modules.get, "dpctl.utils")
-        used = getattr(getattr(utils, "SequentialOrderManager", None), "_map", None)
-        return getattr(used, "get", None)
+    def quick_in_use(cls) -> Callable[[], object] | None:
+        return _dpctl_queues.flag()
+
+    @classmethod
+    def stream_in_use(cls, index: int) -> Any:
+        """The program's own queue, if it has put no work on the default one."""
+        device = _known_devices()[index]
+        used = [queue for queue in _dpctl_queues.with_work() if queue.sycl_device == device]
+        if not used or sys.modules["dpctl"].get_device_cached_queue(device) in used:
+            return None
+        return used[0]
 
     @classmethod
     def locate(cls, thing: object) -> tuple[int, Any] | None:
@@ -127,7 +137,7 @@ class DpctlBackend(Backend):
         return (_index_of(queue.sycl_device), queue) if isinstance(queue, dpctl.SyclQueue) else None
 
     @classmethod
-    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+    def quick_locate(cls, thing: object) -> _place_keys.PlaceKey | None:
         if isinstance(thing, sys.modules["dpctl"].SyclDevice):
             return _place_keys.by_value
         is_array = hasattr(type(thing), "sycl_queue")
@@ -139,6 +149,10 @@ class DpctlBackend(Backend):
         self._complete = self._dpctl.event_status_type.complete
         self._default_queue: Any = None
         self._profiling_twin = functools.lru_cache(maxsize=64)(self._make_twin)
+        # Before 0.20, dpctl may run on SYCL before 2025.2, whose barriers do not wait for the
+        # events of another queue. A copy does.
+        self._bridges_by_copy = [*map(int, self._dpctl.__version__.split(".")[:2])] < [0, 20]
+        self._scratch = functools.lru_cache(maxsize=64)(self._make_scratch)
 
     @property
     def label(self) -> None:
@@ -152,6 +166,12 @@ class DpctlBackend(Backend):
         except self._dpctl.SyclQueueCreationError:  # the device cannot profile: stamps read 0
             return queue
 
+    def _make_scratch(self, queue: Any) -> tuple[Any, Any, int]:
+        import dpctl.memory
+
+        target, source = (dpctl.memory.MemoryUSMDevice(8, queue=queue) for _ in "ab")
+        return target, source, 1
+
     def current_stream(self) -> Any:
         if self._default_queue is None:
             self._default_queue = self._dpctl.get_device_cached_queue(self._device)
@@ -160,14 +180,23 @@ class DpctlBackend(Backend):
     def stream_key(self, stream: Any) -> Any:
         return stream
 
+    def is_bridged(self, stream: Any) -> bool:
+        return not stream.has_enable_profiling
+
     def record(self, stream: Any) -> list[Any]:
         """A marker is an event and, once it has been read, its stamp: reading one is slow."""
         if stream.has_enable_profiling:
             return [stream.submit_barrier(), 0]
         # dpnp's queue has no profiling. Stamp on a twin that waits for it, then keep its later
         # work behind the stamp.
-        event = self._profiling_twin(stream).submit_barrier([stream.submit_barrier()])
-        stream.submit_barrier([event])
+        twin, reached = self._profiling_twin(stream), stream.submit_barrier()
+        if self._bridges_by_copy:
+            event = twin.memcpy_async(*self._scratch(stream), [reached])
+            stream.memcpy_async(*self._scratch(stream), [event])
+            stream.submit_barrier()
+        else:
+            event = twin.submit_barrier([reached])
+            stream.submit_barrier([event])
         return [event, 0]
 
     def is_done(self, marker: list[Any]) -> bool:
@@ -186,23 +215,37 @@ class DpctlBackend(Backend):
             return (ended - began) / 1e9
         raise NotImplementedError("dpctl gave no profiling stamp")
 
-    def _capture_check(self, stream: Any) -> Any:
-        return bool  # dpctl has no graphs
-
     def launch_trivial(self, stream: Any) -> None:
         import dpctl.memory
 
         # dpctl has no kernels of its own. memset waits, which is harmless during warm-up.
         dpctl.memory.MemoryUSMDevice(64, queue=stream).memset()
 
+    def launch_test_work(self, stream: Any, amount: int) -> Callable[[], object]:
+        import dpctl.memory
+
+        # A copy from the host is slow on a GPU too, so a small one will do.
+        source = dpctl.memory.MemoryUSMHost(_TEST_BYTES, queue=stream)
+        target = dpctl.memory.MemoryUSMDevice(_TEST_BYTES, queue=stream)
+        events: list[Any] = []
+        for _ in range(2 * amount):
+            events = [stream.memcpy_async(target, source, _TEST_BYTES, events)]
+        self._test_memory = [source, target]  # it must outlive the copies, even if nobody waits
+
+        def has_ended() -> bool:
+            if ended := events[0].execution_status is self._complete:
+                self._test_memory.clear()
+            return ended
+
+        return has_ended
+
     def cache_flusher(self, stream: Any) -> Any:
         import dpctl.memory
 
         # A CPU device reports one core's cache.
         size = host_cache_size() if self._device.is_cpu else self._device.global_mem_cache_size
-        source, target = (
-            dpctl.memory.MemoryUSMDevice(size or 128 << 20, queue=stream) for _ in "ab"
-        )
+        half = flush_size(size) // 2
+        source, target = (dpctl.memory.MemoryUSMDevice(half, queue=stream) for _ in "ab")
         source.memset()
         return lambda: stream.memcpy(target, source, source.nbytes)
 

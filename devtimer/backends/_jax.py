@@ -8,8 +8,12 @@ import importlib
 import sys
 from typing import Any
 
+from ._caches import flush_size
 from ._contract import Backend
 from ._cpu import CpuBackend
+
+_KINDS = {"gpu": "cuda", "rocm": "cuda", "sycl": "xpu", "oneapi": "xpu", "metal": "mps"}
+_our_arrays: set[int] = set()  # the ids of those that the adapters keep for good
 
 
 class JaxBackend(Backend):
@@ -36,8 +40,13 @@ class JaxBackend(Backend):
         return cls.current_device() if started else None
 
     @classmethod
-    def _holds_data(cls) -> bool:
-        return bool(sys.modules["jax"].live_arrays())
+    def is_at_work(cls) -> bool:
+        return any(id(array) not in _our_arrays for array in sys.modules["jax"].live_arrays())
+
+    @classmethod
+    def kind_of_device(cls, index: int) -> str | None:
+        platform = str(sys.modules["jax"].local_devices()[index].platform).lower()
+        return _KINDS.get(platform, platform)
 
     @classmethod
     def locate(cls, thing: object) -> tuple[int | None, Any] | None:
@@ -63,6 +72,7 @@ class JaxBackend(Backend):
         import numpy
 
         zero = self._jax.device_put(numpy.zeros((), "float32"), self._device)
+        _our_arrays.add(id(zero))
         return functools.partial(self._jax.jit(lambda x: x + 1), zero)
 
     def record(self, stream: Any) -> list[Any]:
@@ -88,11 +98,20 @@ class JaxBackend(Backend):
     def is_capturing(self, stream: Any) -> bool:
         return not self._is_eager()
 
+    def launch_test_work(self, stream: Any, amount: int) -> Any:
+        result = self._jax.numpy.ones((512, 512), "float32", device=self._device)
+        return self._multiply(result, 4 * amount).is_ready
+
+    @functools.cached_property
+    def _multiply(self) -> Any:
+        repeat = self._jax.lax.fori_loop
+        return self._jax.jit(lambda x, count: repeat(0, count, lambda _, y: y @ x / 512, x))
+
     def cache_flusher(self, stream: Any) -> Any:
         if self._device.platform == "cpu":
             return CpuBackend().cache_flusher(None)
         # JAX does not say how large a GPU's cache is.
-        filler = self._jax.numpy.ones(64 << 20, "float32", device=self._device)
+        filler = self._jax.numpy.ones(flush_size(0) // 4, "float32", device=self._device)
         return filler.sum
 
     def facts(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Quick functions that tell where an object lives, for `Backend._place_key`."""
+"""Quick functions that tell where an object lives, for `Backend.quick_locate`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ def by_value(thing: Hashable) -> Hashable:
 
 
 def of_torch(thing: object) -> PlaceKey | None:
-    torch = sys.modules["torch"]
+    if (torch := sys.modules.get("torch")) is None:
+        return None
     if isinstance(thing, torch.Tensor):
         return by_device
     return by_value if isinstance(thing, torch.device) else None

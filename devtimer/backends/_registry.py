@@ -20,7 +20,10 @@ BUILT_IN = {
     "dpctl": "devtimer.backends._dpctl:DpctlBackend",
     "torch.mps": "devtimer.backends._torch_mps:TorchMpsBackend",
     "jax": "devtimer.backends._jax:JaxBackend",
+    "torch.accelerator": "devtimer.backends._torch_accelerator:TorchAcceleratorBackend",
 }
+# This adapter serves whatever torch knows, so it comes after any that was written for the device.
+LAST_RESORT = "torch.accelerator"
 
 Adapters = dict[str, type[Backend]]
 
@@ -62,8 +65,11 @@ class Registry:
         self._registered: Adapters = {}
 
     def adapters(self) -> Adapters:
-        """Every adapter that loads, built-in ones first."""
-        return _installed()[0] | self._registered
+        """Every adapter that loads, in the order of preference."""
+        found = _installed()[0] | self._registered
+        if LAST_RESORT in found:
+            found[LAST_RESORT] = found.pop(LAST_RESORT)
+        return found
 
     def broken_plugins(self) -> dict[str, str]:
         """Why each of the others does not load."""

@@ -9,24 +9,28 @@ from .._errors import (
     DeviceUnavailableError,
     UnknownDeviceError,
     UnknownObjectError,
+    describe,
     pass_on_if_from_signal_handler,
 )
+from .._notices import Notices
 from .._origin import origin
 from .._text import suggestion
 from ._contract import Backend
 from ._cpu import CpuBackend
-from ._place_keys import PlaceKey
 from ._registry import (
+    LAST_RESORT,
     Adapters,
     Registry,
-    definer,
     is_imported,
     missing_modules,
     overrides,
     why_unavailable,
 )
+from ._shortcuts import in_use_flag
 
 _Candidate = tuple[str, type[Backend], "str | None", str]  # name, adapter, kind, selector
+# What code raises when a name that it relies on has gone. A missing driver raises none of these.
+_NAME_IS_GONE = (AttributeError, ImportError, LookupError, TypeError)
 
 
 class Choice(NamedTuple):
@@ -40,8 +44,10 @@ ON_HOST = Choice("cpu", CpuBackend, 0)
 
 
 class Selector:
-    def __init__(self, registry: Registry) -> None:
-        self.registry = registry
+    def __init__(self, registry: Registry, notices: Notices) -> None:
+        self.registry, self._notices = registry, notices
+        self._at_work: set[type[Backend]] = set()
+        self._unreadable: set[type[Backend]] = set()  # those whose use cannot be seen any more
         self._woken: set[type[Backend]] = set()  # runtimes that listing the devices started
         # The adapters of imported frameworks, and the modules whose import would add to them.
         self._present: tuple[Adapters, tuple[str, ...]] | None = None
@@ -89,13 +95,41 @@ class Selector:
             return None
         try:
             if cls in self._woken:
-                if not cls._holds_data():
+                if not self.is_at_work(cls):
                     return None
                 self._woken.discard(cls)
             return cls.initialized_device()
         except Exception as error:  # a framework without a driver is not in use
-            pass_on_if_from_signal_handler(error)
+            self._could_not_tell(cls, error)
             return None
+
+    def is_at_work(self, cls: type[Backend]) -> bool:
+        """Of a runtime that has been started. Once true, it stays so."""
+        try:
+            if cls not in self._at_work and cls.is_at_work():
+                self._at_work.add(cls)
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            return True
+        return cls in self._at_work
+
+    def _could_not_tell(self, cls: type[Backend], error: Exception) -> None:
+        pass_on_if_from_signal_handler(error)
+        if (
+            cls in self._unreadable
+            or not isinstance(error, _NAME_IS_GONE)
+            or _is_half_imported(cls)
+        ):
+            return
+        self._unreadable.add(cls)
+        name = next((n for n, each in self.registry.adapters().items() if each is cls), "it")
+        self._notices.warn(
+            RuntimeWarning(
+                f"devtimer cannot tell whether the program uses {name} ({describe(error)}), so a "
+                "span that names no device will time the host or another device in its place. "
+                f"Name the device, as in timed({name!r}), and upgrade devtimer or the adapter."
+            )
+        )
 
     def _serving(self, text: str, backend: str | None) -> list[_Candidate]:
         """Each adapter that could serve a string, the best first."""
@@ -105,20 +139,24 @@ class Selector:
         found: list[_Candidate] = [
             (name, cls, None if head == name else head, selector)
             for name, cls in adapters.items()
-            if head == name or head in cls.kinds
+            if head == name or cls.serves_kind(head)
         ]
         if not found and backend is not None:  # such as timed("gpu:1", backend="dpctl")
             found = [(name, cls, None, whole) for name, cls in adapters.items()]
         if not found:
             raise self._unknown(text, head, adapters)
-        if len(found) > 1:
-            found.sort(
-                key=lambda entry: (
-                    not (entry[1].modules and is_imported(entry[1])),
-                    not is_imported(entry[1]) or self.device_in_use(entry[1]) is None,
-                )
-            )
-        return found
+        return sorted(found, key=self._preference) if len(found) > 1 else found
+
+    def _preference(self, candidate: _Candidate) -> tuple[bool, ...]:
+        name, cls, *_ = candidate
+        started = is_imported(cls) and self._is_in_use(cls)
+        imported = bool(cls.modules) and is_imported(cls)
+        return (
+            name == LAST_RESORT,
+            not imported,
+            not (started and self.is_at_work(cls)),
+            not started,
+        )
 
     def _unknown(self, text: str, head: str, adapters: Adapters) -> DeviceUnavailableError:
         broken = self.registry.broken_plugins()
@@ -143,15 +181,27 @@ class Selector:
                 reasons[name] = why_unavailable(cls, error)
         raise _unavailable(text, reasons | self.registry.broken_plugins())
 
-    def rivals(self, text: str, chosen: Choice) -> list[Choice]:
-        """Other imported frameworks that could have served the same string."""
+    def rivals(self, text: str | None, chosen: Choice) -> list[Choice]:
+        """Other imported frameworks that a kind of device, or no device, could as well mean."""
         found = []
-        for name, cls, kind, selector in self._serving(text, None):
-            if name != chosen.name and cls.modules and is_imported(cls):
+        for name, cls, kind, selector in self._could_mean(text):
+            if cls.modules not in ((), chosen.adapter.modules) and is_imported(cls):
                 try:
-                    found.append(Choice(name, cls, cls.select(kind, selector)))
+                    found.append(Choice(name, cls, cls.select(kind, selector) if kind else None))
                 except Exception as error:  # it has no such device
                     pass_on_if_from_signal_handler(error)
+        return found
+
+    def _could_mean(self, text: str | None) -> list[_Candidate]:
+        """For a kind, that includes adapters such as JAX's, which run on it and do not serve it."""
+        found = [] if text is None else self._serving(text, None)
+        if text is None or any(kind for _, _, kind, _ in found):
+            found += [
+                (name, cls, None, "")
+                for name, cls in self.registry.adapters().items()
+                if overrides(cls, "initialized_device")
+                and (text is None or (not cls.kinds and overrides(cls, "kind_of_device")))
+            ]
         return found
 
     def awaited_modules(self, text: str | None, backend: str | None) -> tuple[str, ...]:
@@ -160,7 +210,8 @@ class Selector:
             return missing_modules(self._named(backend).values())
         if text.strip().lower() == "cpu":
             return ()
-        return missing_modules(cls for _, cls, _, _ in self._serving(text, backend))
+        candidates = self._could_mean(text) if backend is None else self._serving(text, backend)
+        return missing_modules(cls for _, cls, _, _ in candidates)
 
     def _recognise(self, thing: object, adapters: Adapters) -> Choice | None:
         for name, cls in adapters.items():
@@ -193,10 +244,16 @@ class Selector:
         return None
 
     def by_default(self, backend: str | None = None) -> Choice:
-        """The accelerator that the program has started, else the host or `backend`'s default."""
-        for name, cls in self._imported(backend).items():
-            if (index := self.device_in_use(cls)) is not None:
-                return Choice(name, cls, index)
+        """The accelerator that the program uses, else the host or `backend`'s default."""
+        started = [
+            Choice(name, cls, index)
+            for name, cls in self._imported(backend).items()
+            if (index := self.device_in_use(cls)) is not None
+        ]
+        if started:
+            at_work = (each for each in started if not started[1:] or self.is_at_work(each.adapter))
+            choice = next(at_work, started[0])
+            return choice._replace(stream=choice.adapter.stream_in_use(choice.device or 0))
         if backend is None:
             return ON_HOST
         return self.by_text(next(iter(self._named(backend))), backend)
@@ -207,25 +264,32 @@ class Selector:
         """Two quick ways to tell that `by_default` would no longer make this choice.
 
         The first is a set of flags, which call no runtime, and one of which would be true. The
-        second is a function in place of `ask`, which would give None.
+        second is a function in place of `ask`, which would give None. Neither shows that a runtime
+        which had only been started has been put to work; `Rivals` looks for that.
         """
         adapter, index, device_in_use = choice.adapter, choice.device, self.device_in_use
         able = (c for c in self._imported(None).values() if overrides(c, "initialized_device"))
         ahead = {
-            cls: cls._maybe_in_use() if _is_ours(cls, "initialized_device") else None
+            cls: in_use_flag(cls)
             for cls in takewhile(lambda cls: cls is not adapter, able)
-            if not _was_lost_in_a_fork(cls)
+            if not _was_lost_in_a_fork(cls) and (choice is ON_HOST or not self._is_idle(cls))
         }
-        flags = tuple(flag for flag in ahead.values() if flag is not None and flag is not bool)
-        flagless = [cls for cls, flag in ahead.items() if flag is None]
+        flagless = [cls for cls, flag in ahead.items() if flag is None or flag()]
+        flags = tuple(f for c, f in ahead.items() if f and f is not bool and c not in flagless)
+        stream = choice.stream
 
         def ask_while_default() -> Hashable:
             for cls in flagless:
                 if device_in_use(cls) is not None:
                     return None
+            if stream is not None and adapter.stream_in_use(index or 0) is not stream:
+                return None
             return ask() if choice is ON_HOST or device_in_use(adapter) == index else None
 
         return flags, ask if choice is ON_HOST and not flagless else ask_while_default
+
+    def _is_idle(self, cls: type[Backend]) -> bool:
+        return self._is_in_use(cls) and not self.is_at_work(cls)
 
     def _is_in_use(self, cls: type[Backend]) -> bool:
         return self.device_in_use(cls) is not None
@@ -265,12 +329,16 @@ class Selector:
             )
         return owner
 
-    def list_devices(self, name: str, cls: type[Backend], kind: str | None = None) -> list[str]:
+    def list_devices(
+        self, name: str, cls: type[Backend], kind: str | None = None, among_all: bool = False
+    ) -> list[str]:
         """One adapter's devices, as strings that select them. Raises the cause if it has none."""
         was_in_use = is_imported(cls) and self._is_in_use(cls)
         try:
             cls.select(kind, "")
             indices = cls.indices(kind)
+            if among_all and name == LAST_RESORT:
+                self._refuse_if_served(cls.kind_of_device(indices[0]))
             if not was_in_use and is_imported(cls) and self._is_in_use(cls):
                 self._woken.add(cls)
             if kind is not None:
@@ -278,6 +346,10 @@ class Selector:
             return ["cpu"] if cls is CpuBackend else [f"{name}:{cls.selector(i)}" for i in indices]
         except (Exception, SystemExit) as error:
             raise DeviceUnavailableError(why_unavailable(cls, error)) from error
+
+    def _refuse_if_served(self, kind: str | None) -> None:
+        if f"torch.{kind}" in self.registry.adapters():
+            raise DeviceUnavailableError(f"torch.{kind} serves its devices")
 
     def devices(self, kind: str | None) -> list[str]:
         if kind is not None and (not isinstance(kind, str) or ":" in kind):
@@ -292,7 +364,7 @@ class Selector:
         found: list[str] = []
         for name, cls, served, _ in candidates:
             try:
-                found += self.list_devices(name, cls, served)
+                found += self.list_devices(name, cls, served, among_all=kind is None)
             except DeviceUnavailableError:
                 continue
             if kind is not None:
@@ -300,18 +372,14 @@ class Selector:
         return sorted(found, key=lambda device: device == "cpu")
 
 
-def place_key(choice: Choice, thing: object) -> PlaceKey | None:
-    """A quick function that stands in for `locate` on objects of this type, if there is one."""
-    return choice.adapter._place_key(thing) if _is_ours(choice.adapter, "locate") else None
-
-
 def _was_lost_in_a_fork(cls: type[Backend]) -> bool:
     return not cls.survives_fork and not origin.inherited_modules.isdisjoint(cls.modules)
 
 
-def _is_ours(cls: type[Backend], method: str) -> bool:
-    """A short cut is valid only for the built-in method that it was written for."""
-    return definer(cls, method).__module__.startswith(f"{__package__}.")
+def _is_half_imported(cls: type[Backend]) -> bool:
+    """Whether an import of the framework is under way, so that its names are yet to come."""
+    ours = (m for name, m in sys.modules.copy().items() if name.partition(".")[0] in cls.modules)
+    return any(getattr(getattr(m, "__spec__", None), "_initializing", False) for m in ours)
 
 
 def _unavailable(text: str, reasons: dict[str, str]) -> DeviceUnavailableError:

@@ -1,33 +1,75 @@
-"""What torch.cuda and torch.xpu have in common."""
+"""What the adapters for torch's devices with streams and events have in common."""
 
 from __future__ import annotations
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+from .._errors import pass_on_if_from_signal_handler
 from . import _place_keys
+from ._caches import flush_size
 from ._contract import Backend
+from ._in_use import OUR_OWN_BYTES, Usage
+
+_TEST_ELEMENTS = 1 << 24
 
 
 class TorchBackend(Backend):
     modules = ("torch",)
     install_hint = "pip install torch"
+    _usage: ClassVar[Usage]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._usage = Usage(cls._allocator_has_data)
+
+    @classmethod
+    def device_type(cls) -> str:
+        return cls.kinds[0]
 
     @classmethod
     def runtime(cls) -> Any:
         """torch.cuda or torch.xpu. Under torch 2.1 the latter is None until IPEX is imported."""
-        return getattr(sys.modules["torch"], cls.kinds[0], None)
+        return getattr(sys.modules["torch"], cls.device_type(), None)
 
     @classmethod
     def current_device(cls) -> int:
-        return int(cls.runtime().current_device())
+        """Device 0 is current in every thread that has not chosen one, so it may be unused."""
+        current = int(cls.runtime().current_device())
+        return current if current or cls._uses_device_0() else cls.initialized_device() or 0
+
+    @classmethod
+    def _uses_device_0(cls) -> bool:
+        return 0 in cls._usage.with_data
 
     @classmethod
     def initialized_device(cls) -> int | None:
         runtime = cls.runtime()
-        return cls.current_device() if runtime and runtime.is_initialized() else None
+        if not (runtime and runtime.is_initialized()):
+            return None
+        current = int(runtime.current_device())
+        if current in cls._usage.with_data:
+            return current
+        return cls._usage.choose(current, range(runtime.device_count()))
+
+    @classmethod
+    def _allocator_has_data(cls, index: int) -> bool | None:
+        """None if the allocator keeps no statistics, as a pluggable one need not."""
+        try:
+            allocated = cls.runtime().memory_stats_as_nested_dict(index)["allocated_bytes"]["all"]
+        except (AttributeError, KeyError, RuntimeError) as error:
+            pass_on_if_from_signal_handler(error)
+            return None
+        return bool(allocated["current"] or allocated["peak"] > OUR_OWN_BYTES)
+
+    @classmethod
+    def is_at_work(cls) -> bool:
+        index = cls.initialized_device()
+        return index is not None and (
+            cls._usage.has_data(index) or cls._allocator_has_data(index) is None
+        )
 
     @classmethod
     def locate(cls, thing: Any) -> tuple[int | None, Any] | None:
@@ -35,7 +77,7 @@ class TorchBackend(Backend):
         # torch.xpu.Event.record does not check its argument, so only real streams may pass.
         is_stream = isinstance(thing, (torch.Stream, getattr(cls.runtime(), "Stream", ())))
         device = thing.device if is_stream or isinstance(thing, torch.Tensor) else thing
-        if not isinstance(device, torch.device) or device.type != cls.kinds[0]:
+        if not isinstance(device, torch.device) or device.type != cls.device_type():
             return None
         if is_stream:
             return device.index, cls._own_stream(thing)
@@ -45,11 +87,11 @@ class TorchBackend(Backend):
         return cls.select(None, "" if device.index is None else str(device.index)), None
 
     @classmethod
-    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+    def quick_locate(cls, thing: object) -> _place_keys.PlaceKey | None:
         return _place_keys.of_torch(thing)
 
     @classmethod
-    def _maybe_in_use(cls) -> Callable[[], object] | None:
+    def quick_in_use(cls) -> Callable[[], object] | None:
         # `is_initialized` is a Python function around a flag of its module.
         names = getattr(getattr(cls.runtime(), "is_initialized", None), "__globals__", {})
         if "_initialized" not in names or names.get("__name__") != f"torch.{cls.kinds[0]}":
@@ -70,6 +112,7 @@ class TorchBackend(Backend):
 
     def open(self) -> None:
         self._runtime = self.runtime()
+        self._torch, self._kind = sys.modules["torch"], self.device_type()
         self._runtime.init()
         self._current_is_capturing = getattr(self._runtime, "is_current_stream_capturing", bool)
 
@@ -107,8 +150,8 @@ class TorchBackend(Backend):
         if self._current_is_capturing is bool:  # this torch has no graphs
             return False
         if (
-            stream.stream_id == self.current_stream().stream_id
-            and self.index == self.current_device()
+            self.stream_key(stream) == self.stream_key(self.current_stream())
+            and self.index == self._runtime.current_device()
         ):
             return False
         if hasattr(stream, "is_capturing"):
@@ -119,17 +162,35 @@ class TorchBackend(Backend):
     def drain(self) -> None:
         self._runtime.synchronize(self.index)
 
+    def _filler(self, elements: int) -> Any:
+        """The dtype is given, because the program may have made a smaller one the default."""
+        return self._torch.empty(
+            elements, dtype=self._torch.int32, device=f"{self._kind}:{self.index}"
+        )
+
     def launch_trivial(self, stream: Any) -> None:
         with self._runtime.device(self.index), self._runtime.stream(stream):
-            sys.modules["torch"].empty(1, device=f"{self.kinds[0]}:{self.index}").fill_(1)
+            self._torch.empty(1, device=f"{self._kind}:{self.index}").fill_(1)
+
+    def launch_test_work(self, stream: Any, amount: int) -> Callable[[], object]:
+        has_ended: Callable[[], object] | None = getattr(stream, "query", None)
+        if has_ended is None:  # IPEX's streams
+            raise NotImplementedError
+        with self._runtime.device(self.index), self._runtime.stream(stream):
+            self._queue_test_work(amount)
+        return has_ended
+
+    def _queue_test_work(self, amount: int) -> None:
+        filler = self._filler(_TEST_ELEMENTS)
+        for _ in range(4 * amount):
+            filler.add_(1)
 
     def cache_flusher(self, stream: Any) -> Any:
-        properties = self._runtime.get_device_properties(self.index)
-        sizes = (
-            getattr(properties, name, 0) for name in ("L2_cache_size", "last_level_cache_size")
-        )
-        size = 2 * (max(sizes) or 128 << 20)  # older torch does not say
-        filler = sys.modules["torch"].empty(size // 4, device=f"{self.kinds[0]}:{self.index}")
+        properties = getattr(self._runtime, "get_device_properties", bool)(self.index)
+        names = ("L2_cache_size", "last_level_cache_size")
+        reported = max(getattr(properties, name, 0) for name in names)
+        is_amd = bool(getattr(self._torch.version, "hip", None))
+        filler = self._filler(flush_size(reported, is_amd) // 4)
 
         def flush() -> None:
             with self._runtime.device(self.index), self._runtime.stream(stream):
@@ -140,5 +201,5 @@ class TorchBackend(Backend):
     def facts(self) -> dict[str, str]:
         return {
             "name": self._runtime.get_device_properties(self.index).name,
-            "torch": str(sys.modules["torch"].__version__),
+            "torch": str(self._torch.__version__),
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
@@ -17,10 +17,16 @@ _BINDINGS = {
 }
 
 
+def _is_started(index: int) -> bool:
+    """Asking starts nothing. If torch ever drops the name, the allocator's statistics decide."""
+    has_context = getattr(sys.modules["torch"]._C, "_cuda_hasPrimaryContext", None)
+    return has_context is None or bool(has_context(index))
+
+
 class TorchCudaBackend(TorchBackend):
     kinds = ("cuda",)
     reuses_markers = True
-    _done_in_order = True
+    markers_finish_in_order = True
 
     @classmethod
     def device_count(cls) -> int:
@@ -38,11 +44,29 @@ class TorchCudaBackend(TorchBackend):
         return int(count)
 
     @classmethod
+    def _uses_device_0(cls) -> bool:
+        return _is_started(0)
+
+    @classmethod
     def initialized_device(cls) -> int | None:
         torch = sys.modules["torch"]
         if not torch.cuda.is_initialized():
             return None
-        return int(getattr(torch._C, "_cuda_getDevice", cls.current_device)())
+        current = int(getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)())
+        if current in cls._usage.with_data:
+            return current
+        return cls._usage.choose(current, [*filter(_is_started, range(torch.cuda.device_count()))])
+
+    @classmethod
+    def quick_in_use(cls) -> Callable[[], object] | None:
+        return super().quick_in_use()  # it holds for this `initialized_device` too
+
+    @classmethod
+    def is_at_work(cls) -> bool:
+        index = cls.initialized_device()
+        if index is None:
+            return False
+        return super().is_at_work() or bool(cls.runtime().current_stream(index).stream_id)
 
     def open(self) -> None:
         super().open()
@@ -54,10 +78,6 @@ class TorchCudaBackend(TorchBackend):
         bindings = getattr(sys.modules["torch"], "_C", None)
         for ours, theirs in _BINDINGS.items():
             setattr(self, ours, getattr(bindings, theirs, getattr(self, ours)))
-        if type(self) is TorchCudaBackend:  # a subclass may have methods of its own
-            vars(self).update(
-                record_again=self._event_class.record, is_done=self._event_class.query
-            )
 
     def current_stream(self) -> Any:
         key = self._stream_in_use(self.index)
@@ -68,20 +88,29 @@ class TorchCudaBackend(TorchBackend):
             stream = self._streams[key] = self._runtime.current_stream(self.index)
         return stream
 
-    def _whereabouts(self, any_device: bool) -> Any:
+    def quick_stream_key(self, any_device: bool) -> Callable[[], Hashable] | None:
         in_use = self._stream_in_use
-        if type(self) is not TorchCudaBackend or in_use is self._runtime.current_stream:
-            return super()._whereabouts(any_device)
+        if in_use is self._runtime.current_stream:
+            return None
+        if any_device and self._runtime.current_device() != self.index:
+            return None  # the thread's own device is unused, and this one stands in for it
         return functools.partial(in_use, -1 if any_device else self.index)  # -1: the current one
+
+    def is_capturing(self, stream: Any) -> bool:
+        try:
+            return super().is_capturing(stream)
+        except RuntimeError as error:
+            # The default stream may not be asked while another library captures a blocking one.
+            if getattr(error, "error_code", None) == 906 or "capturing" in str(error):
+                return True
+            raise
 
     def _is_captured_aside(self, stream: Any) -> bool:
         # Number 0 is the default stream, which cannot be captured. XPU has no such stream.
         return bool(stream.stream_id) and super()._is_captured_aside(stream)
 
-    def _capture_check(self, stream: Any) -> Any:
-        if stream.stream_id or type(self) is not TorchCudaBackend:
-            return super()._capture_check(stream)
-        return self._current_is_capturing
+    def quick_is_capturing(self, stream: Any) -> Any:
+        return None if stream.stream_id else self._current_is_capturing
 
     def native_handle(self, stream: Any) -> int:
         return int(stream.cuda_stream)
@@ -89,10 +118,20 @@ class TorchCudaBackend(TorchBackend):
     def record_again(self, marker: Any, stream: Any) -> None:
         marker.record(stream)
 
-    def _stopwatch(self) -> tuple[Callable[[Any, Any], float], float]:
-        if type(self) is TorchCudaBackend:
-            return self._event_class.elapsed_time, 1e-3
-        return super()._stopwatch()
+    def quick_record_again(self) -> Any:
+        return self._event_class.record
+
+    def quick_is_done(self) -> Any:
+        return self._event_class.query
+
+    def quick_elapsed(self) -> tuple[Callable[[Any, Any], float], float]:
+        return self._event_class.elapsed_time, 1e-3
+
+    def _queue_test_work(self, amount: int) -> None:
+        if hasattr(self._runtime, "_sleep"):  # it needs no memory
+            self._runtime._sleep(amount * 2_000_000)
+        else:
+            super()._queue_test_work(amount)
 
     def facts(self) -> dict[str, str]:
         version = sys.modules["torch"].version

@@ -46,11 +46,11 @@ class TorchMpsBackend(Backend):
         return 0, None
 
     @classmethod
-    def _place_key(cls, thing: object) -> _place_keys.PlaceKey | None:
+    def quick_locate(cls, thing: object) -> _place_keys.PlaceKey | None:
         return _place_keys.of_torch(thing)
 
     @classmethod
-    def _maybe_in_use(cls) -> Callable[[], object] | None:
+    def quick_in_use(cls) -> Callable[[], object] | None:
         return None if sys.platform == "darwin" else bool
 
     def open(self) -> None:
@@ -74,7 +74,8 @@ class TorchMpsBackend(Backend):
         self._mps.synchronize()
 
     def cache_flusher(self, stream: Any) -> Any:
-        return sys.modules["torch"].empty(48 << 20, device="mps").zero_  # torch gives no size
+        torch = sys.modules["torch"]  # it does not give the cache's size
+        return torch.empty(48 << 20, dtype=torch.int32, device="mps").zero_
 
     def facts(self) -> dict[str, str]:
         return {"name": "Apple GPU", "torch": str(sys.modules["torch"].__version__)}

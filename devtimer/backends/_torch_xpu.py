@@ -50,10 +50,10 @@ class TorchXpuBackend(TorchBackend):
         )
 
     @classmethod
-    def _maybe_in_use(cls) -> Callable[[], object] | None:
+    def quick_in_use(cls) -> Callable[[], object] | None:
         # Importing IPEX may replace torch.xpu at any time, and the flag with it.
         ipex_may_come = _IPEX not in sys.modules and importlib.util.find_spec(_IPEX)
-        return None if ipex_may_come else super()._maybe_in_use()
+        return None if ipex_may_come else super().quick_in_use()
 
     def is_borrowed(self, stream: Any) -> bool:
         # IPEX and torch before 2.7 number their streams freely, and have no external ones.

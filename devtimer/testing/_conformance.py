@@ -19,13 +19,14 @@ from .._notices import Notices
 from .._settings import Settings
 from .._spans.span import timed
 from ..backends import Backend
+from ..backends._shortcuts import Calls
 
 _NAME = "conformance"
 _SLACK = 25 * SLACK  # enough for the coarsest tick that devtimer accepts
 
 
 def _rig(adapter: Backend, stream: Any) -> Rig:
-    return Rig(adapter, stream, Settings(Notices()))
+    return Rig(Calls(adapter), stream, Settings(Notices()))
 
 
 class BackendConformance:

@@ -137,6 +137,13 @@ class _Adapter(Backend):
     def launch_trivial(self, stream: Any) -> None:
         self.device.launch(2e-6, stream)
 
+    def launch_test_work(self, stream: Any, amount: int) -> Callable[[], bool]:
+        device = self.device
+        device.launch(amount * 1e-3, stream)
+        device._flush()
+        ends = device._free_at[stream]
+        return lambda: device._now() >= ends
+
     def cache_flusher(self, stream: Any) -> Callable[[], None]:
         return lambda: self.device.launch(1e-3, stream)
 

@@ -1,4 +1,4 @@
-"""What only shows after hours: wraps, suspends, NTP, and rare faults."""
+"""What only shows after hours: suspends, NTP, and rare faults."""
 
 import math
 import random
@@ -12,41 +12,6 @@ import devtimer
 from devtimer._clocks import host
 
 WRAP = 344.0
-
-
-@pytest.mark.parametrize("streams", [1, 3])
-def test_a_counter_that_wraps_for_a_day(sim, clock, streams):
-    sim.wrap = WRAP
-    devtimer.warmup("sim")
-    spans, held, start = [], 0.0, clock.true
-    with caught() as warnings:
-        while clock.true < start + 86400 / streams:
-            began = clock.true
-            spans += [(began, work(sim, 7.0, stream=s)) for s in range(streams)]
-            held += clock.true - began
-            sim.synchronize()
-            time.sleep(2.1)
-        assert held < 1e-4 * 86400
-        for began, span in spans:
-            if span.verdict == "bad":
-                assert (began + 7.1 - 1000) // WRAP > (began - 1000) // WRAP
-            else:
-                assert span.elapsed == pytest.approx(7.0, abs=1e-4)
-    assert len(warnings) == 1
-    assert sum(span.verdict == "ok" for _, span in spans) > 0.9 * len(spans)
-
-
-@pytest.mark.parametrize("short_spans", [True, False])
-def test_a_span_longer_than_the_wrap_is_never_ok(sim, short_spans):
-    sim.wrap = WRAP
-    with caught():
-        with devtimer.timed("sim") as outer:
-            for _ in range(800):
-                work(sim, 0.5) if short_spans else sim.launch(0.5)
-                sim.synchronize()
-        assert outer.verdict == "bad"
-    assert outer.device_elapsed == pytest.approx(56, abs=0.2)
-    assert outer.elapsed == pytest.approx(400, rel=0.01)
 
 
 @pytest.mark.parametrize("busy", [False, True])

@@ -69,7 +69,7 @@ def test_an_honest_clock_is_never_bad_and_never_wrong(sim, clock, monkeypatch, s
     sim.tick = rng.choice([0, 80e-9, 32e-6, 1e-3])
     sim.marker_time = rng.choice([1e-6, 30e-6, 400e-6])
     sim.latency = rng.choice([3e-6, 50e-6])
-    sim.backend._done_in_order = seed % 2
+    sim.backend.markers_finish_in_order = seed % 2
     late = 0 if seed % 2 else rng.choice([0, 0.05])
     sim.lag = lambda: rng.uniform(0, 0.016) if rng.random() < late else 0.0
     finished = random_program(rng, sim, clock, monkeypatch)

@@ -42,7 +42,7 @@ def logged(caplog):
 @pytest.mark.parametrize("in_order", [False, True])
 @pytest.mark.parametrize("method", METHODS)
 def test_a_rare_error_costs_a_span_at_most(sim, clock, monkeypatch, caplog, method, in_order):
-    sim.backend._done_in_order, raised = in_order, []
+    sim.backend.markers_finish_in_order, raised = in_order, []
     devtimer.warmup("sim")
     fail(monkeypatch, sim, method, one_in(97), lambda: raised.append(1) or RuntimeError("rare"))
     for _ in range(1000):

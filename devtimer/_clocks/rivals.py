@@ -1,0 +1,75 @@
+"""Rivals: other frameworks that may be doing the work which a span's device was meant to name.
+
+A span that names no device, or only a kind such as "cuda", leaves the framework to devtimer. The
+program can put another framework to work at any time, so that choice is looked at again and again.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from .._errors import pass_on_if_from_signal_handler
+from .._notices import Notices
+from ..backends._selection import Choice, Selector
+from .device import Device
+
+_LOOKS_AT_EVERY_SPAN = 64
+_LOOK_GAP = 0.02  # seconds; a look costs several spans
+
+
+class Rivals:
+    def __init__(
+        self, selector: Selector, notices: Notices, open_: Callable[[Choice], tuple[Device, Any]]
+    ) -> None:
+        self._selector, self._notices, self._open = selector, notices, open_
+        self.forget()
+
+    def forget(self) -> None:
+        self.has_warned = False
+        self._looks = 0
+
+    def look(self, text: str | None, rivals: list[Choice], device: Device, stream: Any) -> None:
+        """Warn, once, if a rival is at work on a queue other than the one being timed."""
+        for rival in rivals:
+            if not self.has_warned and self._works_elsewhere(rival, text is None, device, stream):
+                self.has_warned = True
+                subject = "A span that names no device" if text is None else repr(text)
+                self._notices.warn(
+                    RuntimeWarning(
+                        f"{subject} is timed through {device.name}, but {rival.name} is in use on "
+                        "another queue, whose work the spans will miss. Pass "
+                        f"backend={device.name!r} or backend={rival.name!r} to choose."
+                    )
+                )
+
+    def _works_elsewhere(self, rival: Choice, any_kind: bool, device: Device, stream: Any) -> bool:
+        index = self._selector.device_in_use(rival.adapter)
+        if index is None or not self._selector.is_at_work(rival.adapter):
+            return False
+        backend = device.backend
+        try:
+            kind, own_kind = (
+                rival.adapter.kind_of_device(index),
+                backend.kind_of_device(backend.index),
+            )
+            if any_kind or not rival.adapter.kinds:
+                if kind != own_kind:  # work on the host's cores is no rival to an accelerator's
+                    return any_kind and kind != "cpu"
+                rival = rival._replace(device=index)
+            other, other_stream = self._open(rival)
+            place = (backend.index, backend.native_handle(stream))
+            return place[1] is None or place != (
+                other.backend.index,
+                other.backend.native_handle(other_stream),
+            )
+        except Exception as error:  # a rival that fails must not cost this span
+            pass_on_if_from_signal_handler(error)
+            return False
+
+    def until_next_look(self, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
+        """`ask`, made to give None once it is time for a span to look again."""
+        self._looks += 1
+        due = time.perf_counter() + (_LOOK_GAP if self._looks > _LOOKS_AT_EVERY_SPAN else -1.0)
+        return lambda: ask() if time.perf_counter() < due else None
