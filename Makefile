@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+REPORT ?= qualification.md
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint test-cuda test-xpu
+.PHONY: demo test lint test-cuda test-xpu test-oldest-dpctl qualify
 
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
@@ -18,11 +19,21 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # For a GPU machine. They install nothing: PYTHON must have pytest and the framework.
+qualify:
+	@$(PYTHON) tools/qualify.py --output "$(REPORT)"
+
 test-cuda:
-	$(PYTHON) -m pytest -q -m cuda tests/adapters/test_cuda.py tests/ops/test_catalogue.py
+	$(PYTHON) -m pytest -q -m cuda tests/adapters tests/ops/test_catalogue.py
 
 test-xpu:
 	$(PYTHON) -m pytest -q -m xpu tests/adapters/test_xpu.py
+
+# dpctl 0.18 does not find its own libraries, and does not say that it needs those of 2025.0.
+OLDEST := $(abspath $(VENV))-oldest-dpctl
+test-oldest-dpctl:
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet -r requirements-oldest-dpctl.txt
+	LD_LIBRARY_PATH=$(OLDEST)/lib $(OLDEST)/bin/python -m pytest -q tests/adapters/test_dpctl.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,7 @@ _runtime = Path(sys.prefix, "lib", "libintelocl.so")
 if _runtime.exists():
     os.environ.setdefault("OCL_ICD_FILENAMES", str(_runtime))
 
+SIMULATED = "CUDASIM_KIND" in os.environ
 _missed = []
 
 

@@ -12,18 +12,17 @@ import contextlib
 import functools
 import importlib.util
 import math
-import os
 import random
 import statistics
 import sys
 import time
 
 import common
+from common import SIMULATED
 
 import devtimer
 from devtimer._recording.state import state
 
-SIMULATED = "CUDASIM_KIND" in os.environ
 SPANS, ROUNDS, FEWEST_ROUNDS = 2000, 101, 9
 limits = argparse.Namespace(seconds=math.inf)
 
@@ -153,6 +152,63 @@ def dpctl_queue():
     race("dpctl, against SyclTimer", spans_on(queue), peer, 1.2, queue)
 
 
+def dpnp_default_queue():
+    import dpnp
+
+    devtimer.warmup(queue := dpnp.ones(1).sycl_queue)
+    ours, floor = interleave(spans_on("dpctl"), bare_calls("dpctl"), rounds=41)
+    ratio, each = median_ratio(ours, floor), [statistics.median(t) / SPANS for t in (ours, floor)]
+    figure = f"{ratio:.2f}x, {each[0] * 1e6:.1f} us against {each[1] * 1e6:.1f} us"
+    common.verdict("dpnp's default queue, against its floor", figure, "1.25x", ratio <= 1.25)
+    solver(dpnp, queue)
+
+
+def solver(dpnp, queue, iterations=20):
+    """Conjugate gradients on 256 unknowns, with a span around each of an iteration's six lines."""
+    matrix = dpnp.diag(dpnp.linspace(1, 1000, 256, dtype="f4"))
+    b = dpnp.ones(256, dtype="f4")
+
+    def lines():
+        while True:
+            x, r, p, norm = 0 * b, b, b, b @ b
+            for _ in range(iterations):
+                yield (product := matrix @ p)
+                yield (alpha := norm / (p @ product))
+                yield (x := x + alpha * p)
+                yield (r := r - alpha * product)
+                before = norm
+                yield (norm := r @ r)
+                yield (p := r + norm / before * p)
+
+    line, names = lines().__next__, [f"line {number}" for number in range(6)] * iterations
+
+    def untimed():
+        for _ in names:
+            line()
+        queue.wait()
+
+    def timed():
+        for name in names:
+            with devtimer.timed("dpctl", name):
+                line()
+        queue.wait()
+
+    bare = bare_calls("dpctl", 1, len(names), line)
+    base, ours, floor = interleave(untimed, timed, lambda: (bare(), queue.wait()))
+    ratio = median_ratio(ours, floor)
+    figure = (
+        f"{ratio:.2f}x; an iteration of {statistics.median(base) / iterations * 1e6:.0f} us takes "
+        f"{median_ratio(ours, base):.2f}x as long, at the floor {median_ratio(floor, base):.2f}x"
+    )
+    common.verdict("  a solver with six spans, against its floor", figure, "1.25x", ratio <= 1.25)
+
+
+def sycl():
+    dpctl_queue()
+    if importlib.util.find_spec("dpnp"):
+        dpnp_default_queue()
+
+
 class TorchCuda:
     name, target = "torch.cuda", 0.5
 
@@ -219,11 +275,31 @@ def cuda():
             where = f"{gpu.name} on {'the simulator' if SIMULATED else 'a GPU'}"
             peer = functools.partial(gpu.by_hand, SPANS, None)
             race(where, spans_on(typed(gpu.name)), peer, gpu.target, gpu.name)
-            spellings("cuda", gpu.objects)
+            if state.routes.resolve("cuda")[0].name == gpu.name:  # "cuda" means only one of the two
+                spellings("cuda", gpu.objects)
             other_forms(gpu.name, gpu.array())
             short_kernel(gpu)
             step_of_kernels(gpu)
             flatness(gpu)
+            if framework is TorchCuda:
+                outside_adapters()
+
+
+def outside_adapters():
+    sys.path.insert(0, str(common.ROOT / "examples"))
+    from fast_adapter import FastCuda, PlainCuda
+
+    devtimer.register_backend("fast", FastCuda)
+    devtimer.register_backend("plain", PlainCuda)
+    names = ("torch.cuda", "fast", "plain", "torch.accelerator")
+    names = [name for name in names if devtimer.devices(name)]
+    built_in, fast, *others = interleave(*map(spans_on, names))
+    ratio = median_ratio(fast, built_in)
+    figure = f"{ratio:.2f}x of {statistics.median(built_in) / SPANS * 1e6:.2f} us"
+    for name, times in zip(names[2:], others, strict=True):
+        figure += f"; {name} {median_ratio(times, built_in):.2f}x"
+    common.verdict("  a fast outside adapter", figure, "1.2x", ratio <= 1.2)
+    devtimer._api.unregister_backend("fast"), devtimer._api.unregister_backend("plain")
 
 
 def against(base, cases, rounds=ROUNDS):
@@ -494,7 +570,7 @@ def available():
         yield cpu
     yield from (disabled, host_spellings, listeners)
     if devtimer.devices("dpctl"):
-        yield dpctl_queue
+        yield sycl
     yield cuda
     if installed("torch") and installed("codetiming") and not SIMULATED:
         importlib.import_module("torch")

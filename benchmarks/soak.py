@@ -1,18 +1,21 @@
 """A million spans on a real asynchronous device, under everything that a real job does.
 
     python benchmarks/soak.py dpctl|pocl [SPANS]
+    python benchmarks/soak.py short DEVICE [SECONDS]
     python benchmarks/soak.py injection
 
 Threads and asyncio tasks share queues, spans raise, a timer signal times and reports,
 DataLoader workers fork, and another process keeps the host busy. It passes with no false alarm,
 no lost span, no hang and flat memory.
 
+`short` does the same for ten seconds on any device, with the adapter's own work and no DataLoader.
 `injection` is the long form of the tests of that name. On a simulated device, it disturbs each
 kind of span at every line of its life.
 """
 
 import asyncio
 import collections
+import contextlib
 import faulthandler
 import itertools
 import os
@@ -25,7 +28,6 @@ import time
 import warnings
 
 import common
-import torch
 
 import devtimer
 from devtimer._recording.state import state
@@ -52,6 +54,24 @@ def dpctl_queues():
     return [(x.sycl_queue, launcher(x)) for x in arrays]
 
 
+def any_queues(device):
+    """The current stream, with work from a trivial kernel up to a backlog of many milliseconds."""
+    devtimer.warmup(device)
+    opened, stream = state.routes.resolve(device)
+    adapter, launches, lock = opened.backend, itertools.count(), threading.RLock()
+
+    def launch():
+        with lock, contextlib.suppress(NotImplementedError):
+            if next(launches) % 100:
+                adapter.launch_trivial(stream)
+            else:
+                has_ended = adapter.launch_test_work(stream, 5)
+                unfinished[:] = [*(each for each in unfinished if not each()), has_ended]
+
+    unfinished = []  # each keeps its work's memory
+    return [(device, launch)]
+
+
 def pocl_queues():
     os.environ.pop("OCL_ICD_FILENAMES", None)
     sys.path.insert(0, str(common.ROOT / "examples" / "devtimer-opencl"))
@@ -70,7 +90,7 @@ def pocl_queues():
     return [queue_and_launch(), queue_and_launch()]
 
 
-class Items(torch.utils.data.Dataset):
+class Items:
     def __len__(self):
         return 8
 
@@ -126,28 +146,46 @@ class Soak:
         if next(self.signals) % 50 == 0:
             devtimer.snapshot()
 
-    def round(self, spans):
+    def round(self, spans, forks):
         # Every queue gets spans, but one at a time gets work: see deadlock.py.
         self.working = next(self.turns)[0]
         share = spans // (THREADS + 1)
         threads = [threading.Thread(target=self.plain, args=(share,)) for _ in range(THREADS)]
         for thread in threads:
             thread.start()
-        loader = torch.utils.data.DataLoader(Items(), num_workers=2, multiprocessing_context="fork")
-        assert max(loader).item() < 8, "a worker inherited its parent's spans"
+        if forks:
+            loader = sys.modules["torch"].utils.data.DataLoader
+            items = loader(Items(), num_workers=2, multiprocessing_context="fork")
+            assert max(items).item() < 8, "a worker inherited its parent's spans"
         asyncio.run(self.tasks(share))
         for thread in threads:
             thread.join()
         # With or without devtimer, dpnp's default queue keeps over 1 kB an operation until
         # something waits for it, as a real job does whenever it reads a result.
         for queue, _ in self.queues:
-            queue.wait() if hasattr(queue, "wait") else queue.finish()
+            opened, stream = state.routes.resolve(queue)
+            stream.wait() if opened.name == "dpctl" else opened.synchronize(stream)
 
 
 def main(runtime, spans=1_000_000):
+    import torch
+
     torch.set_num_threads(1)
-    soak, sizes = Soak({"dpctl": dpctl_queues, "pocl": pocl_queues}[runtime]()), []
-    blocks = []
+    soak = Soak({"dpctl": dpctl_queues, "pocl": pocl_queues}[runtime]())
+    run(runtime, soak, itertools.repeat(int(spans) // ROUNDS, ROUNDS), forks=True)
+
+
+def short(device, seconds=10):
+    soak = Soak(any_queues(device))
+    deadline = time.perf_counter() + float(seconds)
+    rounds = itertools.takewhile(
+        lambda n: n < 2 or time.perf_counter() < deadline, itertools.count()
+    )
+    run(device, soak, (4000 for _ in rounds), forks=False)
+
+
+def run(runtime, soak, rounds, forks):
+    sizes, blocks = [], []
     busy = subprocess.Popen(
         [sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: pass"]
     )
@@ -157,9 +195,9 @@ def main(runtime, spans=1_000_000):
             warnings.simplefilter("always", devtimer.BadClockWarning)
             signal.signal(signal.SIGALRM, soak.on_signal)
             signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
-            for _ in range(ROUNDS):
+            for spans in rounds:
                 faulthandler.dump_traceback_later(300, exit=True)
-                soak.round(int(spans) // ROUNDS)
+                soak.round(spans, forks)
                 sizes.append(common.resident_mb())
                 blocks.append(sys.getallocatedblocks())
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -171,10 +209,11 @@ def main(runtime, spans=1_000_000):
     for row in rows:
         totals.update({key: row[key] for key in ("count", "bad", "unverified", "skipped")})
     alarms = [str(w.message) for w in given if w.category is devtimer.BadClockWarning]
-    entered, growth = next(soak.entered), max(sizes[ROUNDS // 2 :]) - max(sizes[: ROUNDS // 2])
+    half, every = len(sizes) // 2, len(sizes) // ROUNDS or 1
+    entered, growth = next(soak.entered), max(sizes[half:]) - max(sizes[:half])
     print(f"{runtime}: {dict(totals)} in {time.perf_counter() - began:.0f} s", *alarms, sep="\n")
-    print("MB after each round:", *(f"{size:.0f}" for size in sizes))
-    print("thousands of Python objects:", *(count // 1000 for count in blocks))
+    print("MB as it went:", *(f"{size:.0f}" for size in sizes[::every]))
+    print("thousands of Python objects:", *(count // 1000 for count in blocks[::every]))
     common.verdict("false alarms", totals["bad"] + len(alarms), 0, not (totals["bad"] or alarms))
     common.verdict("lost spans", entered - totals["count"], 0, entered == totals["count"])
     common.verdict("memory in the second half", f"{growth:+.1f} MB", "flat", growth < 10)
@@ -200,5 +239,6 @@ def injection():
 
 
 if __name__ == "__main__":
-    injection() if sys.argv[1:] == ["injection"] else main(*sys.argv[1:])
+    mode = {"injection": injection, "short": short}.get(sys.argv[1])
+    mode(*sys.argv[2:]) if mode else main(*sys.argv[1:])
     common.finish()

@@ -126,6 +126,7 @@ def gather(comm: object = None, *, root: int | None = None) -> Profile | None:
     Args:
         comm: An mpi4py communicator or a torch process group. By default torch's world.
         root: Send to this rank alone, and return None on the others. For very large jobs.
+            It is a rank of `comm` or, for a torch group, a member's global rank.
     """
     from ._profile import Profile
     from ._recording import exchange

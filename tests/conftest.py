@@ -72,5 +72,5 @@ def sycl():
     import dpctl
     import dpnp
 
-    assert dpctl.has_cpu_devices(), "run `make test`, or pip install intel-opencl-rt"
+    assert dpctl.get_devices(), "run `make test`, or pip install intel-opencl-rt"
     return dpctl, dpnp

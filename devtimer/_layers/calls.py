@@ -83,15 +83,18 @@ def time_call(layer: Layer, module: Any, args: Any, kwargs: Any, run: Callable[[
     if forward is None:
         return run()
     try:
-        return _run_timed(forward, run)
+        return _run_timed(forward, run, module, (args, kwargs))
     except BaseException:
         forward.close(failing=True)  # in case an interrupt got past the `finally` in there
         raise
 
 
-def _run_timed(forward: _Pass, run: Callable[[], Any]) -> Any:
-    first_node, failing = torch_private.next_node_number(), True
+def _run_timed(forward: _Pass, run: Callable[[], Any], module: Any, inputs: object) -> Any:
+    first_node, failing, older = torch_private.next_node_number(), True, set()
     try:
+        if torch_private.is_in_backward():
+            # Each thread numbers its own nodes, so those of the inputs may look like this call's.
+            older = {tensor.grad_fn for tensor in tensors_in(inputs)}
         _open_forward(forward)
     except Exception as error:
         forward.backward = None
@@ -102,7 +105,10 @@ def _run_timed(forward: _Pass, run: Callable[[], Any]) -> Any:
         forward.close(failing)
     try:
         if forward.backward is not None and torch.is_grad_enabled():
-            _hook_nodes(forward.backward, first_node, output)
+            _hook_nodes(forward.backward, first_node, older, output)
+            if torch_private.is_sharded(module):
+                for tensor in tensors_in(output):
+                    torch_private.hook_first(tensor, _NodeHook(_begin_backward, forward.backward))
     except Exception as error:
         forward.watcher.log_failure(error)
     return output
@@ -142,7 +148,7 @@ def _open_forward(forward: _Pass) -> None:
     forward.span = spans.open_layer(forward.device, name, parent)
 
 
-def _hook_nodes(backward: _Pass, first_node: int, output: object) -> None:
+def _hook_nodes(backward: _Pass, first_node: int, older: set[Any], output: object) -> None:
     """Hook the newest and the oldest of the autograd nodes that the call made."""
     # An in-place operation on a view bypasses the view's node, but not the node of its base.
     tensors = [t for out in tensors_in(output) for t in (out, torch_private.base_of(out))]
@@ -150,7 +156,9 @@ def _hook_nodes(backward: _Pass, first_node: int, output: object) -> None:
     next_node = torch_private.next_node_number()
 
     def is_of_this_call(node: Any) -> bool:
-        return node is not None and first_node <= node_number(node) < next_node
+        return (
+            node is not None and node not in older and first_node <= node_number(node) < next_node
+        )
 
     newest = set(filter(is_of_this_call, nodes))
     seen, frontier = set(newest), list(newest)

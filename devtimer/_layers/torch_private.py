@@ -134,3 +134,17 @@ def node_number(node: Any) -> int:
 def base_of(tensor: Any) -> Any:
     """The tensor that this one is a view of, or None."""
     return tensor._base
+
+
+def is_sharded(module: Any) -> bool:
+    """Whether `fully_shard` was applied to it. Hooks on its outputs then gather its weights."""
+    return hasattr(type(module), "_get_fsdp_state")
+
+
+def hook_first(tensor: Any, hook: Callable[..., None]) -> None:
+    """If a tensor has hooks on its gradient, put another before them."""
+    if hooks := tensor._backward_hooks:
+        earlier = list(hooks)
+        tensor.register_hook(hook)
+        for key in earlier:
+            hooks[key] = hooks.pop(key)  # autograd would not heed `move_to_end`

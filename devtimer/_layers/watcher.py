@@ -31,9 +31,7 @@ class Watcher:
 
     def follow_this_thread(self) -> None:
         """Let autograd's threads find the span that this thread has open around `backward()`."""
-        previous, self.thread = self.thread, threading.get_ident()
-        if previous != self.thread:
-            spans.stop_following(previous)
+        self.thread = threading.get_ident()
         spans.follow_this_thread()
 
     def warn_of_compiled(self, name: str | None) -> None:

@@ -9,7 +9,6 @@ import weakref
 from types import NoneType
 from typing import Any
 
-from .._spans import layers as spans
 from .watcher import Layer, Watcher
 
 
@@ -21,7 +20,6 @@ class Watch:
         self._watcher = Watcher(backward, device)
         self._attached: list[tuple[weakref.ref[Any], Layer]] = []
         try:
-            spans.add_watcher(self._watcher)
             self._attach()
             # A program may wrap or compile some layers between `watch` and its first step.
             self._watcher.on_first_call = self._attach
@@ -85,7 +83,6 @@ class Watch:
         self._watcher.active, self._watcher.on_first_call = False, None
         self._detach(len(self._attached))
         atexit.unregister(self._warn_if_nothing_ran)
-        spans.remove_watcher(self._watcher)
 
     def _warn_if_nothing_ran(self) -> None:
         """Compiled code that calls the model bypasses every tap, so only their silence shows it."""

@@ -25,6 +25,7 @@ from .lifecycle import Lifecycle
 from .recorder import Recorder
 from .saver import Saver
 from .table import Table
+from .threads import Threads
 
 
 class State:
@@ -32,9 +33,9 @@ class State:
 
     __slots__ = (
         *("finalisers", "compiler", "call_sites", "decorate"),
-        *("notices", "settings", "selector", "job", "watchers", "range_openers"),
+        *("notices", "settings", "selector", "job", "range_openers"),
         *("gate", "this_thread", "devices", "routes", "table", "feed", "recorder", "saver"),
-        *("lifecycle", "current", "unscoped_spans", "innermost", "upkeep_at"),
+        *("lifecycle", "current", "unscoped_spans", "threads", "autograd_threads", "upkeep_at"),
         *("is_listening", "span_class", "_span_classes", "_exiting_before"),
     )
 
@@ -61,7 +62,6 @@ class State:
         self.settings.read_environment(os.environ, origin.folder)
         self.selector = Selector(Registry(), self.notices)
         self.job = Job()
-        self.watchers: set[object] = set()  # one for each model that is being watched
         self.range_openers: dict[str, Callable[[str], Callable[[], object]]] = {}
 
     def _start_recording(self, unusable: set[type[Backend]]) -> None:
@@ -80,7 +80,8 @@ class State:
         # These belong to the module that makes spans.
         self.current: ContextVar[Any] = ContextVar("devtimer_span", default=None)
         self.unscoped_spans: dict[Any, object] = {}  # open spans that no `with` block will end
-        self.innermost: dict[int, Any] = {}  # the current span of each thread that runs a model
+        self.threads = Threads(self.current)
+        self.autograd_threads = self.threads.of_autograd
         self.upkeep_at = -float("inf")
         self._exiting_before: set[type[Backend]] = set()
         self.refresh()
@@ -90,11 +91,9 @@ class State:
         settings = self.settings
         self.feed.keep_trace(settings.trace)
         self.is_listening = self.feed.is_listening
-        if not self.watchers:
-            self.innermost.clear()
         saving = self.lifecycle.refresh()
         plain, observed, off = self._span_classes
-        is_observed = self.is_listening or saving or self.watchers or settings.annotate
+        is_observed = self.is_listening or saving or settings.annotate
         self.span_class = off if not settings.enabled else observed if is_observed else plain
 
     def use_spans(self, plain: type, observed: type, off: type) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from threading import get_ident
-
 from .._recording.state import state
 from .compiling import is_compiling as is_compiling
 from .span import LayerSpan, open_spans
 from .span import Span as Span
 from .span import close_layer as close_layer
+from .span import follow_this_thread as follow_this_thread
 from .span import is_open as is_open
 from .span import name_of_span as name_of_span
 from .span import open_layer as open_layer
@@ -19,28 +18,8 @@ def is_timing() -> bool:
     return state.settings.enabled
 
 
-def follow_this_thread() -> None:
-    """Keep track of the calling thread's innermost span, so that other threads can ask for it."""
-    state.innermost[get_ident()] = open_span()
-
-
-def stop_following(thread: int) -> None:
-    state.innermost.pop(thread, None)
-
-
 def program_span(thread: int) -> Span | None:
     """The innermost span that the program itself has open, here or else in a followed thread."""
-    followed = state.innermost.get(thread)
+    followed = state.threads.current_in(thread)
     candidates = (*open_spans(), *(open_spans(followed) if followed else ()))
     return next((span for span in candidates if not isinstance(span, LayerSpan)), None)
-
-
-def add_watcher(watcher: object) -> None:
-    """Threads can be followed only while there is a watcher."""
-    state.watchers.add(watcher)
-    state.refresh()
-
-
-def remove_watcher(watcher: object) -> None:
-    state.watchers.discard(watcher)
-    state.refresh()

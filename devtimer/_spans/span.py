@@ -133,6 +133,8 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         if getrefcount(self._exit) == _UNHELD:
             self._hold_without_with()
         parent = state.current.get()
+        if parent is None or state.autograd_threads:
+            parent = self._look_beyond_this_thread(parent)
         while parent is not None and (
             parent._exit is _ended or getrefcount(parent._exit) == _UNHELD
         ):  # this is `open_span`, spelt out to save a call
@@ -382,6 +384,22 @@ class Span(_StoresItsExit, metaclass=_SpanType):
 
     # Nesting.
 
+    def _look_beyond_this_thread(self, current: Span | None) -> Span | None:
+        """On one of autograd's threads, an outermost span goes inside the span of `backward()`."""
+        if current is not None and get_ident() not in state.autograd_threads:
+            return current
+        threads = state.threads
+        if isinstance(self, LayerSpan) or not threads.is_autograds():
+            if current is None:
+                follow_this_thread()
+            return current
+        own = next(open_spans(current), None) if current else None
+        others = filter(None, threads.current_in_the_programs_threads())
+        if own is not None and all(own not in open_spans(each) for each in others):
+            return own
+        foster: Span | None = threads.current_in_the_caller_of_backward()
+        return foster
+
     def _hold_without_with(self) -> None:
         """Keep a span open that was entered by a call of `__enter__`, and not by `with`."""
         self._exit = self._pinned_exit()
@@ -425,6 +443,7 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         above, name = table.root if parent is None else parent._row, self._name
         row = table.recall(above, name, device)
         if row is None:
+            state.job.look_at_group()  # it may be gone by the time the profile is saved
             may_recurse = not isinstance(self, LayerSpan)
             if table.repeats(above, name) and self._only_overlaps():
                 above = self._row_of_open_spans()
@@ -558,11 +577,8 @@ class ObservedSpan(Span):
         annotate = state.settings.annotate
         self._close_range = None
         Span.__enter__(self)
-        if self._kind is not _OFF:
-            if annotate:
-                self._close_range = _open_range(annotate, self._name)
-            if state.innermost and get_ident() in state.innermost:
-                state.innermost[get_ident()] = self
+        if annotate and self._kind is not _OFF:
+            self._close_range = _open_range(annotate, self._name)
         return self
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
@@ -580,8 +596,6 @@ class ObservedSpan(Span):
             began, figure, ended, stream = self._outcome()
         if state.is_listening and self._row.device:
             state.feed.note(self._row, self._name, stream, began, figure, ended)
-        if state.innermost and get_ident() in state.innermost:
-            state.innermost[get_ident()] = open_span()
         if kind is None:
             if self._parent is None or ended > state.upkeep_at or len(state.feed.spans) > BACKLOG:
                 upkeep(ended, aside)
@@ -870,7 +884,7 @@ def _held_by_nobody(spans: list[Span]) -> list[Span]:
     if lost:
         arguments = tuple(spans)
         pins = [cell for span in spans for cell in cast(Any, span._exit).__closure__]
-        ours = (spans, lost, arguments, state.innermost, *pins)
+        ours = (spans, lost, arguments, *pins)
         for holder in gc.get_referrers(*arguments):
             is_ours = isinstance(holder, Span | FrameType) or any(holder is each for each in ours)
             if not (is_ours or type(holder).__name__.startswith("hamt")):  # a context's insides
@@ -900,6 +914,11 @@ def close_layer(span: Any, failing: bool = False) -> None:
             _make_current(before)
         span._before = None
         span._exit(Exception if failing else None, None, None)
+
+
+def follow_this_thread() -> None:
+    if not (_collecting and state.finalisers.running_here()):
+        state.threads.follow()
 
 
 def _make_current(span: Span | None) -> None:

@@ -148,6 +148,7 @@ class DpctlBackend(Backend):
         self._device = _known_devices()[self.index]
         self._complete = self._dpctl.event_status_type.complete
         self._default_queue: Any = None
+        self._test_memory: dict[Any, object] = {}
         self._profiling_twin = functools.lru_cache(maxsize=64)(self._make_twin)
         # Before 0.20, dpctl may run on SYCL before 2025.2, whose barriers do not wait for the
         # events of another queue. A copy does.
@@ -215,6 +216,9 @@ class DpctlBackend(Backend):
             return (ended - began) / 1e9
         raise NotImplementedError("dpctl gave no profiling stamp")
 
+    def quick_is_capturing(self, stream: Any) -> Any:
+        return bool  # dpctl has no graphs
+
     def launch_trivial(self, stream: Any) -> None:
         import dpctl.memory
 
@@ -230,11 +234,12 @@ class DpctlBackend(Backend):
         events: list[Any] = []
         for _ in range(2 * amount):
             events = [stream.memcpy_async(target, source, _TEST_BYTES, events)]
-        self._test_memory = [source, target]  # it must outlive the copies, even if nobody waits
+        memory = self._test_memory  # it must outlive the copies, even if nobody waits
+        memory[events[0]] = (source, target)
 
         def has_ended() -> bool:
             if ended := events[0].execution_status is self._complete:
-                self._test_memory.clear()
+                memory.pop(events[0], None)
             return ended
 
         return has_ended

@@ -11,7 +11,7 @@ from typing import Any
 
 from ._contract import Backend
 from ._place_keys import PlaceKey
-from ._registry import definer, overrides
+from ._registry import definer
 
 # The plain methods whose behaviour each short cut has built in.
 _STANDS_FOR = {
@@ -75,8 +75,6 @@ class Calls:
 
     def capture_check(self, stream: Any) -> Callable[[], object]:
         backend = self.backend
-        if not overrides(type(backend), "is_capturing") and "is_capturing" not in vars(backend):
-            return bool
         quick: Callable[[], object] | None = self._short_cut("quick_is_capturing", stream)
         return quick or (lambda: backend.is_capturing(stream))
 

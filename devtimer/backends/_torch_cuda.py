@@ -50,7 +50,7 @@ class TorchCudaBackend(TorchBackend):
     @classmethod
     def initialized_device(cls) -> int | None:
         torch = sys.modules["torch"]
-        if not torch.cuda.is_initialized():
+        if not (cls.runtime() and torch.cuda.is_initialized()):
             return None
         current = int(getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)())
         if current in cls._usage.with_data:

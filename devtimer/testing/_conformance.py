@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,17 +10,21 @@ import threading
 import time
 import unittest
 import warnings
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from .. import _api
+from .._clocks import coverage
 from .._clocks.calibration import Interval, Rig, round_trip, time_sleep
 from .._clocks.timeline import SLACK
 from .._errors import BadClockWarning, DeviceUnavailableError
 from .._notices import Notices
+from .._recording.state import state
 from .._settings import Settings
 from .._spans.span import timed
 from ..backends import Backend
-from ..backends._shortcuts import Calls
+from ..backends._registry import is_imported
+from ..backends._shortcuts import Calls, in_use_flag, offers, place_key
 
 _NAME = "conformance"
 _SLACK = 25 * SLACK  # enough for the coarsest tick that devtimer accepts
@@ -45,7 +50,7 @@ class BackendConformance:
     backend: ClassVar[type[Backend]]
     index: ClassVar[int] = 0
     can_time: ClassVar[bool] = True
-    """False for a runtime whose `elapsed` raises NotImplementedError."""
+    """False for a runtime whose `elapsed` raises NotImplementedError. `has_clock` implies it."""
 
     def launch(self, adapter: Any, stream: Any) -> None:
         """Queue at least 20 ms of work on the stream without waiting for it."""
@@ -54,6 +59,26 @@ class BackendConformance:
     def another_stream(self, adapter: Any) -> Any:
         """A second stream on the same device."""
         raise unittest.SkipTest("define another_stream() to test several streams")
+
+    def on_stream(self, adapter: Any, stream: Any) -> Any:
+        """A context manager that makes the stream current."""
+        raise unittest.SkipTest("define on_stream() to test the current stream")
+
+    def on_device(self, index: int) -> Any:
+        """A context manager that makes the device current."""
+        raise unittest.SkipTest("define on_device() to test several devices")
+
+    def capture(self, adapter: Any) -> Any:
+        """A context manager that captures a graph, on a stream that it makes current."""
+        raise unittest.SkipTest("define capture() to test graph capture")
+
+    def things(self, adapter: Any) -> list[Any]:
+        """Arrays, devices and streams for `locate`, from as many places as there are."""
+        raise unittest.SkipTest("define things() to test locate()")
+
+    @property
+    def _can_time(self) -> bool:
+        return self.can_time and self.backend.has_clock
 
     def _open(self) -> tuple[Backend, Any]:
         assert self.backend.device_count() > self.index, "device_count() leaves out this device"
@@ -72,7 +97,7 @@ class BackendConformance:
         return adapter, stream
 
     def _require_clock(self) -> None:
-        if not self.can_time:
+        if not self._can_time:
             raise unittest.SkipTest("the runtime cannot time")
 
     def _assert_agrees(self, result: Interval) -> None:
@@ -93,7 +118,7 @@ class BackendConformance:
     def test_polling_alone_finishes_a_marker(self) -> None:
         adapter, stream = self._open()
         marker, deadline = adapter.record(stream), time.perf_counter() + 10
-        while not adapter.is_done(marker):
+        while not Calls(adapter).is_done(marker):
             assert time.perf_counter() < deadline, "is_done() never became true; flush the queue"
             time.sleep(1e-3)
 
@@ -102,14 +127,15 @@ class BackendConformance:
         self.launch(adapter, stream)
         marker = adapter.record(stream)
         adapter.wait(marker)
-        assert adapter.is_done(marker), "wait() returned before the marker had run"
+        assert Calls(adapter).is_done(marker), "wait() returned before the marker had run"
 
     def test_record_and_is_done_do_not_block(self) -> None:
         adapter, stream = self._open_warm()
+        is_done = Calls(adapter).is_done
         for _ in range(5):  # pre-emption can hide the work once, but not every time
             self.launch(adapter, stream)
             marker = adapter.record(stream)
-            pending = not adapter.is_done(marker)
+            pending = not is_done(marker)
             adapter.wait(marker)
             if pending:
                 return
@@ -130,9 +156,11 @@ class BackendConformance:
 
     def test_a_sleep_reads_in_seconds(self) -> None:
         adapter, stream = self._open()
-        if self.can_time:
+        if self._can_time:
             self._assert_agrees(time_sleep(_rig(adapter, stream), 0.05))
             return
+        if self.can_time:
+            raise unittest.SkipTest("the runtime has no clock")
         start, end = (round_trip(_rig(adapter, stream)).marker for _ in range(2))
         with unittest.TestCase().assertRaises(NotImplementedError):
             adapter.elapsed(start, end)
@@ -143,7 +171,7 @@ class BackendConformance:
         start = round_trip(_rig(adapter, stream))
         self.launch(adapter, stream)
         end = round_trip(_rig(adapter, stream))
-        seconds = adapter.elapsed(start.marker, end.marker)
+        seconds = Calls(adapter).elapsed(start.marker, end.marker)
         self._assert_agrees(Interval(seconds, 0.015, end.seen - start.submitted, 0.0))
 
     def test_any_two_markers_read_as_often_as_asked(self) -> None:
@@ -154,10 +182,10 @@ class BackendConformance:
             markers.append(round_trip(_rig(adapter, stream)).marker)
             time.sleep(0.01)
         a, b, c = markers
-        whole = adapter.elapsed(a, c)
-        parts = adapter.elapsed(a, b) + adapter.elapsed(b, c)
+        elapsed = Calls(adapter).elapsed
+        whole, parts = elapsed(a, c), elapsed(a, b) + elapsed(b, c)
         assert abs(whole - parts) <= 1e-3 * abs(whole), f"{whole} is not the sum of its parts"
-        assert adapter.elapsed(a, c) == whole, "a second read gave another figure"
+        assert elapsed(a, c) == whole, "a second read gave another figure"
 
     def test_a_reused_marker_is_stamped_anew(self) -> None:
         self._require_clock()
@@ -168,10 +196,12 @@ class BackendConformance:
             round_trip(_rig(adapter, stream)).marker,
             round_trip(_rig(adapter, stream)).marker,
         )
-        time.sleep(0.02)
-        adapter.record_again(marker, stream)
-        adapter.wait(marker)
-        assert adapter.elapsed(start, marker) > 0.015, "record_again() left the old stamp"
+        for record_again in Calls(adapter).record_again, adapter.record_again:
+            before = adapter.elapsed(start, marker)
+            time.sleep(0.02)
+            record_again(marker, stream)
+            adapter.wait(marker)
+            assert adapter.elapsed(start, marker) > before + 0.015, "the marker kept its old stamp"
 
     def test_streams_have_stable_keys(self) -> None:
         adapter, stream = self._open()
@@ -190,7 +220,7 @@ class BackendConformance:
 
         def finish() -> None:
             adapter.wait(marker)
-            done.append(adapter.is_done(marker))
+            done.append(bool(Calls(adapter).is_done(marker)))
 
         thread = threading.Thread(target=finish)
         thread.start()
@@ -203,16 +233,142 @@ class BackendConformance:
         with unittest.TestCase().assertRaises(DeviceUnavailableError):
             self.backend.select(None, "9999")
 
-    def test_spans_are_checked_end_to_end(self) -> None:
-        self._open()
+    def test_a_marker_waits_for_the_adapters_own_test_work(self) -> None:
+        waits = coverage.markers_wait(_rig(*self._open()))
+        if waits is None:
+            raise unittest.SkipTest("the adapter has no launch_test_work(), or none that lasts")
+        assert waits, coverage.FAULT
+
+    @contextlib.contextmanager
+    def _registered(self) -> Iterator[str]:
         _api.register_backend(_NAME, self.backend, replace=True)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error" if self.can_time else "ignore", BadClockWarning)
-                with timed(f"{_NAME}:{self.backend.selector(self.index)}", _NAME) as span:
-                    time.sleep(0.03)
-                is_bad = self.backend.has_clock and not self.can_time
-                assert (span.verdict == "bad") == is_bad, span.reason
-                assert span.elapsed > 0.02, span.reason
+                device = f"{_NAME}:{self.backend.selector(self.index)}"
+                _api.warmup(device)
+                yield device
         finally:
             _api.unregister_backend(_NAME)
+
+    def test_spans_are_checked_end_to_end(self) -> None:
+        self._open()
+        with self._registered() as device:
+            with timed(device, _NAME) as span:
+                time.sleep(0.03)
+            is_bad = self.backend.has_clock and not self.can_time
+            assert (span.verdict == "bad") == is_bad, span.reason
+            assert span.elapsed > 0.02, span.reason
+
+    def test_a_span_covers_its_work(self) -> None:
+        """This is the one test of an adapter without a clock that needs its markers to wait."""
+        with self._registered() as device:
+            opened, stream = state.routes.resolve(device)
+            for _ in range(2):  # the first launch may compile, which would pass for work
+                with timed(device, _NAME) as span:
+                    self.launch(opened.backend, stream)
+            assert span.elapsed > 0.015, (
+                f"a span around launch() read {span.elapsed:.3g} s. Its end must wait for the "
+                "work, through is_done(), wait() or drain(), even if the runtime has no clock"
+            )
+
+    # The short cuts. Each must agree with the plain method that it stands for.
+
+    def _require(self, short_cut: str) -> None:
+        if not offers(self.backend, short_cut):
+            raise unittest.SkipTest(f"the adapter has no {short_cut}")
+
+    def test_quick_elapsed_agrees_with_elapsed(self) -> None:
+        self._require("quick_elapsed")
+        self._require_clock()
+        adapter, stream = self._open()
+        start = round_trip(_rig(adapter, stream)).marker
+        time.sleep(0.01)
+        end = round_trip(_rig(adapter, stream)).marker
+        quick, plain = Calls(adapter).elapsed(start, end), adapter.elapsed(start, end)
+        assert abs(quick - plain) <= 1e-6 * plain, f"it gave {quick} s for {plain}; check its unit"
+
+    def test_quick_is_done_agrees_with_is_done(self) -> None:
+        self._require("quick_is_done")
+        adapter, stream = self._open_warm()
+        self.launch(adapter, stream)
+        marker, quick = adapter.record(stream), Calls(adapter).is_done
+        for first, second in (quick, adapter.is_done), (adapter.is_done, quick):
+            assert not first(marker) or second(marker), "only one of the two saw the marker done"
+        adapter.wait(marker)
+        assert quick(marker)
+        assert adapter.is_done(marker)
+
+    def test_markers_finish_in_order_if_the_adapter_says_so(self) -> None:
+        adapter, stream = self._open_warm()
+        calls = Calls(adapter)
+        if not calls.in_order:
+            raise unittest.SkipTest("the adapter does not say so")
+        markers = []
+        for _ in range(3):
+            self.launch(adapter, stream)
+            markers += [adapter.record(stream), adapter.record(stream)]
+        done = [False]
+        while not all(done):
+            done = [bool(calls.is_done(marker)) for marker in reversed(markers)]
+            assert done == sorted(done), "a marker was done before an earlier one"
+            time.sleep(1e-3)
+
+    def test_quick_stream_key_follows_the_current_stream(self) -> None:
+        self._require("quick_stream_key")
+        adapter, _ = self._open()
+        other = self.another_stream(adapter)
+        for any_device in False, True:
+            key = Calls(adapter).whereabouts(any_device)
+            before = key()
+            with self.on_stream(adapter, other):
+                assert key() != before, "two streams have one key"
+            assert {key()} == {before}, "one stream has two keys"
+
+    def test_quick_stream_key_follows_the_current_device(self) -> None:
+        self._require("quick_stream_key")
+        adapter, _ = self._open()
+        if self.backend.device_count() < 2:
+            raise unittest.SkipTest("there is only one device")
+        with self.on_device(self.index):
+            of_this, of_any = map(Calls(adapter).whereabouts, (False, True))
+            before = of_this(), of_any()
+            with self.on_device(0 if self.index else 1):
+                assert of_this() == before[0], "the key of this device's stream moved"
+                assert of_any() != before[1], "the streams of two devices have one key"
+
+    def test_a_capture_is_seen_by_both_checks(self) -> None:
+        adapter, stream = self._open()
+        quick = Calls(adapter).capture_check(stream)
+        assert not (quick() or adapter.is_capturing(stream) or adapter.is_capturing(None))
+        with self.capture(adapter):
+            seen = [
+                adapter.is_capturing(None),
+                Calls(adapter).capture_check(adapter.current_stream())(),
+            ]
+            with contextlib.suppress(Exception):  # the plain method is then asked
+                seen.append(bool(quick()) == bool(adapter.is_capturing(stream)))
+        assert all(seen), "is_capturing() or quick_is_capturing() missed a capture"
+
+    def test_quick_locate_tells_places_apart(self) -> None:
+        self._require("quick_locate")
+        adapter, _ = self._open()
+        places: dict[object, object] = {}
+        for thing in self.things(adapter):
+            place, key_of = self.backend.locate(thing), place_key(self.backend, thing)
+            if key_of is not None:
+                assert key_of is place_key(self.backend, thing), (
+                    "return the same function each time"
+                )
+                known = places.setdefault((type(thing), key_of(thing)), place)
+                assert known == place, f"{known} and {place} have one key"
+
+    def test_quick_in_use_is_true_once_a_device_is_in_use(self) -> None:
+        self._require("quick_in_use")
+        flags = [in_use_flag(self.backend)] if is_imported(self.backend) else []
+        self._open_warm()
+        if self.backend.initialized_device() is not None:
+            for flag in *flags, in_use_flag(self.backend):
+                assert flag is None or flag(), (
+                    "it is false, though initialized_device() is not None"
+                )

@@ -4,8 +4,12 @@ import contextlib
 import functools
 import importlib.util
 import os
+from pathlib import Path
 
 import pytest
+from support import output, python
+
+import devtimer
 
 SIMULATED = os.environ.get("CUDASIM_KIND")
 
@@ -21,6 +25,7 @@ class TorchRig:
         self.current_device, self.on_device = torch.cuda.current_device, torch.cuda.device
         self.current_stream, self.on_stream = torch.cuda.current_stream, torch.cuda.stream
         self.new_stream = torch.cuda.Stream
+        self.use_device = torch.cuda.set_device
 
     def array(self, index):
         return self.torch.empty(4, device=f"cuda:{index}")
@@ -72,6 +77,7 @@ class CupyRig:
         self.on_device = self.device_object = cupy.cuda.Device
         self.current_stream = cupy.cuda.get_current_stream
         self.new_stream = functools.partial(cupy.cuda.Stream, non_blocking=True)
+        self.use_device = cupy.cuda.runtime.setDevice
 
     def on_stream(self, stream):
         return stream
@@ -124,10 +130,13 @@ class CupyRig:
 @functools.cache
 def find(framework):
     """The framework's rig, or None if it has no GPU."""
-    import devtimer
-
     rig = {"torch": TorchRig, "cupy": CupyRig}[framework]
     return rig() if devtimer.devices(rig.adapter) else None
 
 
 FRAMEWORKS = [SIMULATED.partition("-")[0]] if SIMULATED else ["torch", "cupy"]
+
+
+def in_new_process(gpu, code):
+    prelude = f"import devtimer, cuda_rigs; gpu = cuda_rigs.{type(gpu).__name__}()\nif True:"
+    return output(python(prelude + code, path=Path(__file__).parents[:2]))

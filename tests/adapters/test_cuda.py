@@ -5,53 +5,18 @@ import gc
 import math
 import threading
 import time
-from pathlib import Path
 
 import cuda_rigs
+import fast_adapter
 import pytest
-from support import caught, output, python, rows
+from cuda_rigs import in_new_process
+from support import caught, rows
 
 import devtimer
 from devtimer.backends import _registry
 from devtimer.testing import BackendConformance
 
 pytestmark = pytest.mark.cuda
-
-
-@pytest.fixture(params=cuda_rigs.FRAMEWORKS)
-def gpu(request):
-    rig = cuda_rigs.find(request.param)
-    if rig is None:
-        assert not cuda_rigs.SIMULATED, "the adapter does not see the simulated devices"
-        pytest.skip(f"{request.param} has no GPU here")
-    rig.launch(1e-3)
-    rig.synchronize()
-    rig.timed = functools.partial(devtimer.timed, backend=rig.adapter)
-    rig.framework = request.param
-    yield rig
-    rig.synchronize()
-
-
-@pytest.fixture
-def two_gpus(gpu):
-    if gpu.device_count < 2:
-        pytest.skip("needs two GPUs")
-    return gpu
-
-
-@pytest.fixture
-def cudasim(gpu):
-    if not cuda_rigs.SIMULATED:
-        pytest.skip("needs the simulator's faults and counters")
-    import cudasim
-
-    yield cudasim
-    cudasim.set_clock()
-
-
-def in_new_process(gpu, code):
-    prelude = f"import devtimer, cuda_rigs; gpu = cuda_rigs.{type(gpu).__name__}()\nif True:"
-    return output(python(prelude + code, path=[Path(__file__).parent]))
 
 
 class TestConformance(BackendConformance):
@@ -64,6 +29,28 @@ class TestConformance(BackendConformance):
 
     def another_stream(self, adapter):
         return self.gpu.new_stream()
+
+    def on_stream(self, adapter, stream):
+        return self.gpu.on_stream(stream)
+
+    def on_device(self, index):
+        return self.gpu.on_device(index)
+
+    def capture(self, adapter):
+        return self.gpu.capture()
+
+    def things(self, adapter):
+        makers = self.gpu.array, self.gpu.device_object
+        return [make(index) for make in makers for index in range(min(2, self.gpu.device_count))]
+
+
+class TestTheFastExample(TestConformance):
+    @pytest.fixture(autouse=True)
+    def _use(self, torch_gpu):
+        self.gpu, self.backend = torch_gpu, fast_adapter.FastCuda
+
+    def things(self, adapter):
+        return [self.gpu.array(index) for index in range(min(2, self.gpu.device_count))]
 
 
 def test_work_is_timed_without_waiting(gpu):
@@ -220,6 +207,7 @@ def test_the_doctor_finds_the_clock_healthy(gpu):
     check = devtimer.check(gpu.adapter)
     assert check.ok, check.trials
     assert gpu.framework in check.facts
+    assert check.markers_wait or (cuda_rigs.SIMULATED and check.markers_wait is None)
 
 
 @pytest.mark.parametrize("fault", [("scale", 100), ("scale", 0.5), ("zero",), ("stale",)], ids=str)
@@ -256,39 +244,6 @@ def test_only_the_device_asked_for_is_initialised(gpu, cudasim):
             print(before, cudasim.counters().contexts)
     """
     assert in_new_process(gpu, code) == "0 1"
-
-
-def test_watched_layers_nest_across_autograds_own_thread(gpu):
-    if gpu.framework != "torch":
-        pytest.skip("only torch has modules")
-    torch, threads = gpu.torch, set()
-
-    class Sleep(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x.clone()
-
-        @staticmethod
-        def backward(ctx, grad):
-            threads.add(threading.get_ident())
-            gpu.launch(0.1)
-            return grad
-
-    class Layer(torch.nn.Module):
-        forward = Sleep.apply
-
-    model = torch.nn.Sequential(Layer(), torch.nn.Sequential(Layer()))
-    with devtimer.watch(model, depth=2):
-        for _ in range(2):
-            with devtimer.timed("cuda", "step"):
-                y = model(torch.ones(1, device="cuda", requires_grad=True))
-                with devtimer.timed("cuda", "backward"):
-                    y.backward(torch.ones_like(y))
-    assert threading.get_ident() not in threads
-    for layer in "0", "1", "1/0":
-        row = rows()[f"step/backward/{layer}"]
-        assert (row["device"], row["count"]) == ("cuda:0", 2)
-        assert row["min"] > 0.06
 
 
 def test_nvtx_ranges_leave_spans_working(gpu):

@@ -1,5 +1,6 @@
 """dpctl and dpnp, on a real SYCL device."""
 
+import math
 import statistics
 import time
 
@@ -13,10 +14,25 @@ from devtimer.testing import BackendConformance
 QUEUES = [(), ("in_order",), ("enable_profiling",), ("enable_profiling", "in_order")]
 
 
-def matrix(dpnp, queue=None, size=1000):
-    x = dpnp.ones((size, size), dtype="float32", sycl_queue=queue)
-    (x @ x).sycl_queue.wait()
-    return x
+def matrix(dpnp, queue=None, seconds=0.02):
+    """One whose square takes this device at least that long."""
+    size = 700
+    while True:
+        x, times = dpnp.ones((size, size), dtype="float32", sycl_queue=queue), []
+        for _ in range(3):
+            began = time.perf_counter()
+            (x @ x).sycl_queue.wait()
+            times.append(time.perf_counter() - began)
+        if min(times) > seconds:
+            return x
+        size = size * 4 // 3
+
+
+@pytest.fixture
+def sycl_cpu(sycl):
+    if not sycl[0].has_cpu_devices():
+        pytest.skip("needs a SYCL CPU device")
+    return sycl
 
 
 @pytest.mark.usefixtures("sycl")
@@ -27,13 +43,19 @@ class TestConformance(BackendConformance):
         import dpnp
 
         if not hasattr(self, "x"):
-            self.x = matrix(dpnp, stream, 1500)
+            self.x = matrix(dpnp, stream, 0.04)
         self.x @ self.x
 
     def another_stream(self, adapter):
         import dpctl
 
         return dpctl.SyclQueue(adapter.current_stream().sycl_device)
+
+    def things(self, adapter):
+        import dpnp
+
+        queues = adapter.current_stream(), self.another_stream(adapter)
+        return [*(dpnp.ones(1, sycl_queue=queue) for queue in queues), queues[0].sycl_device]
 
 
 @pytest.mark.parametrize("properties", [None, *QUEUES], ids=str)
@@ -56,8 +78,8 @@ def test_a_matrix_product_reads_within_5_percent_of_its_wall_time(sycl, properti
     assert min(host_shares) < 0.5, "the work should be asynchronous"
 
 
-def test_every_way_to_name_the_device(sycl):
-    dpctl, dpnp = sycl
+def test_every_way_to_name_the_device(sycl_cpu):
+    dpctl, dpnp = sycl_cpu
     x = dpnp.ones(4, device="opencl:cpu")
     things = ["dpctl:cpu", "DPCTL:opencl:cpu:0", "opencl:cpu", x, x.device, x.sycl_queue]
     for thing in [*things, x.sycl_device, dpctl.SyclQueue(x.sycl_device)]:
@@ -94,7 +116,7 @@ def test_dpnp_in_use_makes_it_the_default_device(sycl):
 
 def test_work_on_the_default_queue_is_found_from_another(sycl):
     dpctl, dpnp = sycl
-    x, wrong_queue = matrix(dpnp, size=1500), dpctl.SyclQueue()
+    x, wrong_queue = matrix(dpnp, seconds=0.04), dpctl.SyclQueue()
     untimed = []
     with caught(devtimer.UntimedWorkWarning) as warnings:
         for _ in range(3):
@@ -105,8 +127,8 @@ def test_work_on_the_default_queue_is_found_from_another(sycl):
     assert max(untimed) > 1e-3
 
 
-def test_bad_input(sycl):
-    dpctl, _ = sycl
+def test_bad_input(sycl_cpu):
+    dpctl, _ = sycl_cpu
     with pytest.raises(devtimer.DeviceUnavailableError, match=r"use one of .*opencl:cpu:0"):
         devtimer.warmup("dpctl:opencl:cpu:9")
     queue = dpctl.SyclQueue("opencl:cpu")
@@ -133,3 +155,117 @@ def test_a_forked_child_is_kept_off_the_runtime(sycl):
             os._exit(0)
     """
     assert "on cpu (ok) dpctl was used before this process forked" in output(python(code))
+
+
+def long_copy(dpctl, queue):
+    """A function that queues copies which bypass dpnp's ordering, and returns the last's event."""
+    import dpctl.memory
+
+    source = dpctl.memory.MemoryUSMHost(64 << 20, queue=queue)
+    target = dpctl.memory.MemoryUSMDevice(64 << 20, queue=queue)
+
+    def copy():
+        events = []
+        for _ in range(16):
+            events = [queue.memcpy_async(target, source, source.nbytes, events)]
+        return events[0]
+
+    copy().wait()
+    return copy
+
+
+def test_a_copy_on_the_default_queue_is_in_the_reading(sycl):
+    dpctl, dpnp = sycl
+    copy, shares = long_copy(dpctl, dpnp.ones(1).sycl_queue), []
+    devtimer.warmup("dpctl")
+    for _ in range(5):
+        began = time.perf_counter()
+        with devtimer.timed("dpctl") as span:
+            event = copy()
+        event.wait()
+        wall = time.perf_counter() - began
+        shares.append(span.elapsed / wall)
+    assert statistics.median(shares) > 0.8
+    check = devtimer.check("dpctl")
+    assert (check.diagnosis, check.markers_wait is False) == ("healthy", False)
+
+
+def test_later_work_stays_behind_a_bridged_marker(sycl):
+    """Otherwise work could begin before the stamp at its span's start."""
+    dpctl, dpnp = sycl
+    queue, adapter = dpnp.ones(1).sycl_queue, DpctlBackend()
+    adapter.index = DpctlBackend.locate(queue)[0]
+    adapter.open()
+    hold_the_twin, tiny = long_copy(dpctl, adapter._profiling_twin(queue)), adapter._scratch(queue)
+    for _ in range(3):
+        hold_the_twin()
+        marker = adapter.record(queue)
+        queue.memcpy_async(*tiny).wait()
+        assert adapter.is_done(marker)
+
+
+def test_a_bridge_that_does_not_wait_is_caught_at_first_use(sycl, monkeypatch):
+    dpctl, dpnp = sycl
+    record = DpctlBackend.record
+
+    def ignore_the_queue(adapter, stream):
+        if stream.has_enable_profiling:
+            return record(adapter, stream)
+        return [adapter._profiling_twin(stream).submit_barrier(), 0]
+
+    monkeypatch.setattr(DpctlBackend, "record", ignore_the_queue)
+    profiling = dpctl.SyclQueue(property="enable_profiling")
+    with caught() as warnings:
+        with devtimer.timed(profiling) as unbridged:
+            pass
+        with devtimer.timed("dpctl") as bridged:
+            pass
+    assert unbridged.verdict != "bad"
+    assert (bridged.verdict, math.isnan(bridged.elapsed)) == ("bad", True)
+    assert ["do not wait" in warning for warning in warnings] == [True]
+    assert devtimer.check("dpctl").diagnosis.startswith("misses work")
+    with pytest.raises(RuntimeError, match="cannot be benchmarked"):
+        devtimer.bench(lambda: dpnp.ones(1), "dpctl")
+
+
+ORDER_MANAGER_OF_EACH_THREAD = """
+        import collections, dpctl.utils
+        manager = dpctl.utils.SequentialOrderManager
+        if hasattr(manager, "_map"):  # make it as it is after 0.22.1
+            new = manager._map.get().default_factory
+            del manager._map
+            manager._tls, kind = threading.local(), type(manager)
+            kind._get_map = lambda m: vars(m._tls).setdefault("map", collections.defaultdict(new))
+            kind.__getitem__ = lambda m, queue: m._get_map()[queue]
+            kind.clear = lambda m: [each.wait() for each in m._get_map().values()]
+"""
+
+
+@pytest.mark.parametrize("setup", ["", ORDER_MANAGER_OF_EACH_THREAD], ids=["as is", "per thread"])
+@pytest.mark.parametrize("queue", ["None", "dpctl.SyclQueue(property='in_order')"])
+def test_no_device_means_the_queue_with_work_from_any_thread(sycl, setup, queue):
+    code = f"""
+        import threading, warnings, dpctl, dpnp, devtimer
+        warnings.simplefilter("error", RuntimeWarning)
+        {setup}
+        with devtimer.timed(name="before"): pass
+        x = dpnp.ones(3, sycl_queue={queue})
+        def in_a_thread():
+            for _ in range(3):
+                with devtimer.timed() as span: pass
+                print(span._lane.stream == x.sycl_queue)
+        thread = threading.Thread(target=in_a_thread)
+        thread.start(), thread.join()
+    """
+    assert output(python(code)).split() == ["True"] * 3
+
+
+def test_a_private_name_that_has_gone_is_announced_once(sycl):
+    code = """
+        import dpnp, dpctl.utils, devtimer
+        dpnp.ones(3).sycl_queue.wait()
+        dpctl.utils.SequentialOrderManager = object()
+        for _ in range(3):
+            with devtimer.timed(): pass
+    """
+    assert python(code).stderr.count("cannot tell whether the program uses dpctl") == 1

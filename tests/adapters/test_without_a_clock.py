@@ -20,7 +20,8 @@ def product():
     """Queues a matrix product, and returns its result."""
     import jax
 
-    x, square = jax.numpy.ones((1500, 1500)), jax.jit(lambda x: x @ x)
+    size = 1500 if jax.default_backend() == "cpu" else 20_000
+    x, square = jax.numpy.ones((size, size)), jax.jit(lambda x: x @ x)
     square(x).block_until_ready()
     return lambda: square(x)
 

@@ -266,6 +266,7 @@ def test_nothing_else_is_taken_for_sigterm(tmp_path):
     code = """
         spans()
         libc = ctypes.PyDLL(None)
+        time.sleep(0.5)  # a thread that wanted the GIL at this fork would hang the child
         signal.alarm(14)
         if not (pid := libc.fork()):  # Python's fork hooks do not run
             libc["raise"](signal.SIGTERM), libc._exit(0)
