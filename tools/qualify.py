@@ -23,7 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = sys.executable
 MOST_CHARACTERS = 60_000  # a GitHub issue takes 65,536
-PYTEST = ("-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider")
+PYTEST = ("-m", "pytest", "-q", "-rfE", "--tb=short", "-p", "no:cacheprovider")
 CHECK = (
     "import devtimer, sys; check = devtimer.check(sys.argv[1], long=True); "
     "print(check, *check.trials, f'markers wait: {check.markers_wait}', *check.advice, sep='\\n'); "
@@ -129,18 +129,15 @@ def perform(step: Step, limit: float, installed: dict[str, str]) -> None:
     status, step.output = run(step.arguments, limit)
     step.seconds = time.monotonic() - began
     missed = len(re.findall(r"^MISSED", step.output, re.MULTILINE))
+    reached_its_end = status == 1 and "Traceback" not in step.output
     if status is None:
         step.result = "RAN OUT OF TIME"
-    elif status == 1 and missed and step.title.startswith("Overhead") and is_whole(step.output):
+    elif missed and reached_its_end and step.title.startswith("Overhead"):
         step.result = f"ran; {missed} of its speed targets missed"
     else:
         step.result = "passed" if status == 0 else f"FAILED with status {status}"
     if counts := re.search(r"^(\d+ (passed|failed).*) in [\d.]+s", step.output, re.MULTILINE):
         step.result += f" ({counts[1]})"
-
-
-def is_whole(output: str) -> bool:
-    return "Traceback" not in output
 
 
 def cell(text: object) -> str:

@@ -7,6 +7,7 @@ import pytest
 from support import caught, rows
 
 import devtimer
+from devtimer.backends._caches import flush_size
 from devtimer import bench, compare
 
 
@@ -190,3 +191,10 @@ def test_on_real_devices(sycl, device):
         "device" if device == "dpctl" else "host",
     )
     assert bench(lambda: x @ x, device, cold=True, warmup=1, runs=3).median > 1e-5
+
+
+@pytest.mark.parametrize(
+    ("reported", "is_amd", "real"), [(50, False, 50), (4, True, 256), (0, False, 256)]
+)
+def test_a_flush_is_twice_the_largest_cache_that_the_device_may_have(reported, is_amd, real):
+    assert flush_size(reported << 20, is_amd) == 2 * real << 20

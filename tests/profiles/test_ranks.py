@@ -3,6 +3,7 @@ import os
 import random
 import socket
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -159,3 +160,59 @@ def test_under_mpiexec(tmp_path):
     mpiexec = (Path(sys.prefix, "bin", "mpiexec"), "-hosts", "127.0.0.1", "-n", "2")
     env = {"DEVTIMER_OUTPUT": "run.json", "UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
     assert_blames_the_loader(run(*mpiexec, sys.executable, script, env=env, cwd=tmp_path), tmp_path)
+
+
+def spawned(tmp_path, ranks, body):
+    """As Lightning and mp.spawn do, the job tells its processes their ranks without RANK."""
+    (script := tmp_path / "job.py").write_text(
+        "import sys, devtimer, torch.distributed as dist, torch.multiprocessing as mp\n"
+        "def main(rank):\n"
+        f"    dist.init_process_group('gloo', {(tmp_path / 'meeting').as_uri()!r}, "
+        f"rank=rank, world_size={ranks})\n"
+        f"{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+        f"if __name__ == '__main__': mp.spawn(main, nprocs={ranks})"
+    )
+    env = {"RANK": None, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    output(run(sys.executable, script, env=env, cwd=tmp_path))
+
+
+@pytest.mark.parametrize("first_span", ["before", "after"])
+def test_the_rank_outlives_its_process_group(tmp_path, first_span):
+    span, end = "with devtimer.timed('cpu', 'work'): pass", "dist.destroy_process_group()"
+    lines = [span, end] if first_span == "before" else [end, span]
+    spawned(tmp_path, 2, "\n".join([*lines, "devtimer.snapshot().save(f'{rank}.json')"]))
+    for rank in 0, 1:
+        (process,) = json.loads((tmp_path / f"{rank}.json").read_text())["processes"]
+        assert process["rank"] == rank
+
+
+def test_the_root_of_a_subgroup_is_named_in_either_way(tmp_path):
+    body = """
+        group = dist.new_group([1, 2])
+        with devtimer.timed("cpu", "work"): pass
+        if rank:
+            for root, receiver in (0, 1), (1, 1), (2, 2):
+                profile = devtimer.gather(group, root=root)
+                assert (profile and profile.rows()[0]["count"]) == (2 if rank == receiver else None)
+            try: devtimer.gather(group, root=3)
+            except ValueError as error: assert "ranks go from 1 to 2" in str(error)
+            else: sys.exit("root=3 was accepted")
+        dist.barrier()
+        dist.destroy_process_group()
+    """
+    spawned(tmp_path, 3, body)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"PALS_RANKID": 0, "PALS_LOCAL_SIZE": 4},
+        {"PALS_RANKID": 3},
+        {"MV2_COMM_WORLD_RANK": 0, "MV2_COMM_WORLD_SIZE": 4},
+    ],
+)
+def test_a_launcher_with_other_variables_is_seen_to_have_several_ranks(tmp_path, env):
+    code = "import devtimer\nwith devtimer.timed('cpu'): devtimer.gather()"
+    result = python(code, env=env | {"DEVTIMER_OUTPUT": "run.json"}, cwd=tmp_path)
+    assert "pass an mpi4py communicator" in result.stderr
+    assert [file.name for file in tmp_path.iterdir()] == [f"run-{next(iter(env.values()))}.json"]

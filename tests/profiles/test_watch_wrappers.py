@@ -82,3 +82,20 @@ def test_a_checkpoint_wrapper_gives_the_rows_of_the_checkpoint_function(kind):
     wrapped = wrappers.checkpoint_wrapper(block, wrappers.CheckpointImpl[kind])
     assert counts_of_a_step(named(block=wrapped)) == expected
     assert any(path.endswith("block (recomputed)") for path in expected)
+
+
+def test_a_sharded_layers_weights_are_gathered_inside_its_spans(process_group, clock, monkeypatch):
+    from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
+
+    layers = named(a=fully_shard(nn.Linear(4, 4)), b=fully_shard(nn.Linear(4, 4)))
+    model = fully_shard(layers)
+    for name in "pre_forward", "pre_backward":  # each waits for the layer's weights
+
+        def slow(*arguments, real=getattr(FSDPParamGroup, name)):  # noqa: B008
+            clock.advance(1.0)
+            return real(*arguments)
+
+        monkeypatch.setattr(FSDPParamGroup, name, slow)
+    counts_of_a_step(model)
+    totals = {path: round(row["total"]) for path, row in rows().items()}
+    assert totals == dict.fromkeys(["a", "b", "backward/a", "backward/b"], 1)
