@@ -56,6 +56,13 @@ def test_every_link_leads_somewhere():
                 assert anchor in anchors, (page.name, file, anchor)
 
 
+def test_the_manual_shows_the_whole_fast_adapter_and_names_every_member():
+    page = (ROOT / "docs" / "writing-adapters.md").read_text()
+    assert (ROOT / "examples" / "fast_adapter.py").read_text().split('"""\n\n', 1)[1] in page
+    members = [name for name in vars(devtimer.Backend) if not name.startswith("_")]
+    assert [name for name in members if not re.search(rf"`{name}\b", page)] == []
+
+
 def test_the_transformer_example_runs():
     printed = output(run(sys.executable, ROOT / "examples" / "transformer.py"))
     assert re.search(r"^backward .*\n  head .*\n  blocks.1 ", printed, re.MULTILINE)
