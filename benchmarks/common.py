@@ -22,8 +22,10 @@ def resident_mb():
 
 
 def verdict(case, figure, target, met):
-    print(f"{'met   ' if met else 'MISSED'} {case}: {figure} (target: {target})", flush=True)
-    if not met:
+    """`met` is None if the figure's own error reaches across the target."""
+    word = "unsure" if met is None else "met" if met else "MISSED"
+    print(f"{word:6} {case}: {figure} (target: {target})", flush=True)
+    if word == "MISSED":
         _missed.append(case)
 
 

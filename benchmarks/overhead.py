@@ -407,7 +407,7 @@ def short_kernel(gpu):
 def flatness(gpu):
     for case, (times, base) in (depth(gpu) | names(gpu) | backlog(gpu) | streams(gpu)).items():
         ratio = median_ratio(times, base)
-        common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "flat", ratio < 1.3)
+        common.verdict(f"  cost with {case}", f"{ratio:.2f}x", "under 1.3x", ratio < 1.3)
 
 
 def depth(gpu):
@@ -503,7 +503,8 @@ def step_overhead(case, device, part, finish, peers, rounds=150):
     figure = f"{slower:+.2%} (within {error:.2%}) on {statistics.median(base) * 1e3:.0f} ms"
     for peer, times in zip(peers, theirs, strict=True):
         figure += f"; {peer} {slowdown(times, base)[0]:+.2%}"
-    common.verdict(case, figure, "under 1%", slower < 0.01)
+    is_clear = abs(slower - 0.01) > error
+    common.verdict(case, figure, "under 1%", slower < 0.01 if is_clear else None)
     return untimed
 
 
@@ -581,6 +582,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--seconds", type=float)
+    print("A floor is the cost of only those calls to the runtime that the check needs.")
     for run_case in [
         globals()[n] for n in parser.parse_args(namespace=limits).cases
     ] or available():

@@ -212,11 +212,12 @@ def run(runtime, soak, rounds, forks):
     half, every = len(sizes) // 2, len(sizes) // ROUNDS or 1
     entered, growth = next(soak.entered), max(sizes[half:]) - max(sizes[:half])
     print(f"{runtime}: {dict(totals)} in {time.perf_counter() - began:.0f} s", *alarms, sep="\n")
+    print("A signal handler's span is skipped if it interrupts devtimer's own call to the runtime.")
     print("MB as it went:", *(f"{size:.0f}" for size in sizes[::every]))
     print("thousands of Python objects:", *(count // 1000 for count in blocks[::every]))
     common.verdict("false alarms", totals["bad"] + len(alarms), 0, not (totals["bad"] or alarms))
     common.verdict("lost spans", entered - totals["count"], 0, entered == totals["count"])
-    common.verdict("memory in the second half", f"{growth:+.1f} MB", "flat", growth < 10)
+    common.verdict("memory in the second half", f"{growth:+.1f} MB", "under 10 MB", growth < 10)
 
 
 def injection():

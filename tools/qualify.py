@@ -23,10 +23,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = sys.executable
 MOST_CHARACTERS = 60_000  # a GitHub issue takes 65,536
-PYTEST = ("-m", "pytest", "-q", "-rfE", "--tb=short", "-p", "no:cacheprovider")
+PYTEST = ("-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider")
 CHECK = (
     "import devtimer, sys; check = devtimer.check(sys.argv[1], long=True); "
-    "print(check, *check.trials, f'markers wait: {check.markers_wait}', *check.advice, sep='\\n'); "
+    "print(check, *(f'slept {t.sleep * 1e3:g} ms: host {t.host * 1e3:.3f} ms, '"
+    "f'device {t.device * 1e3:.3f} ms, ok: {t.ok}' for t in check.trials), "
+    "f'rate {check.rate:.5g}, tick {check.tick:.3g} s, marker cost {check.marker_cost:.3g} s', "
+    "f'markers wait for long work: {check.markers_wait}', *check.advice, sep='\\n'); "
     "sys.exit(not check)"
 )
 TESTS = {
@@ -126,8 +129,10 @@ def perform(step: Step, limit: float, installed: dict[str, str]) -> None:
         step.result = f"not run: install {' and '.join(missing).replace('_', '-')}"
         return
     began, step.result = time.monotonic(), "interrupted"
-    status, step.output = run(step.arguments, limit)
-    step.seconds = time.monotonic() - began
+    try:
+        status, step.output = run(step.arguments, limit)
+    finally:
+        step.seconds = time.monotonic() - began
     missed = len(re.findall(r"^MISSED", step.output, re.MULTILINE))
     reached_its_end = status == 1 and "Traceback" not in step.output
     if status is None:
@@ -212,8 +217,10 @@ def main() -> int:
             # A step may overrun, while it leaves the later ones over half of their usual time.
             limit = max(left * step.usual / (step.usual + later), left - 0.6 * later)
             print(f"{step.title}: ", end="", flush=True)
-            perform(step, min(limit, 5 * step.usual), host["installed"])
-            print(step.result, flush=True)
+            try:
+                perform(step, min(limit, 5 * step.usual), host["installed"])
+            finally:
+                print(step.result, flush=True)
     finally:
         text = report(host, adapters, steps, time.monotonic() - began)
         options.output.write_text(text, encoding="utf-8")

@@ -19,7 +19,7 @@ from .reading import END, Mark, Reading
 from .ticks import TickGauge
 from .timeline import DRIFT, Finding, Timeline
 from .trust import JUMP
-from .wraps import LEAST_UNSEEN, SHORTEST_PERIOD, Unwrapper
+from .wraps import LEAST_UNSEEN, SHORTEST_PERIOD, Unwrapper, doubt_if_ambiguous, doubt_if_short
 
 _REFERENCE_LIFE = 1.0  # seconds; float32 milliseconds lose precision against an old marker
 MOST_UNCONFIRMED = 4096
@@ -89,6 +89,8 @@ class Judge:
     def _take_calibration(self) -> None:
         if self._calibration is UNCALIBRATED:
             self._start_over("the device was calibrated")
+        if self._device.calibration.tick > self._calibration.tick:
+            self._gauge = TickGauge()  # its older stamps would refute the new tick
         self._calibration = self._device.calibration
         if self._timeline is not None:
             self._timeline.loosen(self._calibration.slack)
@@ -253,7 +255,7 @@ class Judge:
 
     def _strike(self, cause: str, mark: Mark) -> None:
         self._trust.strike(cause, mark.seen)
-        self._device.counter.period = None
+        self._device.counter.forget()
         self._condemn_unconfirmed(cause)
 
     def _weigh(self, run: list[Any], timeline: Timeline) -> None:
@@ -262,6 +264,7 @@ class Judge:
         below, slack = -timeline.slack, timeline.slack
         low, least = timeline.low, self._calibration.shortest
         undoubted_since = math.inf if self._trust.distrust else self._undoubted_since
+        period = self._device.counter.least_period
         ordinary: list[Reading] = []
         for end in run:
             if end.kind is not END:
@@ -283,6 +286,7 @@ class Judge:
                 and below <= start.stamp + seconds - end.stamp <= slack
                 and low + start.stamp <= start.due
                 and end.pause is None
+                and end.seen - start.submitted < period
             ):
                 end.elapsed = seconds
                 end.source = "device"
@@ -336,10 +340,12 @@ class Judge:
                 unwrapper.weigh(end, paused, timeline.slack)
             elif unbroken and not paused:
                 self.load.attribute([end], timeline.spin)
+            doubt_if_ambiguous(end, self._device.counter.least_period)
             ran_late = timeline.low + start.stamp > start.due  # though its stream was idle
             if seconds < calibration.shortest and not straddles:
                 end.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
             elif start.submitted < self._undoubted_since or (ran_late and not straddles):
+                doubt_if_short(end)
                 end.conclude(Verdict.UNVERIFIED, end.cause or _NEVER_CONFIRMED)
             else:
                 self.unconfirmed.append(end)
@@ -397,6 +403,7 @@ class Judge:
         """Stop waiting for a checkpoint, and let the waiting readings stand as unverified."""
         self._close_stretch()
         for reading in self.unconfirmed:
+            doubt_if_short(reading)
             reading.conclude(Verdict.UNVERIFIED, _NEVER_CONFIRMED)
         self.unconfirmed = []
 

@@ -2,6 +2,7 @@
 
 A span that names no device, or only a kind such as "cuda", leaves the framework to devtimer. The
 program can put another framework to work at any time, so that choice is looked at again and again.
+So is the choice among one framework's devices and queues.
 """
 
 from __future__ import annotations
@@ -19,6 +20,10 @@ _LOOKS_AT_EVERY_SPAN = 64
 _LOOK_GAP = 0.02  # seconds; a look costs several spans
 
 
+def _subject(text: str | None) -> str:
+    return "A span that names no device" if text is None else repr(text)
+
+
 class Rivals:
     def __init__(
         self, selector: Selector, notices: Notices, open_: Callable[[Choice], tuple[Device, Any]]
@@ -29,17 +34,38 @@ class Rivals:
     def forget(self) -> None:
         self.has_warned = False
         self._looks = 0
+        self._settled: set[Device] = set()
+
+    def look_within(self, text: str | None, device: Device, stream: Any) -> bool:
+        """Warn, once, if the chosen framework works elsewhere. Return whether to look again."""
+        if device in self._settled:
+            return False
+        try:
+            sign = device.backend.work_elsewhere(stream)
+        except Exception as error:  # the selector says so if a private name has gone
+            pass_on_if_from_signal_handler(error)
+            sign = ""
+        if sign is None:
+            return True
+        self._settled.add(device)
+        if sign:
+            self._notices.warn(
+                RuntimeWarning(
+                    f"{_subject(text)} is timed on {device.label}, but {sign}. The spans will "
+                    "miss any work there. Name the device with its index, or pass an array."
+                )
+            )
+        return False
 
     def look(self, text: str | None, rivals: list[Choice], device: Device, stream: Any) -> None:
         """Warn, once, if a rival is at work on a queue other than the one being timed."""
         for rival in rivals:
             if not self.has_warned and self._works_elsewhere(rival, text is None, device, stream):
                 self.has_warned = True
-                subject = "A span that names no device" if text is None else repr(text)
                 self._notices.warn(
                     RuntimeWarning(
-                        f"{subject} is timed through {device.name}, but {rival.name} is in use on "
-                        "another queue, whose work the spans will miss. Pass "
+                        f"{_subject(text)} is timed through {device.name}, but {rival.name} is in "
+                        "use on another queue, whose work the spans will miss. Pass "
                         f"backend={device.name!r} or backend={rival.name!r} to choose."
                     )
                 )

@@ -212,19 +212,23 @@ class Routes:
         return meaning
 
     def look_at_rivals(
-        self, spec: object, options: Options, choice: Choice, device: Device, stream: Any
+        self, spec: Any, options: Options, choice: Choice, device: Device, stream: Any
     ) -> bool:
-        """Warn if another framework is the one at work. Return whether to look again later."""
-        if options.stream is not None or options.backend is not None or choice is ON_HOST:
+        """Warn if the work seems to be elsewhere. Return whether to look again later."""
+        if options.stream is not None or choice is ON_HOST:
             return False
+        is_open = spec is None or (isinstance(spec, str) and choice.device is None)
+        is_unsettled = is_open and self._rivals.look_within(spec, device, stream)
+        if options.backend is not None:
+            return is_unsettled
         if spec is None:  # even after the warning, a rival may become the better choice
             text, rivals = None, self._selector.rivals(None, choice)
         elif isinstance(spec, str) and not self._rivals.has_warned:
             text, rivals = spec, self._meaning(spec, None).rivals
         else:
-            return False
+            return is_unsettled
         self._rivals.look(text, rivals, device, stream)
-        return bool(rivals)
+        return is_unsettled or bool(rivals)
 
     def remember(
         self,

@@ -22,7 +22,10 @@ _MOSTLY = 0.6  # if a stamp fell back by this share of the shortfall, there was 
 
 _TOO_VAGUE = "the device's counter wrapped during it, and the host could not tell by how much"
 _BY_THE_HOST = "the device's counter wrapped during it, so its figure rests on the host's clock"
-_MAY_HAVE_WRAPPED = "its end was seen so late that the device's counter may have wrapped during it"
+_MAY_HAVE_WRAPPED = (
+    "its ends were seen so late that the device's counter may have wrapped during it"
+)
+_READ_SHORT = "the host saw it run for far longer, so the device's counter may have wrapped"
 _UNCHECKED = "it was too near the first wrap of the device's counter to be checked"
 
 
@@ -70,7 +73,11 @@ class Counter:
     """What the streams of one device have learnt about its counter."""
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self.period: Estimate | None = None
+        self.least_period = math.inf  # the least that it can be, once the counter has wrapped
 
 
 class _Sighting(NamedTuple):
@@ -187,7 +194,7 @@ class Unwrapper:
             least = period.sure.low
         elif least > SHORTEST_PERIOD and counted < 0 and least > _MOSTLY * sure.high:
             self._counter.period, crossing.wraps = None, 1
-        elif likely.low < LEAST_UNSEEN:
+        elif (sure.high if counted < 0 else likely.low) < LEAST_UNSEEN:
             return None
         crossing.is_blind = mark.seen - mark.unseen >= least
         return crossing
@@ -207,9 +214,10 @@ class Unwrapper:
     ) -> None:
         """Put the mark, and those after it, on the far side of a crossing."""
         period = crossing.shortfall.sure.low / crossing.wraps if crossing.wraps else LEAST_UNSEEN
+        self._counter.least_period = period = max(period, SHORTEST_PERIOD)
         for reading in unconfirmed:
-            if reading.seen - reading.stamp - timeline.high >= period:
-                _doubt_its_end(reading)
+            if reading.seen - reading.stamp - timeline.low >= period:
+                doubt_if_ambiguous(reading, period)
         crossing.apply(mark)
         timeline.cross(mark.stamp, mark.submitted, mark.unseen, mark.seen)
         if self._latest is not None:
@@ -232,6 +240,7 @@ class Unwrapper:
         straddler = _Straddler(end, end.stamp - end.start.stamp - paused, self._latest)
         _figure(straddler, slack)
         if self._latest.is_blind and self._open and self._open[-1].after.doubt_at(end.stamp) > 1:
+            doubt_if_ambiguous(end, self._counter.least_period)
             end.conclude(Verdict.UNVERIFIED, end.cause)
         self._straddlers.append(straddler)
 
@@ -255,11 +264,34 @@ class Unwrapper:
         self._open, self._straddlers = [], []
 
 
-def _doubt_its_end(reading: Reading) -> None:
-    """A span that outlasted the period would read short, but hardly ever below a second."""
-    if reading.verdict is None and reading.elapsed > SHORTEST_PERIOD:
-        reading.elapsed, reading.source, reading.bound = math.nan, "none", None
-    reading.conclude(Verdict.UNVERIFIED, _MAY_HAVE_WRAPPED)
+def _between_brackets(reading: Reading) -> Bounds:
+    start = reading.start
+    return Bounds(max(0.0, reading.unseen - start.seen), reading.seen - start.unseen)
+
+
+def doubt_if_ambiguous(reading: Reading, period: float) -> None:
+    """Give up a figure if the host's view would allow it to be a whole period longer or shorter.
+
+    A span that outlasted the period would hardly ever read below a second, so such a figure stays.
+    """
+    shortest, longest = _between_brackets(reading)
+    shortest = max(shortest, reading.unseen - reading.start.due)
+    seconds, period = reading.elapsed, period * (1 - 2 * DRIFT)
+    if reading.verdict is None and (seconds + period <= longest or seconds - period >= shortest):
+        if seconds > SHORTEST_PERIOD:
+            reading.elapsed, reading.source, reading.bound = math.nan, "none", None
+        reading.conclude(Verdict.UNVERIFIED, _MAY_HAVE_WRAPPED)
+
+
+def doubt_if_short(reading: Reading) -> None:
+    """For a reading that will not be confirmed, and which the host saw run for far longer."""
+    seen = _between_brackets(reading)
+    missing = seen.low * (1 - DRIFT) - reading.elapsed
+    if reading.verdict is None and reading.pause is None and missing > SHORTEST_PERIOD:
+        is_close = seen.width <= 2 * NARROW * seen.low
+        reading.elapsed, reading.source = (seen.middle, "host") if is_close else (math.nan, "none")
+        reading.bound = None
+        reading.conclude(Verdict.UNVERIFIED, _READ_SHORT)
 
 
 def _figure(straddler: _Straddler, slack: float) -> bool:

@@ -64,7 +64,7 @@ def _global_rank(distributed: Any, comm: Any, root: int) -> int:
 
 def _on_this_ranks_device(distributed: Any, comm: Any) -> Any:
     """NCCL and XCCL send objects from the current device, which many programs leave at 0."""
-    backend = str(distributed.get_backend(comm))
+    backend = str(distributed.get_backend_config(comm))
     for library, adapter in ("nccl", TorchCudaBackend), ("xccl", TorchXpuBackend):
         if library in backend and "gloo" not in backend:  # with both, torch sends from the host
             bound = getattr(comm or distributed.group.WORLD, "bound_device_id", None)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 _MARKERS = {
     True: "Markers wait for long work.",
     False: "Markers do NOT wait for long work.",
-    None: "Whether markers wait for long work could not be tested.",
+    None: "Whether markers wait for long work is UNKNOWN. That test needs an idle device, and "
+    "lasting work from the adapter's launch_test_work().",
 }
 
 

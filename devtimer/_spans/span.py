@@ -387,6 +387,7 @@ class Span(_StoresItsExit, metaclass=_SpanType):
     def _look_beyond_this_thread(self, current: Span | None) -> Span | None:
         """On one of autograd's threads, an outermost span goes inside the span of `backward()`."""
         if current is not None and get_ident() not in state.autograd_threads:
+            follow_this_thread()  # it may have moved to another asyncio task
             return current
         threads = state.threads
         if isinstance(self, LayerSpan) or not threads.is_autograds():
@@ -444,6 +445,7 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         row = table.recall(above, name, device)
         if row is None:
             state.job.look_at_group()  # it may be gone by the time the profile is saved
+            follow_this_thread()  # a task that inherited its parent span has not done so yet
             may_recurse = not isinstance(self, LayerSpan)
             if table.repeats(above, name) and self._only_overlaps():
                 above = self._row_of_open_spans()

@@ -16,27 +16,29 @@ class Backend(ABC):
     Only `record`, `is_done`, `wait` and `elapsed` must be written. Markers and streams are
     whatever objects the runtime uses. An adapter holds no policy, and importing its module
     must not import its framework.
+
+    Attributes:
+        kinds: Device kinds served, such as "cuda". The registered name selects the adapter too.
+        modules: The framework's modules. An adapter whose modules are imported is preferred.
+        install_hint: The fix to print when a module is missing.
+        survives_fork: False if the runtime may hang, and not raise, in a child forked after its
+            first use.
+        has_clock: False if the runtime is known to have no clock. Its spans then wait at both
+            ends, so `is_done`, `wait` or `drain` must cover the work queued before a marker.
+        index: The device that this instance serves. It is set before `open` is called.
+        reuses_markers: True if `record_again` is written.
+        markers_finish_in_order: True if a marker that is done proves that all before it on its
+            stream are. That saves polls.
     """
 
     kinds: ClassVar[tuple[str, ...]] = ()
-    """Device kinds served, such as "cuda". The registered name always selects the adapter too."""
     modules: ClassVar[tuple[str, ...]] = ()
-    """The framework's modules. An adapter whose modules are already imported is preferred."""
     install_hint: ClassVar[str] = ""
-    """The fix to print when a module is missing."""
     survives_fork: ClassVar[bool] = True
-    """False if the runtime may hang, and not raise, in a child forked after its first use."""
-
     has_clock: ClassVar[bool] = True
-    """False if the runtime is known to have no clock. Its spans then wait for a marker at both
-    ends, so `is_done` and `wait` must still cover the work that was queued before the marker."""
-
     index: int = 0
-    """The device that this instance serves. Set before `open` is called."""
     reuses_markers: bool = False
-    """True if `record_again` is written."""
     markers_finish_in_order: ClassVar[bool] = False
-    """True if a marker that is done proves that all before it on its stream are. It saves polls."""
 
     # The four methods that every adapter writes.
 
@@ -158,6 +160,13 @@ class Backend(ABC):
         """The driver's handle, which shows whether two frameworks share a stream."""
         return None
 
+    def work_elsewhere(self, stream: Any) -> str | None:
+        """For a span that left the device to devtimer: a sign that its work is not on this stream.
+
+        Return a clause for a warning, or None to be asked again later, or "" if all is well.
+        """
+        return ""
+
     def is_borrowed(self, stream: Any) -> bool:
         """True if the stream may be gone, or mean another, once its span is over."""
         return False
@@ -167,12 +176,15 @@ class Backend(ABC):
         return False
 
     def is_capturing(self, stream: Any) -> bool:
-        """Whether a graph is being captured on the stream, or on the caller's current one."""
+        """Whether a graph is being captured on the stream, or on the caller's current one.
+
+        The stream is None if only the current one is meant.
+        """
         return False
 
     def record_again(self, marker: Any, stream: Any) -> None:
         """Queue a finished marker once more. Used if `reuses_markers` is true."""
-        raise NotImplementedError
+        raise NotImplementedError("the adapter sets reuses_markers, but has no record_again")
 
     def drain(self) -> None:
         """Wait for the whole device. By default devtimer waits for the streams it has seen."""

@@ -48,10 +48,14 @@ class CupyBackend(Backend):
         current = int(sys.modules["cupy"].cuda.runtime.getDevice())
         if current or _cupy_devices.thread_has_a_device():
             return current
-        return cls.initialized_device() or 0
+        return cls._device_in_use() or 0
 
     @classmethod
     def initialized_device(cls) -> int | None:
+        return cls._device_in_use()
+
+    @classmethod
+    def _device_in_use(cls) -> int | None:
         usage, get_device = _cupy_devices.usage, sys.modules["cupy"].cuda.runtime.getDevice
         if usage.with_data and (current := int(get_device())) in usage.with_data:
             return current
@@ -129,6 +133,9 @@ class CupyBackend(Backend):
 
     def native_handle(self, stream: Any) -> int:
         return int(stream.ptr)
+
+    def work_elsewhere(self, stream: Any) -> str | None:
+        return _cupy_devices.usage.others_with_data(self.index, self._runtime.getDeviceCount())
 
     def is_borrowed(self, stream: Any) -> bool:
         return (
@@ -234,8 +241,12 @@ class CupyBackend(Backend):
 
         self._on_device(fill)
 
+    def _filler(self, size: int) -> Any:
+        _cupy_devices.usage.expect_own_block(self.index, size)
+        return self._on_device(self._cuda.alloc, size)
+
     def launch_test_work(self, stream: Any, amount: int) -> Callable[[], object]:
-        filler = self._on_device(self._cuda.alloc, _TEST_BYTES)
+        filler = self._filler(_TEST_BYTES)
         for _ in range(4 * amount):
             self._on_device(filler.memset_async, 0, _TEST_BYTES, stream)
         return lambda _kept=filler: self._on_device(getattr, stream, "done")  # type: ignore[misc]
@@ -243,7 +254,7 @@ class CupyBackend(Backend):
     def cache_flusher(self, stream: Any) -> Any:
         reported = self._runtime.getDeviceProperties(self.index).get("l2CacheSize", 0)
         size = flush_size(reported, self._is_hip)
-        filler = self._on_device(self._cuda.alloc, size)
+        filler = self._filler(size)
         return lambda: self._on_device(filler.memset_async, 0, size, stream)
 
     def facts(self) -> dict[str, str]:

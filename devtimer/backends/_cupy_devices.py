@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ._in_use import OUR_OWN_BYTES, Usage
+from ._in_use import Usage
 
 
 def _pool_of(index: int) -> Any:
@@ -29,12 +29,12 @@ def _pool_of(index: int) -> Any:
     raise AttributeError("CuPy's memory pool no longer keeps a pool for each device")
 
 
-def _pool_has_data(index: int) -> bool:
+def _pooled_bytes(index: int) -> tuple[int, int]:
     pool = _pool_of(index)
-    return pool is not None and bool(pool.used_bytes() or pool.total_bytes() > OUR_OWN_BYTES)
+    return (0, 0) if pool is None else (pool.used_bytes(), pool.total_bytes())
 
 
-usage = Usage(_pool_has_data)
+usage = Usage(_pooled_bytes)
 
 
 @functools.cache
@@ -79,7 +79,7 @@ def call_on(index: int, function: Callable[..., Any], *arguments: Any) -> Any:
     own device is unused, a new thread makes the call.
     """
     cuda = sys.modules["cupy"].cuda
-    if thread_has_a_device():
+    if thread_has_a_device() or sys.is_finalizing():  # by then, a new thread would never start
         with cuda.Device(index):
             return function(*arguments)
     results: list[Any] = []

@@ -181,6 +181,10 @@ class DpctlBackend(Backend):
     def stream_key(self, stream: Any) -> Any:
         return stream
 
+    def work_elsewhere(self, stream: Any) -> str | None:
+        others = [queue for queue in _dpctl_queues.with_work() if queue != stream]
+        return "the program has put work on another queue too" if others else None
+
     def is_bridged(self, stream: Any) -> bool:
         return not stream.has_enable_profiling
 

@@ -10,22 +10,44 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-OUR_OWN_BYTES = 512  # what devtimer's warm-up takes from a framework's allocator
+_ROUNDING = 2 << 20  # an allocator may add this much to a large block
+_WARM_UP_BYTES = 512  # what devtimer's warm-up takes from a framework's allocator
 _LOOK_EVERY = 64
 
 
 class Usage:
     """What is known about one framework's devices. A device that has had data stays in use."""
 
-    def __init__(self, allocator_has_data: Callable[[int], bool | None]) -> None:
-        self._allocator_has_data = allocator_has_data  # it costs as much as two spans
+    def __init__(self, allocated: Callable[[int], tuple[int, int] | None]) -> None:
+        # A device's bytes now and at their peak, or None. Asking costs as much as two spans.
+        self.allocated = allocated
         self.with_data: set[int] = set()
+        self._own_blocks: dict[int, set[int]] = {}  # the sizes of devtimer's own, by device
         self._calls = itertools.count()
 
     def has_data(self, index: int) -> bool:
-        if index not in self.with_data and self._allocator_has_data(index):
-            self.with_data.add(index)
+        if index not in self.with_data:
+            now, peak = self.allocated(index) or (0, 0)
+            own = self._own_blocks.get(index, ())
+            explained = _WARM_UP_BYTES + sum(size + _ROUNDING for size in own)
+            if peak > explained or 0 < now < min(own, default=now + 1):
+                self.with_data.add(index)
         return index in self.with_data
+
+    def expect_own_block(self, index: int, size: int) -> None:
+        """Call this before devtimer itself allocates, so that it is not taken for the program."""
+        self.has_data(index)
+        self._own_blocks.setdefault(index, set()).add(size)
+
+    def others_with_data(self, index: int, count: int) -> str | None:
+        """The answer of `Backend.work_elsewhere` for one of `count` devices.
+
+        Any device but 0 is current only because the program chose it.
+        """
+        if index or count < 2 or self.has_data(index):
+            return ""
+        other = next(filter(self.has_data, range(1, count)), None)
+        return None if other is None else f"the program has data only on device {other}"
 
     def choose(self, current: int, started: Sequence[int]) -> int | None:
         """The device to time, given the thread's current one and those that have been started."""

@@ -118,6 +118,7 @@ class Selector:
         if (
             cls in self._unreadable
             or not isinstance(error, _NAME_IS_GONE)
+            or sys.is_finalizing()
             or _is_half_imported(cls)
         ):
             return
@@ -294,9 +295,15 @@ class Selector:
     def _is_in_use(self, cls: type[Backend]) -> bool:
         return self.device_in_use(cls) is not None
 
+    def _asked_for(self, device: object, backend: str | None) -> Adapters:
+        """The imported adapters that a span names. Others may know the same streams."""
+        if isinstance(device, str):
+            return {n: cls for n, cls, _, _ in self._serving(device, backend) if is_imported(cls)}
+        return {} if backend is None else self._imported(backend)
+
     def on_stream(self, device: object, stream: object, backend: str | None) -> Choice:
         """The choice for an explicit `stream=`, which must belong to `device` if that is given."""
-        owner = self._recognise(stream, self._imported(None))
+        owner = self._recognise(stream, self._asked_for(device, backend) | self._imported(None))
         if owner is not None and owner.stream is None:
             raise TypeError(f"stream= got a {_type_name(stream)}; pass it as the device instead")
         if device is None:

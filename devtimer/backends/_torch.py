@@ -11,7 +11,7 @@ from .._errors import pass_on_if_from_signal_handler
 from . import _place_keys
 from ._caches import flush_size
 from ._contract import Backend
-from ._in_use import OUR_OWN_BYTES, Usage
+from ._in_use import Usage
 
 _TEST_ELEMENTS = 1 << 24
 
@@ -23,7 +23,7 @@ class TorchBackend(Backend):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._usage = Usage(cls._allocator_has_data)
+        cls._usage = Usage(cls._allocated)
 
     @classmethod
     def device_type(cls) -> str:
@@ -38,7 +38,7 @@ class TorchBackend(Backend):
     def current_device(cls) -> int:
         """Device 0 is current in every thread that has not chosen one, so it may be unused."""
         current = int(cls.runtime().current_device())
-        return current if current or cls._uses_device_0() else cls.initialized_device() or 0
+        return current if current or cls._uses_device_0() else cls._device_in_use() or 0
 
     @classmethod
     def _uses_device_0(cls) -> bool:
@@ -46,6 +46,10 @@ class TorchBackend(Backend):
 
     @classmethod
     def initialized_device(cls) -> int | None:
+        return cls._device_in_use()
+
+    @classmethod
+    def _device_in_use(cls) -> int | None:
         runtime = cls.runtime()
         if not (runtime and runtime.is_initialized()):
             return None
@@ -55,21 +59,19 @@ class TorchBackend(Backend):
         return cls._usage.choose(current, range(runtime.device_count()))
 
     @classmethod
-    def _allocator_has_data(cls, index: int) -> bool | None:
+    def _allocated(cls, index: int) -> tuple[int, int] | None:
         """None if the allocator keeps no statistics, as a pluggable one need not."""
         try:
             allocated = cls.runtime().memory_stats_as_nested_dict(index)["allocated_bytes"]["all"]
         except (AttributeError, KeyError, RuntimeError) as error:
             pass_on_if_from_signal_handler(error)
             return None
-        return bool(allocated["current"] or allocated["peak"] > OUR_OWN_BYTES)
+        return allocated["current"], allocated["peak"]
 
     @classmethod
     def is_at_work(cls) -> bool:
         index = cls.initialized_device()
-        return index is not None and (
-            cls._usage.has_data(index) or cls._allocator_has_data(index) is None
-        )
+        return index is not None and (cls._usage.has_data(index) or cls._allocated(index) is None)
 
     @classmethod
     def locate(cls, thing: Any) -> tuple[int | None, Any] | None:
@@ -122,6 +124,9 @@ class TorchBackend(Backend):
     def stream_key(self, stream: Any) -> Any:
         return stream.stream_id
 
+    def work_elsewhere(self, stream: Any) -> str | None:
+        return self._usage.others_with_data(self.index, self._runtime.device_count())
+
     def is_borrowed(self, stream: Any) -> bool:
         # torch never destroys its own streams. An external one has its address, which is even,
         # for an id.
@@ -164,6 +169,7 @@ class TorchBackend(Backend):
 
     def _filler(self, elements: int) -> Any:
         """The dtype is given, because the program may have made a smaller one the default."""
+        self._usage.expect_own_block(self.index, 4 * elements)
         return self._torch.empty(
             elements, dtype=self._torch.int32, device=f"{self._kind}:{self.index}"
         )

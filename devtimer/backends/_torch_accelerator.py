@@ -74,6 +74,12 @@ def _switched(runtime: Any, what: str, value: object) -> Iterator[None]:
             getattr(runtime, f"set_{what}")(before)
 
 
+def _takes_nothing(function: Any) -> bool:
+    import inspect
+
+    return inspect.isfunction(function) and not inspect.signature(function).parameters
+
+
 @functools.lru_cache(maxsize=4)
 def _runtime(torch: Any, kind: str, module: Any) -> Any:
     """Something with torch.cuda's interface, as far as `TorchBackend` needs it."""
@@ -92,6 +98,8 @@ def _runtime(torch: Any, kind: str, module: Any) -> Any:
         )
     found |= {name: getattr(module, name) for name in shared if hasattr(module, name)}
     runtime = types.SimpleNamespace(**found)
+    if _takes_nothing(runtime.synchronize):  # torch.hpu's, which has one device for each process
+        runtime.synchronize = lambda _: module.synchronize()
     if "device" not in found:
         runtime.device = functools.partial(_switched, runtime, "device")
     if "stream" not in found:
@@ -139,12 +147,17 @@ class TorchAcceleratorBackend(TorchBackend):
     @classmethod
     def initialized_device(cls) -> int | None:
         kind = _own_kind()
-        if kind is None or not getattr(sys.modules["torch"], kind).is_initialized():
+        module = kind and getattr(sys.modules["torch"], kind)
+        if kind not in cls.kinds and not hasattr(module, "is_initialized"):
+            return None
+        if not module.is_initialized():  # type: ignore[union-attr]
             return None
         try:
             return super().initialized_device()
-        except DeviceUnavailableError:  # the device is in use, so let opening it give the cause
-            return 0
+        except (DeviceUnavailableError, RuntimeError) as error:
+            if kind not in cls.kinds:  # a backend written in Python always claims to be in use
+                return None
+            raise AttributeError(error) from None  # spans then time the host, after one warning
 
     @classmethod
     def quick_in_use(cls) -> Callable[[], object] | None:

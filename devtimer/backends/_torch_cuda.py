@@ -48,7 +48,7 @@ class TorchCudaBackend(TorchBackend):
         return _is_started(0)
 
     @classmethod
-    def initialized_device(cls) -> int | None:
+    def _device_in_use(cls) -> int | None:
         torch = sys.modules["torch"]
         if not (cls.runtime() and torch.cuda.is_initialized()):
             return None
@@ -56,10 +56,6 @@ class TorchCudaBackend(TorchBackend):
         if current in cls._usage.with_data:
             return current
         return cls._usage.choose(current, [*filter(_is_started, range(torch.cuda.device_count()))])
-
-    @classmethod
-    def quick_in_use(cls) -> Callable[[], object] | None:
-        return super().quick_in_use()  # it holds for this `initialized_device` too
 
     @classmethod
     def is_at_work(cls) -> bool:
@@ -94,6 +90,9 @@ class TorchCudaBackend(TorchBackend):
             return None
         if any_device and self._runtime.current_device() != self.index:
             return None  # the thread's own device is unused, and this one stands in for it
+        if any_device and self.index:  # -1 would start device 0 in a thread that has not used it
+            current = getattr(self._torch._C, "_cuda_getDevice", self._runtime.current_device)
+            return lambda: in_use(current())
         return functools.partial(in_use, -1 if any_device else self.index)  # -1: the current one
 
     def is_capturing(self, stream: Any) -> bool:

@@ -23,7 +23,7 @@ from .._recording.state import state
 from .._settings import Settings
 from .._spans.span import timed
 from ..backends import Backend
-from ..backends._registry import is_imported
+from ..backends._registry import is_imported, overrides
 from ..backends._shortcuts import Calls, in_use_flag, offers, place_key
 
 _NAME = "conformance"
@@ -71,6 +71,10 @@ class BackendConformance:
     def capture(self, adapter: Any) -> Any:
         """A context manager that captures a graph, on a stream that it makes current."""
         raise unittest.SkipTest("define capture() to test graph capture")
+
+    def array(self, index: int) -> Any:
+        """A new array on that device."""
+        raise unittest.SkipTest("define array() to test where locate() finds arrays")
 
     def things(self, adapter: Any) -> list[Any]:
         """Arrays, devices and streams for `locate`, from as many places as there are."""
@@ -130,6 +134,8 @@ class BackendConformance:
         assert Calls(adapter).is_done(marker), "wait() returned before the marker had run"
 
     def test_record_and_is_done_do_not_block(self) -> None:
+        if not self.backend.has_clock and overrides(self.backend, "drain"):
+            raise unittest.SkipTest("the adapter waits through drain(), so its markers need not")
         adapter, stream = self._open_warm()
         is_done = Calls(adapter).is_done
         for _ in range(5):  # pre-emption can hide the work once, but not every time
@@ -213,6 +219,38 @@ class BackendConformance:
         assert adapter.stream_key(other) != adapter.stream_key(stream), "two streams share a key"
         self._require_clock()
         self._assert_agrees(time_sleep(_rig(adapter, other), 0.02))
+
+    def test_a_marker_goes_on_the_stream_that_it_is_given(self) -> None:
+        self._require_clock()
+        adapter, stream = self._open_warm()
+        other, calls = self.another_stream(adapter), Calls(adapter)
+        ways = [None, *[calls.record_again, adapter.record_again] * adapter.reuses_markers]
+        for record_again in ways:
+            start, end = (round_trip(_rig(adapter, other)).marker for _ in range(2))
+            self.launch(adapter, other)
+            if record_again:
+                record_again(end, other)
+            else:
+                end = adapter.record(other)
+            adapter.wait(end)
+            if calls.elapsed(start, end) > 0.015:
+                continue
+            start = round_trip(_rig(adapter, stream)).marker
+            self.launch(adapter, other)
+            if calls.elapsed(start, round_trip(_rig(adapter, stream)).marker) > 0.015:
+                raise unittest.SkipTest("launch() does not use the stream that it is given")
+            raise AssertionError("a marker missed the work on its own stream")
+
+    def test_an_array_is_found_on_its_device_and_not_kept(self) -> None:
+        self._open()
+        for index in range(min(2, self.backend.device_count())):
+            array = self.array(index)
+            place = self.backend.locate(array)
+            assert place, "locate() does not know the array"
+            assert place[0] == index, f"locate() gave device {place[0]} for device {index}"
+            if key_of := place_key(self.backend, array):
+                references, key = sys.getrefcount(array), key_of(array)
+                assert sys.getrefcount(array) == references, f"a {type(key)} keeps the array alive"
 
     def test_another_thread_can_finish_a_marker(self) -> None:
         adapter, stream = self._open()

@@ -38,12 +38,20 @@ def test_it_serves_cuda_only_when_asked_for_by_name(torch_gpu):
     assert names == ["accelerator", "accelerator", "cuda", "accelerator", "cuda"]
 
 
+def test_a_stream_goes_to_the_adapter_that_is_named(torch_gpu):
+    stream = torch_gpu.torch.Stream()
+    for spec, backend in ("torch.accelerator", None), (None, "torch.accelerator"):
+        with devtimer.timed(spec, stream=stream, backend=backend) as span:
+            pass
+        assert span._lane.device.name == "torch.accelerator"
+
+
 def test_it_catches_a_lying_clock(torch_gpu, cudasim):
     cudasim.set_clock("scale", 100)
     assert devtimer.check("torch.accelerator").diagnosis.startswith("wrong scale")
 
 
-@pytest.mark.parametrize("kind", ["npu", "brandnew"])
+@pytest.mark.parametrize("kind", ["npu", "hpu", "brandnew"])
 def test_a_kind_that_an_extension_registers_goes_through_its_own_module(torch_gpu, kind):
     """The module is torch.cuda's interface under another name, as real extensions' are."""
     code = f"""
@@ -53,6 +61,8 @@ def test_a_kind_that_an_extension_registers_goes_through_its_own_module(torch_gp
         module, started = types.ModuleType("torch.{kind}"), []
         for name in "Event Stream current_stream current_device device_count synchronize".split():
             setattr(module, name, getattr(torch.cuda, name))
+        if "{kind}" == "hpu":
+            module.synchronize = lambda: torch.cuda.synchronize()
         module.is_initialized = lambda: bool(started)
         gpu.launch(1e-3)
         torch.utils.rename_privateuse1_backend("{kind}")
@@ -60,7 +70,7 @@ def test_a_kind_that_an_extension_registers_goes_through_its_own_module(torch_gp
         torch.cuda.is_initialized, torch.empty = lambda: False, lambda *a, **k: torch.ones(1)
         started.append(True)
         for spec in "{kind}", "{kind}:0", torch.device("{kind}"), None:
-            with devtimer.timed(spec, "work"):
+            with devtimer.timed(spec, "work", drain=spec is None):
                 gpu.launch(0.02)
         print(*((r["device"], r["count"], r["bad"]) for r in devtimer.snapshot().rows()))
         print(devtimer.devices("{kind}")[0], devtimer.check("{kind}").diagnosis)

@@ -25,7 +25,11 @@ class TestConformance(BackendConformance):
         self.gpu, self.backend = gpu, _registry.Registry().adapters()[gpu.adapter]
 
     def launch(self, adapter, stream):
-        self.gpu.launch(0.04)
+        with self.gpu.on_stream(stream):
+            self.gpu.launch(0.04)
+
+    def array(self, index):
+        return self.gpu.array(index)
 
     def another_stream(self, adapter):
         return self.gpu.new_stream()

@@ -70,6 +70,70 @@ def test_a_new_thread_times_and_reads_the_device_in_use(gpu):
     assert in_new_process(gpu, code).split() == [f"('cuda:{gpu.device_count - 1}',", "True)"] * 2
 
 
+def test_a_new_thread_leaves_gpu_0_alone_however_it_names_the_device(gpu, cudasim):
+    code = f"""{IN_A_THREAD}
+        import cudasim
+        gpu.use_device(1)
+        x = gpu.array(1)
+        def spans():
+            for spec in None, "cuda", None, "cuda", gpu.adapter:
+                with devtimer.timed(spec, "work"): pass
+        spans(), in_a_thread(spans)
+        print(*(row["device"] for row in devtimer.snapshot().rows()), cudasim.counters().contexts)
+    """
+    assert in_new_process(gpu, code) == "cuda:1 1"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "gpu.synchronize()",
+        "devtimer.check(gpu.adapter)",
+        "devtimer.bench(bool, device=gpu.adapter, cold=True, runs=5)",
+        "with devtimer.timed(gpu.adapter): pass",
+    ],
+)
+def test_a_gpu_0_that_was_only_started_is_passed_over_or_named(gpu, cudasim, start):
+    code = f"""
+        import time, warnings
+        warnings.showwarning = lambda message, *_: print("only on device 1" in str(message))
+        {start}
+        x = gpu.array(1)
+        for spec in None, gpu.adapter:
+            for _ in range(3):
+                time.sleep(0.03)
+                with devtimer.timed(spec) as span: pass
+            print(span._lane.label)
+    """
+    passed_over, named = ["cuda:1", "cuda:1"], ["cuda:1", "True", "cuda:0"]
+    assert in_new_process(gpu, code).split() in (passed_over, named)
+
+
+def test_a_span_in_a_finaliser_does_not_hold_up_the_exit(gpu, cudasim):
+    code = """
+        x = gpu.array(1)
+        class Last:
+            def __del__(self, timed=devtimer.timed, x=x):
+                with timed(x): pass
+        with devtimer.timed(x): pass
+        last = Last()
+        print("ends")
+    """
+    assert in_new_process(gpu, code) == "ends"
+
+
+def test_a_subclass_may_define_the_device_in_use_by_the_current_one(gpu, cudasim):
+    code = f"""{IN_A_THREAD}
+        from devtimer.backends._registry import Registry
+        class Mine(Registry().adapters()[gpu.adapter]):
+            initialized_device = classmethod(lambda cls: cls.current_device())
+        gpu.use_device(1)
+        x = gpu.array(1)
+        in_a_thread(lambda: print(Mine.initialized_device()))
+    """
+    assert in_new_process(gpu, code) == "1"
+
+
 def test_asking_about_a_device_is_not_using_it(gpu):
     code = """
         gpu.current_device()

@@ -1,5 +1,6 @@
 """What only torch does on a GPU: autograd's threads, graphed layers and NCCL."""
 
+import asyncio
 import gc
 import threading
 
@@ -68,10 +69,14 @@ def test_a_span_in_a_backward_function_keeps_its_parent(torch_gpu, device):
         with devtimer.timed(device, name):
             y.backward(torch.ones_like(y))
 
+    async def task():
+        step("in a task")
+
     layer = layer_that(torch, in_backward)
     with devtimer.timed(device, "epoch"):
         for name in "a", "b", "a":
             step(name)
+        asyncio.run(task())
         thread = threading.Thread(target=step, args=["in a thread"])
         thread.start(), thread.join()
     layer(leaf(torch)).backward()
@@ -79,6 +84,7 @@ def test_a_span_in_a_backward_function_keeps_its_parent(torch_gpu, device):
     assert counts == {
         "epoch/a/kernel/part": 4,
         "epoch/b/kernel/part": 2,
+        "epoch/in a task/kernel/part": 2,
         "in a thread/kernel/part": 2,
         "kernel/part": 1,
     }
@@ -150,7 +156,7 @@ def test_gather_over_nccl_sends_from_the_device_in_use(torch_gpu, cudasim):
         store = dist.FileStore(tempfile.mkdtemp() + "/store", 1)
         dist.init_process_group("gloo", store=store, rank=0, world_size=1)
         x, send = torch.empty(4, device="cuda:1"), dist.all_gather_object
-        dist.get_backend = lambda group: "nccl"
+        dist.get_backend_config = lambda group: "cuda:nccl"
         dist.all_gather_object = lambda *a, **k: (print(gpu.current_device()), send(*a, **k))
         devtimer.gather()
         print(gpu.current_device(), cudasim.counters().contexts)

@@ -42,7 +42,7 @@ class TestConformance(BackendConformance):
     def launch(self, adapter, stream):
         import dpnp
 
-        if not hasattr(self, "x"):
+        if not hasattr(self, "x") or self.x.sycl_queue != stream:
             self.x = matrix(dpnp, stream, 0.04)
         self.x @ self.x
 
@@ -269,3 +269,19 @@ def test_a_private_name_that_has_gone_is_announced_once(sycl):
             with devtimer.timed(): pass
     """
     assert python(code).stderr.count("cannot tell whether the program uses dpctl") == 1
+
+
+def test_work_on_two_queues_is_pointed_out_once(sycl):
+    code = """
+        import warnings, dpctl, dpnp, devtimer
+        warnings.simplefilter("always", RuntimeWarning)
+        warnings.showwarning = lambda message, *_: print(message)
+        arrays = []
+        for queue in None, dpctl.SyclQueue():
+            arrays.append(dpnp.ones(4, sycl_queue=queue) + 1)
+            for _ in range(3):
+                with devtimer.timed(): pass
+            print("stage")
+    """
+    first, warning, last = output(python(code)).splitlines()
+    assert (first, "work on another queue too" in warning, last) == ("stage", True, "stage")

@@ -111,3 +111,23 @@ def test_a_kind_that_torch_lacks_is_refused_with_the_fix(kind):
     with pytest.raises(devtimer.DeviceUnavailableError, match="import the device's extension"):
         enter(kind)
     assert devtimer.devices(kind) == []
+
+
+@pytest.mark.parametrize(("kind", "warnings"), [("mine", 0), ("npu", 1)])
+def test_an_extension_without_events_leaves_spans_on_the_host(kind, warnings):
+    """Any backend written in Python claims to be in use, so only a known kind earns a warning."""
+    code = f"""
+        import types, warnings, torch, devtimer
+        module = types.ModuleType("torch.{kind}")
+        module.is_initialized = module.is_available = lambda: True
+        module.device_count, module.current_device = lambda: 1, lambda: 0
+        torch.utils.rename_privateuse1_backend("{kind}")
+        torch._register_device_module("{kind}", module)
+        with warnings.catch_warnings(record=True) as given:
+            warnings.simplefilter("always", RuntimeWarning)
+            for _ in range(3):
+                with devtimer.timed(name="work"): pass
+        (row,) = devtimer.snapshot().rows()
+        print(row["device"], row["count"], len(given))
+    """
+    assert output(python(code)) == f"cpu 3 {warnings}"

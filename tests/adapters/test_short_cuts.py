@@ -79,6 +79,9 @@ class TestFast(BackendConformance):
     def capture(self, adapter):
         return self._with("capturing", True)
 
+    def array(self, index):
+        return (index,)
+
     def things(self, adapter):
         return [(0,), (1,)]
 
@@ -101,6 +104,16 @@ def records_aside(self, stream):
         (
             {"quick_stream_key": lambda self, _: self.current_stream},
             "quick_stream_key_follows_the_current_device",
+        ),
+        (
+            {"quick_record_again": lambda self: lambda m, _: self.record_again(m, "main")},
+            "a_marker_goes_on_the_stream_that_it_is_given",
+        ),
+        ({"record": records_aside}, "a_marker_goes_on_the_stream_that_it_is_given"),
+        ({"locate": lambda _: (0, None)}, "an_array_is_found_on_its_device_and_not_kept"),
+        (
+            {"quick_locate": lambda _: lambda x: (x,)},
+            "an_array_is_found_on_its_device_and_not_kept",
         ),
         ({"quick_is_capturing": lambda *_: bool}, "a_capture_is_seen_by_both_checks"),
         ({"quick_locate": classmethod(lambda *_: len)}, "quick_locate_tells_places_apart"),

@@ -60,7 +60,8 @@ class TestConformance(BackendConformance):
         self.rig, self.can_time = rig, rig.can_time
 
     def launch(self, adapter, stream):
-        self.rig.launch()
+        with self.rig.torch.xpu.stream(stream):
+            self.rig.launch()
 
     def another_stream(self, adapter):
         return self.rig.torch.xpu.Stream()

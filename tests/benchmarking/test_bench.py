@@ -7,8 +7,8 @@ import pytest
 from support import caught, rows
 
 import devtimer
-from devtimer.backends._caches import flush_size
 from devtimer import bench, compare
+from devtimer.backends._caches import flush_size
 
 
 def kernel(sim, seconds, stream=None):

@@ -78,3 +78,13 @@ def test_a_host_that_is_often_paused_raises_no_false_alarm(sim, clock, seed):
         launch_test_work=lambda *arguments: paused(base.launch_test_work(*arguments)),
     )
     assert devtimer.check("mine").markers_wait is not False
+
+
+def test_other_work_on_the_device_is_not_taken_for_missed_work(sim):
+    def drain(self):
+        sim.launch(0.05, "another thread's")
+        sim.synchronize()
+
+    register(sim, early=False, without=["launch_test_work"], drain=drain)
+    check = devtimer.check("mine")
+    assert (check.ok, check.markers_wait) == (True, None)

@@ -79,3 +79,12 @@ def test_kernels_of_round_lengths_are_not_taken_for_a_tick(sim, marker_time):
     spans = [work(sim, 1e-3 * (1 + number % 5)) for number in range(200)]
     sim.synchronize()
     assert {span.verdict for span in spans} == {"ok"}
+
+
+@pytest.mark.parametrize("phase", range(10))
+def test_stamps_from_before_a_pause_do_not_refute_the_new_tick(sim, clock, phase):
+    sim.tick = 1e-6
+    assert [work(sim, 0.003).verdict for _ in range(20)][-1] == "ok"
+    clock.advance(5000 + phase * 47e-6)
+    sim.tick = 488e-6
+    assert work(sim, 200e-6).verdict == "unverified"

@@ -160,3 +160,35 @@ def test_a_wrap_during_first_use_or_the_doctors_tests_is_no_fault(sim, seconds_i
     check = devtimer.check("sim", long=True)
     assert (check.ok, check.diagnosis) == (True, "healthy")
     assert seconds_in < 0.3 or "wraps about every" in check.advice[0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_spans_as_long_as_the_period_are_right_or_unknown(sim, seed):
+    rng, spans = random.Random(seed), []
+    sim.wrap, sim.offset = PERIOD, rng.uniform(0, PERIOD)
+    for _ in range(100):  # the period becomes known
+        assert_right_or_unknown(work(sim, 4.0), 4.0)
+    for _ in range(12):
+        sim.launch(rng.choice([0, 0, 0, rng.uniform(0, 500)]))
+        seconds = rng.choice([0.1, rng.uniform(2, 40), rng.uniform(2, 340), rng.uniform(350, 600)])
+        spans.append((span := work(sim, seconds), seconds))
+        if (luck := rng.random()) < 0.6:
+            sim.synchronize() if luck < 0.3 else time.sleep(rng.uniform(0, 500))
+        if rng.random() < 0.3:
+            assert_right_or_unknown(span, seconds)
+    for span, seconds in spans:
+        assert_right_or_unknown(span, seconds)
+
+
+@pytest.mark.parametrize("offset", [50, 100, 300])
+def test_a_first_wrap_that_nobody_watched_gives_no_warning(sim, offset):
+    sim.wrap, sim.offset = PERIOD, offset
+    span = work(sim, 300)
+    sim.synchronize()
+    assert_right_or_unknown(span, 300)
+
+
+@pytest.mark.parametrize(("period", "seconds"), [(2, 4.5), (3, 3.2), (30, 45)])
+def test_a_span_that_outlasts_a_short_and_unknown_period(sim, period, seconds):
+    sim.wrap = period
+    assert work(sim, seconds).elapsed == pytest.approx(seconds, rel=0.01)
