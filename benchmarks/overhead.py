@@ -289,6 +289,7 @@ def outside_adapters():
     sys.path.insert(0, str(common.ROOT / "examples"))
     from fast_adapter import FastCuda, PlainCuda
 
+    _data = TorchCuda().array()  # without any, torch.accelerator looks for some at every span
     devtimer.register_backend("fast", FastCuda)
     devtimer.register_backend("plain", PlainCuda)
     names = ("torch.cuda", "fast", "plain", "torch.accelerator")
