@@ -1,15 +1,20 @@
-"""The profiler's budgets: flat memory, a quick report, and merging that grows linearly."""
+"""The profiler's budgets: flat memory, a quick report, linear merging and a bounded history."""
 
 import io
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import common
 
 import devtimer
 from devtimer import Profile
+from devtimer._recording.disturbances import Events
+from devtimer._recording.state import state
+from devtimer._recording.sweep import Tally
 
 
 def memory():
@@ -72,7 +77,52 @@ def merge():
     common.verdict("four times the ranks", f"{growth:.1f}x the time", "about 4x", growth < 5.5)
 
 
+def week(steps=7 * 24 * 36_000):
+    """A week of 100 spans at ten steps a second. Real spans fill the rows, and every 16th step of
+    the week is then given to the history, which leaves it with the windows of the whole week."""
+    devtimer.reset()
+    before, rng = common.resident_mb(), random.Random(0)
+    names = [f"model.layers.{number}.attention" for number in range(100)]
+    for _ in range(3000):
+        for name in names:
+            with devtimer.timed("cpu", name):
+                pass
+        devtimer.step()
+    tallies = [Tally() for _ in range(64)]
+    for tally in tallies:  # each has its own times on both clocks, as device spans have
+        tally.cost = {name: rng.expovariate(1000) for name in names}
+        tally.host = {name: rng.expovariate(1000) for name in names}
+        tally.on_host = set(names)
+    history = state.feed.steps.accounts.history
+    for index in (*range(3008, steps - 8192, 16), *range(steps - 8192, steps)):
+        step = SimpleNamespace(index=index, number=index)
+        history.add(step, 0.1, rng.choice(tallies), Events(), False)
+    profile = devtimer.snapshot()
+    growth = common.resident_mb() - before
+    for statistics in profile._processes[0].rows.values():
+        statistics.add([rng.lognormvariate(-7, 1.5) for _ in range(20_000)])
+    with tempfile.TemporaryDirectory() as folder:
+        profile.save(file := Path(folder, "week.json"))
+        size = file.stat().st_size / 1e6
+    common.verdict("a week's history in memory", f"{growth:.1f} MB", "50 MB", growth < 50)
+    common.verdict("its file", f"{size:.2f} MB", "2 MB", size < 2)
+
+
+def equal_ranks():
+    sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
+    import jobs
+
+    rng = random.Random(0)
+    for ranks, count in (8, 500), (16, 300), (64, 200), (512, 100):
+        steps = (rng.choice([30, 60, 200]) for _ in range(count))
+        named = sum(bool(jobs.equal_ranks(ranks, rng, each).stragglers()) for each in steps)
+        case = f"jobs of {ranks} equal ranks that name one"
+        common.verdict(case, f"{named} of {count}", "5%", named <= 0.05 * count)
+
+
 if __name__ == "__main__":
+    week()
+    equal_ranks()
     report()
     merge()
     memory()

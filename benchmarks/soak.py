@@ -5,8 +5,8 @@
     python benchmarks/soak.py injection
 
 Threads and asyncio tasks share queues, spans raise, a timer signal times and reports,
-DataLoader workers fork, and another process keeps the host busy. It passes with no false alarm,
-no lost span, no hang and flat memory.
+DataLoader workers fork, and another process keeps the host busy. The main thread ends steps, and
+the monitor is on. It passes with no false alarm, no lost span, no hang and flat memory.
 
 `short` does the same for ten seconds on any device, with the adapter's own work and no DataLoader.
 `injection` is the long form of the tests of that name. On a simulated device, it disturbs each
@@ -136,6 +136,8 @@ class Soak:
             with span:
                 rng.random() < 0.05 and launch()
                 await asyncio.sleep(0)
+            if rng.random() < 0.02:
+                devtimer.step()
 
     async def tasks(self, count):
         await asyncio.gather(*(self.task(count // TASKS) for _ in range(TASKS)))
@@ -193,6 +195,7 @@ def run(runtime, soak, rounds, forks):
     try:
         with warnings.catch_warnings(record=True) as given:
             warnings.simplefilter("always", devtimer.BadClockWarning)
+            devtimer.configure(monitor=True)
             signal.signal(signal.SIGALRM, soak.on_signal)
             signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
             for spans in rounds:
@@ -201,7 +204,7 @@ def run(runtime, soak, rounds, forks):
                 sizes.append(common.resident_mb())
                 blocks.append(sys.getallocatedblocks())
             signal.setitimer(signal.ITIMER_REAL, 0)
-            rows = devtimer.snapshot().rows()
+            rows, samples = devtimer.snapshot().rows(), state.monitoring.samples()
     finally:
         busy.kill()
         faulthandler.cancel_dump_traceback_later()
@@ -217,6 +220,7 @@ def run(runtime, soak, rounds, forks):
     print("thousands of Python objects:", *(count // 1000 for count in blocks[::every]))
     common.verdict("false alarms", totals["bad"] + len(alarms), 0, not (totals["bad"] or alarms))
     common.verdict("lost spans", entered - totals["count"], 0, entered == totals["count"])
+    common.verdict("the monitor's samples", samples.count, "some", samples.count > 0)
     common.verdict("memory in the second half", f"{growth:+.1f} MB", "under 10 MB", growth < 10)
 
 

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from . import backends as backends
     from . import ops as ops
     from . import testing as testing
+    from ._analysis.changes import Change
+    from ._analysis.diagnosis import Diagnosis
+    from ._analysis.sampled import CodeLine
     from ._analysis.stragglers import Straggler
     from ._api import (
         check,
@@ -61,6 +64,9 @@ else:
         "ClockCheck": "_clocks.selftest",
         "SpanRecord": "_records",
         "StepRecord": "_records",
+        "Change": "_analysis.changes",
+        "CodeLine": "_analysis.sampled",
+        "Diagnosis": "_analysis.diagnosis",
         "Straggler": "_analysis.stragglers",
         "Watch": "_layers.watching",
     }
@@ -97,9 +103,12 @@ def load_ipython_extension(shell: "Any") -> None:
 __all__ = [
     "Backend",
     "BadClockWarning",
+    "Change",
     "ClockCheck",
+    "CodeLine",
     "Comparison",
     "DeviceUnavailableError",
+    "Diagnosis",
     "Measurement",
     "Profile",
     "Span",

@@ -105,15 +105,21 @@ def snapshot() -> Profile:
 
 
 def report(
-    profile: Profile | None = None, *, file: IO[str] | None = None, format: str = "table"
+    profile: Profile | None = None,
+    *,
+    file: IO[str] | None = None,
+    format: str = "table",
+    depth: int | None = None,
+    top: int | None = None,
 ) -> None:
-    """Print the tree of every span so far, or of `profile`, to standard output or to `file`.
+    """Print the diagnosis and the spans so far, or those of `profile`, to `file` or stdout.
 
-    `format` is "table", "json", "csv" or "markdown".
+    `format` is "table", "json", "csv" or "markdown". `depth` keeps that many levels of the tree,
+    and `top` that many of the costliest spans.
     """
     if profile is not None and not hasattr(profile, "stragglers"):
         raise TypeError("report() takes a Profile; to print somewhere else, pass file=")
-    (profile or snapshot()).report(file, format=format)
+    (profile or snapshot()).report(file, format=format, depth=depth, top=top)
 
 
 @overload
@@ -143,6 +149,7 @@ def reset() -> None:
     forget_unending_spans()
     state.table.clear()
     state.feed.clear(now)
+    state.monitoring.clear()
     state.devices.restart_load(now)
 
 
@@ -168,6 +175,7 @@ def configure(
     annotate: str | None = None,
     output: str | os.PathLike[str] | None = None,
     save_interval: float | None = None,
+    monitor: bool | None = None,
 ) -> None:
     """Change the settings that are given. Each can also be set as DEVTIMER_<NAME>.
 
@@ -179,6 +187,7 @@ def configure(
         annotate: Also emit spans as "record_function", "nvtx" or "itt" ranges; "off" stops it.
         output: Save the profile here, in passing and at exit. It may hold {rank}, {pid} and {host}.
         save_interval: The longest time between those saves, in seconds.
+        monitor: Whether a thread samples if the device has work, and which line the program is on.
     """
     changes = state.settings.validate({k: v for k, v in locals().items() if v is not None})
     if kind := changes.get("annotate"):
@@ -189,6 +198,7 @@ def configure(
             state.recorder.settle(_DISABLE_PATIENCE)
     finally:
         state.settings.apply(changes)
+        state.monitoring.is_held_back &= not changes.get("monitor")
         state.refresh()
     if turning_off:
         state.gate.wait_for_other_threads(_THREAD_PATIENCE)

@@ -7,7 +7,11 @@ import os
 from collections.abc import Iterable
 from typing import IO, Any
 
-from ._analysis import data, stragglers, summary
+from ._analysis import data, summary
+from ._analysis.analysis import Analysis
+from ._analysis.changes import Change
+from ._analysis.diagnosis import Diagnosis
+from ._analysis.stragglers import Straggler
 
 PathLike = str | os.PathLike[str]
 
@@ -20,11 +24,20 @@ class Profile:
 
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each path and device, ready for pandas. Times are seconds."""
-        return [data.as_dict(key, row) for key, row in data.combined(self._processes).items()]
+        analysis = Analysis(self._processes)
+        return [analysis.row(key) for key in analysis.table]
 
-    def stragglers(self) -> list[stragglers.Straggler]:
+    def diagnosis(self) -> Diagnosis:
+        """What limits the step, and where to look. The report says the same in words."""
+        return Analysis(self._processes).diagnosis
+
+    def changes(self) -> list[Change]:
+        """The lasting changes of speed, oldest first, with `step`, `path` and `ratio`."""
+        return Analysis(self._processes).changes
+
+    def stragglers(self) -> list[Straggler]:
         """The spans that make a rank late, worst first, with `rank`, `path` and `excess`."""
-        return stragglers.find(self._processes)
+        return Analysis(self._processes).ranks.stragglers
 
     def merge(self: Profile | Iterable[Profile], *others: Profile | Iterable[Profile]) -> Profile:
         """A new profile of all of these: `Profile.merge(profiles)`, or `a.merge(b, c)`."""
@@ -64,11 +77,22 @@ class Profile:
             )
         _files.write(path, trace.chrome_json(self._processes))
 
-    def report(self, file: IO[str] | None = None, *, format: str = "table") -> None:
-        """Print it as "table", "json", "csv" or "markdown", to standard output or `file`."""
+    def report(
+        self,
+        file: IO[str] | None = None,
+        *,
+        format: str = "table",
+        depth: int | None = None,
+        top: int | None = None,
+    ) -> None:
+        """Print it as "table", "json", "csv" or "markdown", to standard output or `file`.
+
+        `depth` keeps that many levels of the tree, and `top` that many of the costliest lines.
+        """
         from ._render import report, terminal
 
-        terminal.show_in(format, report.present(summary.summarise(self._processes)), file)
+        presentation = report.present(summary.summarise(self._processes, depth, top))
+        terminal.show_in(format, presentation, file)
 
     def __str__(self) -> str:
         self.report(text := io.StringIO())

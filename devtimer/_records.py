@@ -1,11 +1,20 @@
 """The plain records that recording hands to subscribers and to analysis."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 from ._verdict import Verdict
 
 HOST = "cpu"  # the label of the host clock, where a record or a row names its device
+OUTSIDE = "(outside any span)"  # stands for a path, for the part of a step that no span covers
+OVERFLOW = "(other)"  # names a row or a column that holds what found no room of its own
+STEP = "(step)"  # stands for a path, for the whole step
 RECURSIVE = " (recursive)"  # ends the name of a row that holds calls from many depths
+
+
+def item_by_name(record: Any, key: Any) -> Any:
+    """A named tuple's `__getitem__` that takes a field's name too, as the dicts of rows do."""
+    return getattr(record, key) if isinstance(key, str) else tuple.__getitem__(record, key)
 
 
 class SpanRecord(NamedTuple):
@@ -20,11 +29,23 @@ class SpanRecord(NamedTuple):
     step: int
 
 
-class StepRecord(NamedTuple):
-    """One step: its number, and the milliseconds of each path in it."""
-
+class _StepFields(NamedTuple):
     step: int
     ms: dict[str, float]
+
+
+class StepRecord(_StepFields):
+    """One step. It unpacks to its number, and the milliseconds of each path in it.
+
+    `elapsed` is the seconds from when the step before it finished until it did, on the host and
+    the device both. It is NaN if the step has no known start or end.
+    """
+
+    elapsed = math.nan
+
+    @property
+    def elapsed_ms(self) -> float:
+        return self.elapsed * 1e3
 
 
 class TraceEntry(NamedTuple):

@@ -62,6 +62,7 @@ def file_pattern(value: object) -> str:
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "enabled": _switch,
     "fallback": _switch,
+    "monitor": _switch,
     "max_rows": _count(1, 100_000),
     "trace": _count(0, 10_000_000),
     "annotate": _range_kind,
@@ -85,6 +86,7 @@ class Settings:
     def __init__(self, notices: Notices) -> None:
         self.enabled = True
         self.fallback = True
+        self.monitor = False
         self.max_rows = 2000
         self.trace = 0
         self.annotate = ""

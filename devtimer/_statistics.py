@@ -81,11 +81,9 @@ class Statistics:
         return max(0, self.unverified - max(0, self.host_timed - self.bad))
 
     @property
-    def bound(self) -> str | None:
-        """The side, "device" or "host", that limited at least two thirds of the spans."""
-        if self.device_bound * 3 >= self.measured * 2 > 0:
-            return "device"
-        return "host" if self.host_bound * 3 >= self.measured * 2 > 0 else None
+    def is_device_bound(self) -> bool:
+        """Whether markers show that the device limited at least two thirds of the spans."""
+        return self.device_bound * 3 >= self.measured * 2 > 0
 
     def add(self, seconds: list[float]) -> None:
         """Take a batch of figures, oldest first."""
@@ -139,6 +137,11 @@ class Statistics:
 
         places = (divmod(share * (reached[-1] - 1), 1) for share in shares)
         return [nth(int(n)) * (1 - part) + nth(int(n) + 1) * part for n, part in places]
+
+    def percentile_that_happened(self, share: float) -> float:
+        """The figure at the nearest rank. An interpolated one may lie far from every figure."""
+        rank = math.ceil(share * self.measured) - 1
+        return self.quantiles(rank / max(1, self.measured - 1) if rank > 0 else 0.0)[0]
 
     def after_first(self) -> tuple[float, float]:
         """The mean without the first call, and that mean's variance."""

@@ -111,6 +111,10 @@ def plan(devices: dict[str, dict]) -> list[Step]:
         if found["has_clock"]:
             soak = ("benchmarks/soak.py", "short", found["devices"][0])
             steps.append(Step(f"Soak for false alarms, {name}", soak, 18))
+            monitor = ("benchmarks/monitor.py", "short", found["devices"][0])
+            steps.append(Step(f"Monitor, {name}", monitor, 12))
+    if "torch.cuda" in devices:
+        steps.append(Step("Monitor's lines, torch.cuda", ("benchmarks/monitor.py", "lines"), 25))
     for case in dict.fromkeys(OVERHEAD[name] for name in devices if name in OVERHEAD):
         names = [name for name in devices if OVERHEAD.get(name) == case]
         overhead = ("benchmarks/overhead.py", "--seconds", "1.5", case)

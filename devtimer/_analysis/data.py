@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from .._records import TraceEntry
 from .._statistics import Statistics, merged
+from .samples import Samples
+from .steps import Steps
 
 Key = tuple[str, str]  # path, device
 
@@ -45,6 +46,15 @@ class Process:
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     trace: list[TraceEntry] = field(default_factory=list)
     epoch: float = 0.0  # seconds since 1970 at perf_counter's zero
+    roles: dict[str, str] = field(default_factory=dict)  # those of `_roles` that spans were given
+    history: Steps | None = None
+    samples: Samples | None = None  # None unless the monitor was on
+    host_only: bool = False  # the program was seen to use no accelerator
+
+    @property
+    def is_empty(self) -> bool:
+        samples = self.samples
+        return not (self.rows or self.history or (samples and (samples.count or samples.blind)))
 
 
 def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:
@@ -81,27 +91,3 @@ def combined(processes: list[Process]) -> dict[Key, Statistics]:
             shared = len(labels[family]) > 1 and family not in several_in_one_process
             parts[path, f"{family[1]}:*" if shared else device].append(statistics)
     return {key: merged(each) for key, each in parts.items()}
-
-
-def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
-    """A row as `Profile.rows` gives it."""
-    p50, p90, p99 = statistics.quantiles(0.5, 0.9, 0.99)
-    return {
-        "path": key[0],
-        "device": key[1],
-        "count": statistics.count,
-        "total": statistics.net_total,
-        "self": max(0.0, min(statistics.total - statistics.inner, statistics.net_total)),
-        "mean": statistics.mean,
-        "min": statistics.minimum,
-        "max": statistics.maximum,
-        "first": statistics.first,
-        "p50": p50,
-        "p90": p90,
-        "p99": p99,
-        "host_total": statistics.net_host_total,
-        "bound": statistics.bound,
-        "bad": statistics.bad,
-        "unverified": statistics.unverified,
-        "skipped": statistics.skipped,
-    }

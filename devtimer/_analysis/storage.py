@@ -8,13 +8,15 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from .. import _files
+from .._roles import PEERS
 from .._statistics import LAST_BUCKET, SUMS, ZERO_BUCKET, Statistics
 from .data import Clock, Process
+from .roles import roles_of
+from .samples import Samples
+from .stored_history import Count, Seconds, StoredSteps, check_samples
 
 KIND = "profile"
-
-Count = Annotated[int, Meta(ge=0, le=_files.MOST_COUNT)]
-Seconds = Annotated[float, Meta(ge=0, le=_files.MOST_SECONDS)]
+_HISTORY_VALUES = 12_000_000  # in the windows of all of a file's processes; about 64 MB
 
 
 class _Figures(Struct, kw_only=True):
@@ -65,8 +67,14 @@ class _Process(Struct):
     cut_short: bool = False
     dropped: Count = 0
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    host_only: bool = False
+    history: StoredSteps | None = None
+    samples: Samples | None = None
 
     def __post_init__(self) -> None:
+        if self.samples:
+            check_samples(self.samples)
         if len({(row.path, row.device) for row in self.rows}) < len(self.rows):
             raise ValueError("a path and device have two rows")
         for clock in self.clocks:
@@ -92,9 +100,12 @@ _OF_PROCESS = (
     "cut_short",
     "dropped",
     "names",
+    "roles",
+    "host_only",
+    "samples",
 )
 # These fields are written only when they are not zero, false or empty.
-_OPTIONAL = ("nested", "cut_short", "dropped", "names")
+_OPTIONAL = ("nested", "cut_short", "dropped", "names", "roles", "host_only", "samples")
 
 
 def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
@@ -117,9 +128,18 @@ def _restored(figures: _Figures) -> Statistics:
     return statistics
 
 
-def encode(processes: list[Process]) -> bytes:
+def _history(process: Process, values: int) -> dict[str, Any]:
+    if process.history is None:
+        return {}
+    waits = [path for path, role in roles_of([process]).items() if role == PEERS]
+    return {"history": StoredSteps.of(process.history.narrowed(values, keep=waits))}
+
+
+def encode(processes: list[Process], history_values: int = _HISTORY_VALUES) -> bytes:
+    """If the histories have more values than this together, their lightest paths share a column."""
     stored = [
         _fields(process, _OF_PROCESS)
+        | _history(process, history_values // len(processes))
         | {
             "step_times": _stored(process.step_times),
             "rows": [
@@ -144,6 +164,7 @@ def processes_in(document: _files.Document, origin: _files.PathLike) -> list[Pro
         Process(
             rows={(row.path, row.device): _restored(row) for row in stored.rows},
             step_times=_restored(stored.step_times),
+            history=stored.history.restored() if stored.history else None,
             **_fields(stored, _OF_PROCESS),
         )
         for stored in _files.content(document, KIND, _File, origin).processes

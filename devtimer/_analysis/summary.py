@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .._records import OUTSIDE, STEP
 from .._statistics import Statistics, merged
 from .._text import duration
-from . import limits, stragglers
-from .data import Key, Process, as_dict, combined, names_of, steps_by_rank
+from . import slowest, stragglers
+from .analysis import Analysis
+from .changes import Change
+from .data import Key, Process, steps_by_rank
+from .diagnosis import Diagnosis
+from .lines import Line, check_limit, lines_of, pruned
 from .paths import Names, in_tree_order, parents, under_anchors
 
 _MOST_NAMED = 5
-
-
-class Line(NamedTuple):
-    """One row of the report's table."""
-
-    row: dict[str, Any]
-    name: str  # without its parent's path
-    depth: int
-    share: float | None  # of its parent, or of all outermost spans
-    host_timed: bool
-    unconfirmed: bool
+_SLOW = 1.5  # times the median step
+_LEAST_COLLECTION = 1e-3
 
 
 class Spread(NamedTuple):
@@ -39,35 +36,55 @@ class Spread(NamedTuple):
 
 @dataclass
 class Summary:
+    diagnosis: Diagnosis
     heading: str
-    lines: list[Line]
+    lines: list[Line]  # for people, with repeated layers folded
+    rows: list[dict[str, Any]]  # for programs
+    outside: float | None  # the share of the step that no span accounts for
     spreads: list[Spread]
-    stragglers: list[stragglers.Straggler]
+    ranks: stragglers.Findings
+    changes: list[Change]
+    slowest: list[slowest.Slow]
     notes: list[str]
-    conclusion: str
 
 
-def summarise(processes: list[Process]) -> Summary:
-    table, names = combined(processes), names_of(processes)
-    anchor_of = under_anchors((path for path, _ in table), names)
-    found = stragglers.find(processes)
+def summarise(
+    processes: list[Process], depth: int | None = None, top: int | None = None
+) -> Summary:
+    check_limit("depth", depth)
+    check_limit("top", top)
+    analysis = Analysis(processes)
+    table, shares = analysis.table, analysis.shares
+    anchor_of = under_anchors((path for path, _ in table), analysis.names)
+    rows = {key: analysis.row(key) for key in table}
+    folded = lines_of(analysis, rows, fold=True)
+    lines = pruned(folded, depth, top)
+    shown = {row["path"] for line in lines if len(line.rows) == 1 for row in line.rows}
+    slow = slowest.find(processes, analysis.waits)
+    step_times = merged(process.step_times for process in processes)
+    several = len({process.rank for process in processes}) > 1
     notes = [
+        *_rank_notes(analysis.ranks),
+        *_change_notes(analysis.changes),
+        *_slow_step_notes(slow, step_times, several),
         *_slow_first_calls(processes, anchor_of),
         *_figure_notes(table),
-        *_recursion_notes(anchor_of),
+        *_recursion_notes({} if shares.is_of_the_step else anchor_of),
         *_process_notes(processes),
-        *(
-            f"Straggler: rank {rank} spends {duration(excess)} a step longer in {path!r}."
-            for rank, path, excess in found[:_MOST_NAMED]
-        ),
     ]
+    if hidden := len(folded) - len(lines):
+        notes.append(f"Lines that the depth or the top leaves out: {hidden}.")
     return Summary(
-        heading=_heading(processes, table),
-        lines=list(_lines(table, names, anchor_of)),
-        spreads=list(_spreads(processes, names)),
-        stragglers=found,
+        diagnosis=analysis.diagnosis,
+        heading=_heading(analysis, step_times),
+        lines=lines,
+        rows=[line.rows[0] for line in pruned(lines_of(analysis, rows, fold=False), depth, top)],
+        outside=shares.by_path[OUTSIDE] if shares.is_of_the_step else None,
+        spreads=[each for each in _spreads(processes, analysis.names) if each.path in shown],
+        ranks=analysis.ranks,
+        changes=analysis.changes,
+        slowest=slow,
         notes=notes,
-        conclusion=limits.sentence(processes, table) if table else "No span has been timed.",
     )
 
 
@@ -77,36 +94,65 @@ def _some(items: Iterable[str]) -> str:
     return ", ".join(items[:_MOST_NAMED]) + more
 
 
-def _heading(processes: list[Process], table: dict[Key, Statistics]) -> str:
+def _heading(analysis: Analysis, step_times: Statistics) -> str:
+    processes, table = analysis.processes, analysis.table
     parts = ["On " + _some(dict.fromkeys(device for _, device in table))] if table else []
     if (ranks := len({process.rank for process in processes})) > 1:
         parts.append(f"{ranks} ranks")
     elif len(processes) > 1:
         parts.append(f"{len(processes)} processes")
-    times = merged(process.step_times for process in processes)
-    if times.measured:
+    if step_times.measured:
         steps = max(steps_by_rank(processes).values())
-        parts.append(f"{steps} steps, median {duration(times.quantiles(0.5)[0])}")
+        parts.append(f"{steps} steps, median {duration(step_times.quantiles(0.5)[0])}")
     return "; ".join(parts)
 
 
-def _lines(table: dict[Key, Statistics], names: Names, anchor_of: dict[str, str]) -> Iterator[Line]:
-    keys, totals = defaultdict(list), defaultdict[str, float](float)
-    for key, statistics in table.items():
-        keys[key[0]].append(key)
-        totals[key[0]] += statistics.net_total
-    parent_of = parents(keys, names)
-    totals[""] = sum(totals[path] for path, parent in parent_of.items() if not parent)
-    for path, depth in in_tree_order(parent_of):
-        parent = parent_of[path]
-        for key in keys[path]:
-            row = table[key]
-            share = row.net_total / totals[parent] if totals[parent] and row.measured else None
-            if share and path in anchor_of:  # it may hold calls that were made outside its parent
-                share = min(share, 1.0)
-            name = path.removeprefix(parent and parent + "/")
-            yield Line(
-                as_dict(key, row), name, depth, share, row.host_timed > 0, row.unconfirmed > 0
+def _where(path: str) -> str:
+    return "outside any span" if path == OUTSIDE else f"in {path!r}"
+
+
+def _rank_notes(findings: stragglers.Findings) -> Iterator[str]:
+    for rank, path, excess in findings.stragglers[:_MOST_NAMED]:
+        yield f"Straggler: rank {rank} spends {duration(excess)} a step longer {_where(path)}."
+    if others := sorted({straggler.rank for straggler in findings.stragglers[_MOST_NAMED:]}):
+        yield f"There are more stragglers, on rank {_some(map(str, others))}."
+    if imbalance := findings.imbalance:
+        yield (
+            f"Imbalance: each step's slowest rank works {duration(imbalance.seconds)} longer than "
+            f"the mean, mostly {_where(imbalance.path)}. That costs {imbalance.share:.0%} of the "
+            "step, and no one rank causes it."
+        )
+    if findings.unclear:
+        yield (
+            f"The ranks differ {' and '.join(map(_where, findings.unclear[:_MOST_NAMED]))}, but "
+            "nothing shows which is the wait. Give the span that waits peers=True."
+        )
+
+
+def _change_notes(changes: list[Change]) -> Iterator[str]:
+    for step, path, ratio in changes[-_MOST_NAMED:]:
+        subject = "a step" if path == STEP else f"the code {_where(path)}"
+        if 0 < ratio < math.inf:
+            yield f"Change: from about step {step}, {subject} takes {ratio:.2f}x as long."
+        else:
+            verb = "starts" if ratio else "stops"
+            yield f"Change: at about step {step}, {subject} {verb} running."
+    if earlier := len(changes[:-_MOST_NAMED]):
+        yield f"Earlier changes, which the JSON report lists: {earlier}."
+
+
+def _slow_step_notes(steps: list[slowest.Slow], times: Statistics, several: bool) -> Iterator[str]:
+    usual = times.quantiles(0.5)[0]
+    for slow in steps[:3]:
+        if slow.seconds > _SLOW * usual + 1e-3:
+            events = [f"{duration(slow.collecting)} of garbage collection"] * (
+                slow.collecting >= max(_LEAST_COLLECTION, 0.05 * (slow.seconds - usual))
+            ) + ["a recompile"] * (slow.compiles > 0)
+            yield (
+                f"Slow step {slow.step}: {duration(slow.seconds)}, with {duration(slow.excess)} "
+                f"extra {_where(slow.path)}{f' on rank {slow.rank}' * several}."
+                + f" It had {' and '.join(events)}."
+                * bool(events)
             )
 
 

@@ -97,7 +97,7 @@ def blocks(old: Medians, new: Medians, threshold: float) -> list[Any]:
     differing: dict[tuple[str, str, str], list[str]] = {}
     for each in found:
         for key, was in old.entries[each.name].conditions.items():
-            if (now := new.entries[each.name].conditions[key]) != was:
+            if (now := new.entries[each.name].conditions.get(key, was)) != was:
                 differing.setdefault((key, was, now), []).append(repr(each.name))
     for (key, was, now), names in differing.items():
         which = "all" if len(names) == len(found) else ", ".join(names)

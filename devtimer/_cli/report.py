@@ -12,10 +12,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE")
     parser.add_argument("--format", choices=FORMATS, default="table")
     parser.add_argument("--plot", metavar="FILE", help="draw the distributions as PNG or SVG")
+    parser.add_argument("--depth", type=int, metavar="N", help="show N levels of a profile's spans")
+    parser.add_argument("--top", type=int, metavar="N", help="show a profile's N costliest spans")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from .. import _files, _kinds
+    from .._kinds import profiles
+    from .._profile import Profile
     from .._render import plots, terminal
 
     if arguments.plot:
@@ -26,7 +30,12 @@ def run(arguments: argparse.Namespace) -> int:
     content = kind.merge(
         (path, kind.load(document, path)) for document, path in itertools.chain([first], documents)
     )
-    terminal.show_in(arguments.format, kind.present(content))
+    if arguments.depth is None and arguments.top is None:
+        terminal.show_in(arguments.format, kind.present(content))
+    elif kind is profiles.FILE_KIND:
+        Profile(content).report(format=arguments.format, depth=arguments.depth, top=arguments.top)
+    else:
+        raise ValueError(f"--depth and --top are for profiles, and {first[1]} is not one")
     if arguments.plot:
         plots.distributions(kind.series(content), arguments.plot)
     return 0

@@ -107,7 +107,7 @@ def _with_workers(folder: str) -> Profile:
     for file in sorted(glob.glob(os.path.join(glob.escape(folder), "*.json"))):
         with _telling_of_errors():
             others += storage.load(file)
-    processes = [own, *others] if own.rows or not others else others
+    processes = [own, *others] if not (own.is_empty and others) else others
     processes[0].cut_short = state.lifecycle.cut_short
     return Profile(processes)
 

@@ -306,6 +306,30 @@ class Lane:
             self.trust.gave_up_waiting(time.perf_counter())
         return done
 
+    def mark_step(self) -> Mark | None:
+        """Record a marker that shows when the work queued so far has finished, and poll if due."""
+        try:
+            if self.borrowed or self.trust.distrust or not self.listed:
+                return None
+            if self.is_capturing() or self.device.capture_elsewhere():
+                return None
+            now = time.perf_counter()
+            if now > self.poll_after or len(self.pending) > self._poll_beyond:
+                self.poll()
+            mark = self._add_checkpoint(self.stream) if len(self.pending) < MOST_PENDING else None
+        except Exception as error:
+            if not self.device.error_means_capture(error, self.stream):
+                self.device.failed(error)
+            return None
+        if mark is not None and self._batches and (marker := mark.marker) is not None:
+            self._flush(marker)
+        return mark
+
+    def has_judged(self, moment: float) -> bool:
+        """Whether every marker that was submitted by this time has been judged."""
+        oldest = self.pending[:1]
+        return not oldest or oldest[0].submitted > moment
+
     def checkpoint(self, stream: Any, patience: float) -> bool:
         return self.wait_for(self._add_checkpoint(stream), patience)
 

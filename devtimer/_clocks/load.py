@@ -23,17 +23,7 @@ NO_OCCUPANCY = Occupancy(0.0, 0.0, 0.0)
 class Load:
     """Places each marker on the host's axis, and sums up the time between them."""
 
-    __slots__ = (
-        "offset",
-        "at",
-        "busy",
-        "caught_up",
-        "since",
-        "first",
-        "last",
-        "longest",
-        "earlier",
-    )
+    __slots__ = ("offset", "at", "busy", "caught_up", "since", "first", "last", "earlier")
 
     def __init__(self) -> None:
         # The offset is the host's time minus the device's. It moves only when a bracket forces it
@@ -47,13 +37,12 @@ class Load:
         self.since, self.earlier = since, earlier
         self.first: Mark | None = None
         self.last: Mark | None = None
-        self.longest = 0.0
 
     def place(self, marks: list[Mark], timeline: Timeline) -> None:
         offset, last, busy, caught_up = self.offset, self.at, self.busy, self.caught_up
         if last == -math.inf:
             last = marks[0].submitted
-        spin, longest = timeline.spin, self.longest if self.first else math.inf
+        spin = timeline.spin
         # A marker's delay is at most its stamp, less its submission, plus this.
         unchecked = max(0.0, marks[-1].submitted - timeline.checked_at)
         margin = timeline.high - timeline.slack - spin - DRIFT * unchecked
@@ -73,8 +62,6 @@ class Load:
                     step -= queued
                 if stamp - submitted + margin <= _CLOSE_BEHIND * whole:
                     caught_up += step
-                    if step > longest:
-                        self.longest = longest = step
                 last = at
             mark.at = last
             mark.busy = busy
@@ -99,14 +86,11 @@ class Load:
             self.last = readings[-1]
 
     def occupancy(self) -> Occupancy:
-        """The longest single wait for the host is left out, since it is usually start-up."""
         first, last = self.first, self.last
         if first is None or last is None:
             return self.earlier
-        caught_up = last.caught_up - first.caught_up
-        once = min(self.longest, caught_up)
         return Occupancy(
-            self.earlier.covered + max(0.0, last.at - first.at - once),
+            self.earlier.covered + max(0.0, last.at - first.at),
             self.earlier.busy + last.busy - first.busy,
-            self.earlier.caught_up + caught_up - once,
+            self.earlier.caught_up + last.caught_up - first.caught_up,
         )

@@ -46,6 +46,7 @@ class Options(NamedTuple):
     stream: Any = None
     backend: str | None = None
     drain: bool = False
+    peers: bool | None = None
 
 
 NO_OPTIONS = Options()

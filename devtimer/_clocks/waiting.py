@@ -35,6 +35,9 @@ class WaitingLane(Lane):
             self.await_result(reading, stream, None)
         return False
 
+    def mark_step(self) -> None:
+        return None
+
     def await_result(self, reading: Reading, stream: Any, result: object) -> None:
         reading.submitted = time.perf_counter()
         if not self._wait(stream):

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 
 from .._analysis import storage, summary
 from .._analysis.data import Process, combined
+from .._analysis.shares import step_time
 from .._benchmarking.intervals import Interval, median_rank
 from .._benchmarking.regression import Entry, Medians
 from .._files import Document
-from .._records import HOST
+from .._records import HOST, STEP
 from .._render import report
 from .._render.formats import Presentation
 from .._render.plots import Series
@@ -18,6 +19,7 @@ from .._statistics import Statistics
 from .protocol import FileKind
 
 _MOST_QUANTILES = 200  # a profile keeps no samples, so a plot shows evenly spaced quantiles
+_STANDARD_ERRORS = 2.5  # to each side of the mean step
 _HISTOGRAM_ERROR = 1.0075  # a figure can be this far from the middle of its bucket
 
 
@@ -49,6 +51,13 @@ class _Profiles(FileKind[list[Process]]):
                 medians.entries[name] = Entry(
                     row.quantiles(0.5)[0], _interval(row), row.measured, conditions
                 )
+        if step := step_time(content):
+            mean, variance, count = step
+            error = _STANDARD_ERRORS * variance**0.5
+            # A file without a history has the times at which steps were queued.
+            kind = "finishing" if any(process.history for process in content) else "queueing"
+            interval = (max(0.0, mean - error), mean + error)
+            medians.entries[STEP] = Entry(mean, interval, count, {"step time": kind})
         for process in content:
             for facts in (process.environment, *(clock.facts for clock in process.clocks)):
                 medians.add_facts(facts)

@@ -14,6 +14,8 @@ from ..backends._torch_cuda import TorchCudaBackend
 from ..backends._torch_xpu import TorchXpuBackend
 from .launchers import Job
 
+_HISTORY_VALUES = 3_000_000  # from all ranks together, since each rank may receive them all
+
 
 def is_mpi(comm: Any) -> bool:
     return hasattr(comm, "allgather") and hasattr(comm, "Get_rank")
@@ -34,13 +36,14 @@ def gather(process: Process, comm: Any, root: int | None, job: Job) -> list[Proc
             f"this is one of {job.size()} ranks, but torch.distributed is not initialised; "
             "call gather() before destroy_process_group(), or pass an mpi4py communicator"
         )
-    parcel = (storage.encode([process]), process.trace, process.epoch)
+    size = comm.Get_size() if is_mpi(comm) else distributed.get_world_size(comm)
+    parcel = (storage.encode([process], _HISTORY_VALUES // size), process.trace, process.epoch)
     if is_mpi(comm):
         parcels = comm.allgather(parcel) if root is None else comm.gather(parcel, root=root)
     else:
         root = None if root is None else _global_rank(distributed, comm, root)
         receives = root in (None, distributed.get_rank())
-        parcels = [None] * distributed.get_world_size(comm) if receives else None
+        parcels = [None] * size if receives else None
         with _on_this_ranks_device(distributed, comm):
             if root is None:
                 distributed.all_gather_object(parcels, parcel, group=comm)

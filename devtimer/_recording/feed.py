@@ -15,8 +15,10 @@ from .._errors import pass_on_if_from_signal_handler
 from .._notices import Notices, log_now
 from .._records import SpanRecord, TraceEntry
 from .._verdict import Verdict
+from .accounts import Accounts
 from .row import Row
 from .step_log import StepLog
+from .sweep import Entry
 
 MOST_WAITING = 16384  # records of each kind; beyond these, the oldest are dropped
 BACKLOG = 1000  # with this many waiting, delivery does not wait for the outermost span to end
@@ -40,10 +42,10 @@ class _ThisThread(threading.local):
 
 
 class Feed:
-    def __init__(self, notices: Notices) -> None:
+    def __init__(self, notices: Notices, accounts: Accounts) -> None:
         self.span_subscribers: dict[object, Callback] = {}
         self.step_subscribers: dict[object, Callback] = {}
-        self.steps = StepLog()
+        self.steps = StepLog(accounts)
         self.spans: deque[Ticket] = deque()  # in the order that they ended on the host
         self.dropped = 0
         self._trace: deque[Ticket] = deque(maxlen=0)
@@ -85,8 +87,8 @@ class Feed:
                 if len(self.spans) > MOST_WAITING:
                     self._drop_oldest(self.spans)
 
-    def end_step(self, now: float, number: int | None, straddlers: int) -> None:
-        self.steps.end(now, number, straddlers, keep=bool(self.step_subscribers))
+    def end_step(self, now: float, number: int | None, straddlers: int, spans: list[Entry]) -> None:
+        self.steps.end(now, number, straddlers, bool(self.step_subscribers), spans)
         if len(self.steps.ended) > MOST_WAITING:
             self._drop_oldest(self.steps.ended)
 
@@ -121,7 +123,7 @@ class Feed:
         try:
             return not self._turn and bool(
                 (self.spans and _is_final(self.spans[0]))
-                or (self.steps.ended and self.steps.ended[0].is_complete())
+                or (self.steps.ended and self.steps.is_ready(self.steps.ended[0]))
             )
         except IndexError:  # another thread has begun to deliver
             return False
@@ -183,7 +185,7 @@ class Feed:
                 elif ticket:  # its device never finished it
                     self._count_dropped(1)
             if steps_left and (not spans_left or time.perf_counter() > deadline):
-                step = _take(steps, lambda step: step.is_complete() or not final_only)
+                step = _take(steps, lambda step: self.steps.is_ready(step) or not final_only)
                 steps_left = steps_left - 1 if step else 0
                 if step:
                     self._call(self.step_subscribers, step.record())

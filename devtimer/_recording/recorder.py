@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .._clocks.devices import Devices
-from .._clocks.gate import Gate
+from .._clocks.gate import Gate, interrupted_an_import
 from .._clocks.load import NO_OCCUPANCY
 from .._settings import Settings
+from ..backends._selection import Selector
 from .feed import Feed
 from .launchers import Job
+from .monitoring import Monitoring
 from .table import Table, ancestry
 
 if TYPE_CHECKING:
@@ -20,14 +23,35 @@ if TYPE_CHECKING:
 
 class Recorder:
     def __init__(
-        self, settings: Settings, gate: Gate, devices: Devices, table: Table, feed: Feed, job: Job
+        self,
+        settings: Settings,
+        gate: Gate,
+        devices: Devices,
+        selector: Selector,
+        table: Table,
+        feed: Feed,
+        monitoring: Monitoring,
+        job: Job,
     ) -> None:
         self._settings, self._gate, self._devices = settings, gate, devices
         self._table, self._feed, self._job = table, feed, job
+        self._selector, self._monitoring = selector, monitoring
+        self._uses_device: bool | None = None  # None until a runtime could be asked
 
     def settle(self, patience: float) -> None:
         """Wait, for `patience` seconds at most, for the spans that have ended."""
         self._gate.call(lambda: self._devices.settle(patience))
+        self.look_for_a_device()
+        self._feed.steps.on_trial_until = -math.inf
+        self._feed.steps.accounts.advance()
+
+    def look_for_a_device(self) -> None:
+        """A program that times only the host may still be limited by a device."""
+        if self._devices.lanes:
+            self._uses_device = True
+        elif not self._uses_device and not interrupted_an_import():
+            answer = self._gate.call(self._selector.any_is_at_work)
+            self._uses_device = self._uses_device if answer is None else answer
 
     def conclude(self, patience: float) -> None:
         """Settle, and then let what is still unconfirmed stand as unverified."""
@@ -35,8 +59,9 @@ class Recorder:
         if not self._gate.this_thread.caller.inside:
             self._devices.give_up()
 
-    def has_rows(self) -> bool:
-        return bool(self._table.rows())
+    def has_anything(self) -> bool:
+        samples = self._monitoring.samples()
+        return bool(self._table.rows() or self._feed.steps.count > 1 or (samples and samples.count))
 
     def this_process(
         self, with_trace: bool = True, between_rows: Callable[[], object] = bool
@@ -57,8 +82,13 @@ class Recorder:
                 names = tuple(each.name for each in ancestry(row))[::-1]
                 if len(names) <= row.path.count("/"):
                     process.names[row.path] = names
+            if row.role is not None:
+                process.roles[row.path] = row.role
             between_rows()
-        process.steps, process.step_times = self._feed.steps.count, self._feed.steps.lengths()
+        history = self._feed.steps.accounts.history
+        process.steps, process.step_times = self._feed.steps.count, history.lengths()
+        process.history, process.samples = history.copy(), self._monitoring.samples()
+        process.host_only = self._uses_device is False and not self._devices.lanes
         process.still_running = self._devices.still_running()
         process.dropped = self._feed.dropped
         if with_trace and self._settings.trace:

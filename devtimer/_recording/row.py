@@ -9,6 +9,7 @@ from typing import Any
 
 from .._clocks.reading import Reading
 from .._records import HOST
+from .._roles import PEERS, means_peers
 from .._statistics import Statistics
 from .._verdict import Verdict
 from .inbox import Inbox
@@ -38,7 +39,7 @@ class Row:
 
     __slots__ = (
         *("parent", "name", "path", "device", "children", "known"),
-        *("cycle", "in_cycle", "inner_calls", "is_inner", "generator"),
+        *("cycle", "in_cycle", "inner_calls", "is_inner", "generator", "role"),
         *("ledger", "batch", "fold_at", "inbox", "first"),
         *("inner", "ended", "host_total", "bounds"),
     )
@@ -55,6 +56,7 @@ class Row:
         self.inner_calls: Row | None = None  # takes the spans that run inside another of this row
         self.is_inner = False
         self.generator: CodeType | None = None  # set if a generator's `with` block opens its spans
+        self.role: str | None = None  # one of `_roles`, if a span has been given one
 
         self.ledger: Ledger = [_Sum()]
         self.batch = self.fold_at = batch  # whoever makes the ledger this long folds it
@@ -65,6 +67,13 @@ class Row:
         self.ended = 0.0  # when the last span ended, on the host's clock
         self.host_total = 0.0  # this and the next are only for spans on a device
         self.bounds: dict[str | None, int] = {"host": 0, "device": 0, None: 0}
+
+    def waits_for_peers(self) -> bool:
+        """The innermost span that has a role or a telling name decides."""
+        row: Row | None = self
+        while row is not None and row.role is None and not means_peers(row.name):
+            row = row.parent
+        return row is not None and row.role in (None, PEERS)
 
     def stand_in(self, twin: Row | None = None) -> Row:
         """A row outside the table, under which spans still nest as they would here."""

@@ -83,7 +83,7 @@ class Saver:
         """Return whether there was anything to save. A failure is logged, and ends no job."""
         try:
             patterns = self._patterns()
-            if not (patterns and self._recorder.has_rows()):
+            if not (patterns and self._recorder.has_anything()):
                 return False
             from .._analysis import storage
 
@@ -94,8 +94,9 @@ class Saver:
             counts = [
                 (key, row.count, row.unverified, row.total) for key, row in process.rows.items()
             ]
-            content = (patterns, counts, process.steps, process.still_running, process.dropped)
-            if not (process.rows or process.still_running or self._written):
+            progress = (process.steps, process.step_times.count, process.samples)
+            content = (patterns, counts, progress, process.still_running, process.dropped)
+            if process.is_empty and not (process.still_running or self._written):
                 return False
             if (content, periodic, cut_short) != self._last_saved:
                 for pattern in patterns:

@@ -6,7 +6,7 @@ import atexit
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._clocks.devices import Devices
 from .._clocks.gate import Gate
@@ -17,26 +17,39 @@ from .._settings import Settings
 from ..backends import Backend
 from ..backends._registry import Registry
 from ..backends._selection import Selector
+from .accounts import Accounts
 from .call_sites import CallSites
+from .disturbances import Disturbances
 from .feed import Feed
 from .finalisers import Finalisers
 from .launchers import Job
 from .lifecycle import Lifecycle
+from .monitoring import Monitoring
 from .recorder import Recorder
 from .saver import Saver
 from .table import Table
 from .threads import Threads
+
+if TYPE_CHECKING:
+    from .._monitor.sampler import Sampler
 
 
 class State:
     """The parts are given what they need when they are made, and none of them imports this one."""
 
     __slots__ = (
-        *("finalisers", "compiler", "call_sites", "decorate"),
+        *("finalisers", "compiler", "call_sites", "decorate", "open_path", "disturbances"),
         *("notices", "settings", "selector", "job", "range_openers"),
         *("gate", "this_thread", "devices", "routes", "table", "feed", "recorder", "saver"),
         *("lifecycle", "current", "unscoped_spans", "threads", "autograd_threads", "upkeep_at"),
-        *("is_listening", "span_class", "_span_classes", "_exiting_before"),
+        *(
+            "is_listening",
+            "span_class",
+            "_span_classes",
+            "_exiting_before",
+            "journal",
+            "monitoring",
+        ),
     )
 
     def __init__(self) -> None:
@@ -45,12 +58,15 @@ class State:
         self.compiler: Any = None  # torch.compiler, once it is known to have the quick checks
         self.call_sites = CallSites()
         self.decorate: Any = None  # the module of decorators, which builds on spans, supplies it
+        self.open_path: Callable[[Any], str | None] = lambda _: ""  # and that of spans, this
+        self.disturbances = Disturbances()
         self._span_classes: tuple[Any, Any, Any] = (None, None, None)
         self._configure()
         self._start_recording(set())
 
     def renew(self) -> None:
         """Start afresh, as a new process would. Tests do this."""
+        self.monitoring.stop()
         self.lifecycle.stop()
         self._configure()
         self._start_recording(set())
@@ -64,15 +80,26 @@ class State:
         self.job = Job()
         self.range_openers: dict[str, Callable[[str], Callable[[], object]]] = {}
 
-    def _start_recording(self, unusable: set[type[Backend]]) -> None:
+    def _start_recording(self, unusable: set[type[Backend]], is_child: bool = False) -> None:
         settings, notices = self.settings, self.notices
         self.gate = Gate(settings)
         self.this_thread = self.gate.this_thread
         self.devices = Devices(settings, notices, unusable)
         self.routes = Routes(self.selector, self.devices, notices)
         self.table = Table(settings, notices)
-        self.feed = Feed(notices)
-        self.recorder = Recorder(settings, self.gate, self.devices, self.table, self.feed, self.job)
+        self.feed = Feed(notices, Accounts(self.devices, self.disturbances))
+        self.journal = self.feed.steps.accounts.journal
+        self.monitoring = Monitoring(settings, self._new_sampler, is_child)
+        self.recorder = Recorder(
+            settings,
+            self.gate,
+            self.devices,
+            self.selector,
+            self.table,
+            self.feed,
+            self.monitoring,
+            self.job,
+        )
         self.saver = Saver(settings, self.recorder, self.job)
         self.lifecycle = Lifecycle(
             settings, notices, self.gate, self.feed, self.recorder, self.saver
@@ -86,6 +113,21 @@ class State:
         self._exiting_before: set[type[Backend]] = set()
         self.refresh()
 
+    def _new_sampler(self) -> Sampler:
+        import ctypes  # noqa: F401  # the monitor's thread must import nothing
+
+        from .._monitor.probes import Probes
+        from .._monitor.sampler import Program, Sampler
+
+        self.selector.registry.adapters()
+        program = Program(
+            stepping_thread=lambda: self.journal.thread,
+            steps=lambda: self.feed.steps.count,
+            open_path=lambda thread: self.open_path(self.threads.current_in(thread)),
+        )
+        probes = Probes(self.gate, self.devices, self.routes, self.selector, self.exit_before)
+        return Sampler(self.settings, self.notices, probes, program)
+
     def refresh(self) -> None:
         """Call this whenever a setting changes, or a listener comes or goes."""
         settings = self.settings
@@ -95,6 +137,7 @@ class State:
         plain, observed, off = self._span_classes
         is_observed = self.is_listening or saving or settings.annotate
         self.span_class = off if not settings.enabled else observed if is_observed else plain
+        self.monitoring.refresh()
 
     def use_spans(self, plain: type, observed: type, off: type) -> None:
         """Take the classes that `timed` chooses from. Only an observed span pays for listeners."""
@@ -109,9 +152,12 @@ class State:
             atexit.register(self.finish)  # the last hook to be registered runs first
 
     def finish(self) -> None:
+        self.monitoring.is_held_back = True
+        self.monitoring.stop()
         self.lifecycle.finish()
 
     def leave(self) -> None:
+        self.monitoring.stop()
         self.lifecycle.leave()
 
     def before_fork(self) -> None:
@@ -123,15 +169,17 @@ class State:
     def after_fork_in_child(self) -> None:
         """A child keeps the settings and the adapters, but no spans and no subscribers."""
         self.lifecycle.after_fork(in_child=True)
+        self.monitoring.abandon()
         if self.devices.all():
             import ctypes
 
             # A marker's destructor calls the driver, which can abort a child. This extra reference
             # keeps the parent's markers alive, even through the interpreter's shutdown.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self.devices, self.routes, self.table)))
+            holders = (self.devices, self.routes, self.table, self.feed, self.monitoring)
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(holders))
         self.notices.waiting.clear()
         self.finalisers.collecting.clear()
-        self._start_recording(self.devices.bequeath())
+        self._start_recording(self.devices.bequeath(), is_child=True)
 
 
 state = origin.state = State()

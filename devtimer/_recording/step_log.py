@@ -7,11 +7,12 @@ from collections import Counter, deque
 from typing import Any
 
 from .._records import StepRecord
-from .._statistics import Statistics, merged
+from .accounts import Accounts, Cut
 from .ledger import Ledger, swap
 from .row import Row
+from .step_owner import StepOwner
+from .sweep import Entry
 
-_STEP_BATCH = 256
 _SPAN_BATCH = 4096
 _RECENT = 8  # a stream that has had no span for this many steps counts as left
 
@@ -19,10 +20,12 @@ _RECENT = 8  # a stream that has had no span for this many steps counts as left
 class Step:
     """Its ledger sums seconds by path and device. An entry is a row and a float or a reading."""
 
-    __slots__ = ("number", "began", "ledger", "fold_at", "straddlers")
+    __slots__ = ("number", "began", "index", "ended", "elapsed", "ledger", "fold_at", "straddlers")
 
     def __init__(self, number: int, began: float) -> None:
         self.number, self.began = number, began
+        self.index = 0  # how many steps of the profile came before it
+        self.ended, self.elapsed = math.inf, math.nan  # the accounts supply its length
         self.ledger: Ledger = [{}]
         self.fold_at = _SPAN_BATCH
         self.straddlers = 0  # spans that began in it, and were still open at its end
@@ -64,7 +67,7 @@ class Step:
         sums, *waiting = self.ledger[:]
         lacking = {(row.path, row.device) for row, _ in waiting}
         devices = Counter(path for path, _ in {*sums, *lacking})
-        return StepRecord(
+        record = StepRecord(
             self.number,
             {
                 f"{path}@{device}" if devices[path] > 1 else path: seconds * 1e3
@@ -72,15 +75,19 @@ class Step:
                 if not (math.isnan(seconds) or (path, device) in lacking)
             },
         )
+        record.elapsed = self.elapsed
+        return record
 
 
 class StepLog:
-    def __init__(self) -> None:
+    def __init__(self, accounts: Accounts) -> None:
+        self.accounts, self.owner = accounts, StepOwner()
         self.current = Step(0, -math.inf)
         self.ended: deque[Step] = deque()  # those that subscribers have yet to get
         self.count = 0
-        self._lengths: Ledger = [Statistics()]
-        self._timed_from: float | None = None
+        # A loader's first steps are on trial until this time. The program may yet call `step()`
+        # itself, and they were then only the micro-batches of its first step.
+        self.on_trial_until = -math.inf
         self._beginnings: deque[float] = deque([-math.inf, -math.inf], maxlen=_RECENT)
 
     @property
@@ -89,48 +96,61 @@ class StepLog:
         return self._beginnings[0]
 
     def clear(self, keep_numbers: bool) -> None:
-        self.count, self._lengths, self._timed_from = 0, [Statistics()], None
+        self.count = 0
+        self.accounts.clear()
+        self.owner.clear()
         if not keep_numbers:
             self.current = Step(0, -math.inf)
             self.ended.clear()
 
-    def begin(self, now: float) -> None:
-        self._timed_from = now
+    def is_ready(self, step: Step) -> bool:
+        """Whether an ended step may go to subscribers."""
+        return (
+            self.current.began > self.on_trial_until
+            and not self.accounts.is_waiting_for(step.ended)
+            and step.is_complete()
+        )
 
-    def end(self, now: float, number: int | None, straddlers: int, keep: bool) -> None:
+    def end(
+        self, now: float, number: int | None, straddlers: int, keep: bool, still_open: list[Entry]
+    ) -> None:
         """End the current step. With `keep`, it waits in `ended` to be delivered."""
         step = self.current
         step.number = step.number if number is None else number
-        step.straddlers = straddlers
+        step.straddlers, step.index, step.ended = straddlers, self.count, now
         following = Step(step.number + 1, now)
         for earlier in self._last_ended():
             earlier.straddlers = 0  # a span that outlasts two steps belongs to neither
         self._beginnings.append(now)
         self.current = following
+        self.count += 1
+        self.accounts.cut(Cut.STEP if step.index else Cut.FIRST_STEP, now, still_open, step)
         if keep:
             self.ended.append(step)
-        if self._timed_from is not None:
-            self._lengths.append(now - self._timed_from)
-            if len(self._lengths) > _STEP_BATCH:
-                self.lengths()
-        self._timed_from = now
-        self.count += 1
+
+    def retract(self, count: int) -> None:
+        """Make the last few steps a part of the current one."""
+        current, self.on_trial_until = self.current, -math.inf
+        self.count = max(0, self.count - count)
+        self.accounts.clear()
+        if len(self.ended) >= count:
+            for _ in range(count):
+                earlier = self.ended.pop()
+                sums: Counter[tuple[str, str]] = Counter(current.ledger[0])
+                sums.update(earlier.ledger[0])
+                current.ledger = [dict(sums), *earlier.ledger[1:], *current.ledger[1:]]
+                current.number, current.began = earlier.number, earlier.began
+        elif not self.ended and not current.has_spans:  # nobody has been given their numbers
+            current.number = max(0, current.number - count)
 
     def skip(self, now: float, number: int | None, keep: bool) -> None:
         """While timing is off only the number moves, so that later steps keep the program's."""
+        self.accounts.pause()
         if self.current.has_spans:
-            self.end(now, number, 0, keep)
+            self.end(now, number, 0, keep, [])
+            self.accounts.pause()
         else:
             self.current = Step((self.current.number if number is None else number) + 1, now)
-        self._timed_from = None
-
-    def lengths(self) -> Statistics:
-        ledger = self._lengths
-        taken = ledger[:]
-        statistics = merged(taken[:1])
-        statistics.add(taken[1:])
-        swap(ledger, taken, [statistics])
-        return merged([statistics])
 
     def _last_ended(self) -> list[Step]:
         try:

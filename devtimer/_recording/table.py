@@ -6,13 +6,11 @@ import itertools
 from collections.abc import Iterator
 
 from .._notices import Notices
-from .._records import HOST, RECURSIVE
+from .._records import HOST, OVERFLOW, RECURSIVE
 from .._settings import Settings
 from .._text import encodable
 from .inbox import Inbox
 from .row import BATCH, Row
-
-OVERFLOW = "(other)"
 
 # A row that joins a large table folds sooner, which bounds the table's memory.
 _MANY_ROWS, _SOONER = 128, 4

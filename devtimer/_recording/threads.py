@@ -25,7 +25,7 @@ class _Followed:
         self.task, self.caller = -1, 0  # an autograd thread's last task, and who began that
 
 
-def _backward_task() -> int:
+def backward_task() -> int:
     """The number of the backward pass that this thread is running, or -1."""
     bindings = getattr(sys.modules.get("torch"), "_C", None)
     return int(getattr(bindings, "_current_graph_task_id", lambda: -1)())
@@ -70,7 +70,7 @@ class Threads:
 
     def is_autograds(self) -> bool:
         """Whether the calling thread is one of autograd's, and is running a backward pass."""
-        if _backward_task() < 0:
+        if backward_task() < 0:
             return False
         me = threading.get_ident()
         if me not in self.of_autograd:
@@ -82,7 +82,7 @@ class Threads:
 
     def current_in_the_caller_of_backward(self) -> Any:
         """None if several threads are in `backward()`, since any of them may own this pass."""
-        record, task = self._record(), _backward_task()
+        record, task = self._record(), backward_task()
         if record.task != task:
             stacks = sys._current_frames()  # noqa: SLF001
             for thread in self.of_autograd.copy():

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import selectors
-import signal
 import socket
 import threading
 from collections import deque
@@ -13,6 +11,7 @@ from collections.abc import Callable
 from time import monotonic, sleep, thread_time
 
 from .._settings import Settings
+from .._threads import start_without_signals
 from .descriptors import Ownership
 from .saver import Saver
 
@@ -20,20 +19,6 @@ _SHORTEST_GAP = 0.1
 _FIRST_LOOK = 0.01
 _LONGEST_SLEEP = 1.0  # so that a new `save_interval` takes effect
 _LONGEST_STRETCH = 200e-6  # of holding the GIL, while the rows are being summed
-
-
-def _start_without_signals(run: Callable[[], None]) -> None:
-    """Otherwise the new thread would take any signal that the program blocks in its own."""
-    if not hasattr(signal, "pthread_sigmask"):
-        _thread.start_new_thread(run, ())
-        return
-    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
-        _thread.start_new_thread(run, ())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Writer:
@@ -62,11 +47,10 @@ class Writer:
         self._on_waking = action
 
     def start(self, at_end: Callable[[], object]) -> None:
-        """`threading` does not know the thread, so a program may still join all that it lists."""
         self._at_end = at_end
         started = threading.Lock()
         started.acquire()
-        _start_without_signals(lambda: self._run(started))
+        start_without_signals(lambda: self._run(started))
         started.acquire(timeout=_LONGEST_SLEEP)
 
     def _is_another_thread(self) -> bool:

@@ -33,6 +33,7 @@ def profile(
     stream: object = None,
     backend: str | None = None,
     drain: bool = False,
+    peers: bool | None = None,
 ) -> Callable[[F], F]: ...
 def profile(
     device: Any = None,
@@ -41,14 +42,15 @@ def profile(
     stream: object = None,
     backend: str | None = None,
     drain: bool = False,
+    peers: bool | None = None,
 ) -> Any:
     """Time each call of a function: `@profile`, or `@profile("cuda", name="step")`.
 
     The arguments are those of `timed`. With no device, an array among the call's arguments
     decides it. A coroutine is timed to its end, and a generator only while it runs.
     """
-    plain = stream is None and backend is None and not drain
-    options = None if plain else Options(stream, backend, drain)
+    plain = stream is None and backend is None and not drain and peers is None
+    options = None if plain else Options(stream, backend, drain, peers)
     if callable(device) or hasattr(type(device), "__get__"):
         return decorate(device, None, name, options)
     return functools.partial(decorate, device=device, name=name, options=options)

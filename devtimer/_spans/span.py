@@ -25,10 +25,14 @@ from .._clocks.reading import Reading
 from .._clocks.routes import HOST_LANE, NO_OPTIONS, Guess, HostLane, Options
 from .._errors import describe, is_from_signal_handler
 from .._recording import ranges
+from .._recording.accounts import LONGEST_SEGMENT, Cut
 from .._recording.feed import BACKLOG
 from .._recording.row import CallRow, Row
 from .._recording.state import state
+from .._recording.sweep import Entry
+from .._recording.threads import backward_task
 from .._records import HOST
+from .._roles import FETCH, OWN, PEERS
 from .._text import printable
 from .._verdict import Verdict
 from ..backends._selection import ON_HOST
@@ -322,6 +326,8 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         ledger.append(entry)
         if len(ledger) > row.fold_at:
             row.fold()
+        if state.journal.thread is not None:
+            self._note_in_journal()
         parent = self._parent
         if parent is not None:
             if parent._exit is _ended:
@@ -330,6 +336,26 @@ class Span(_StoresItsExit, metaclass=_SpanType):
                 parent._inner += entry if type(entry) is float else entry.host_elapsed
         if state.notices.waiting and kind is None:
             give_notices()
+
+    def _note_in_journal(self) -> None:
+        """Spans of other threads run beside the step, unless they run its backward pass."""
+        journal, thread = state.journal, get_ident()
+        if thread != journal.thread and not self._runs_backward(thread):
+            return
+        entries, kind = journal.entries, self._kind
+        if kind is _ON_HOST or kind is _PAUSED:
+            entries.append((self._row, self._began, self._ended, None, None))
+        else:
+            reading = self._reading  # the span may have waited for its device since it ended
+            ended = reading.seen if reading.source == "host" else reading.submitted
+            entries.append((self._row, reading.began, ended, self._lane, reading))
+        if len(entries) > LONGEST_SEGMENT:
+            state.feed.steps.accounts.cut(Cut.PART, time.perf_counter(), open_entries())
+
+    def _runs_backward(self, thread: int) -> bool:
+        return thread in state.autograd_threads or (
+            isinstance(self, LayerSpan) and backward_task() >= 0
+        )
 
     def _skip_ended_parents(self) -> Span | None:
         """Spans that overlap would otherwise form a chain without end."""
@@ -579,8 +605,11 @@ class ObservedSpan(Span):
         annotate = state.settings.annotate
         self._close_range = None
         Span.__enter__(self)
-        if annotate and self._kind is not _OFF:
-            self._close_range = _open_range(annotate, self._name)
+        if self._kind is not _OFF:
+            if self._options is not None and self._options.peers is not None:
+                self._row.role = PEERS if self._options.peers else OWN
+            if annotate:
+                self._close_range = _open_range(annotate, self._name)
         return self
 
     def _leave(self, kind: object, error: object, traceback: object) -> None:
@@ -722,7 +751,7 @@ class InertSpan(Span):
 state.use_spans(plain=Span, observed=ObservedSpan, off=OffSpan)
 
 
-# The last three arguments are meant to be passed by keyword. They are not declared so, because
+# The last four arguments are meant to be passed by keyword. They are not declared so, because
 # Python calls a function that has keyword-only arguments by a slower path.
 def timed(
     device: object = None,
@@ -730,6 +759,7 @@ def timed(
     stream: object = None,
     backend: str | None = None,
     drain: bool = False,
+    peers: bool | None = None,
 ) -> Span:
     """Time a block, or each call of a function, on a device, without waiting for it.
 
@@ -740,26 +770,28 @@ def timed(
         stream: The stream to time. By default the device's current stream at entry.
         backend: The adapter to use, where several serve the device.
         drain: Wait for the whole device at both ends, and warn of work on other streams.
+        peers: Whether the block waits for other ranks. By default its name decides.
     """
     compiler = state.compiler
     if compiler is not None:
         if compiler.is_dynamo_compiling():
             return InertSpan()
         if compiler._is_compiling_flag and traces_here():
-            return _inert_span(device, name, Options(stream, backend, drain))
+            return _inert_span(device, name, Options(stream, backend, drain, peers))
     elif "torch" in modules and is_compiling():
         if is_dynamo_tracing():
             return InertSpan()
-        return _inert_span(device, name, Options(stream, backend, drain))
+        return _inert_span(device, name, Options(stream, backend, drain, peers))
     # The rest is `new_span`, spelt out to save a call.
     kind: type[Span] = state.span_class
-    span = kind()
-    span._device = device
-    span._kind = None
-    if stream is None and backend is None and not drain:
+    if stream is None and backend is None and not drain and peers is None:
+        span = kind()
         span._options = None
     else:
-        span._options = _new_tuple(Options, (stream, backend, drain))
+        span = ObservedSpan() if peers is not None and kind is Span else kind()
+        span._options = _new_tuple(Options, (stream, backend, drain, peers))
+    span._device = device
+    span._kind = None
     if kind is OffSpan:
         span._name = name
         return span
@@ -774,7 +806,8 @@ _new_tuple = tuple.__new__  # a named tuple's own constructor is written in Pyth
 def new_span(
     device: object, name: str, options: Options | None, kind: type[Span] | None = None
 ) -> Span:
-    span: Span = (kind or state.span_class)()
+    kind = kind or state.span_class
+    span = ObservedSpan() if options and options.peers is not None and kind is Span else kind()
     span._device, span._name, span._options, span._kind = device, name, options, None
     span._exit = span._leave
     return span
@@ -806,6 +839,33 @@ def open_spans(innermost: Span | None = None) -> Iterator[Span]:
 def is_open(span: Span) -> bool:
     entered = span._kind is not None and span._kind is not _OFF
     return entered and span._exit is not _ended and getrefcount(span._exit) > _UNHELD
+
+
+def open_entries() -> list[Entry]:
+    """The caller's open spans, for the journal."""
+    entries: list[Entry] = []
+    for span in open_spans():
+        # A span that a handler has interrupted in `__enter__` may not have its time yet.
+        if span._kind is _ON_HOST or span._kind is _PAUSED:
+            entries.append((span._row, getattr(span, "_began", math.inf), math.inf, None, None))
+        else:
+            began = getattr(span._reading, "began", math.inf)
+            entries.append((span._row, began, math.inf, span._lane, span._reading))
+    return entries
+
+
+def _open_path(current: Span | None) -> str | None:
+    """For the monitor, from another thread's current span. None while that thread benchmarks."""
+    span = next(open_spans(current), None) if current else None
+    return "" if span is None else None if span._row is state.table.unread else span._row.path
+
+
+state.open_path = _open_path
+
+
+def mark_as_fetch(span: Span) -> None:
+    if span._kind is _ON_HOST:
+        span._row.role = FETCH
 
 
 def name_of_span(span: Span) -> str:

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from .._clocks import host
+from .._recording.accounts import Cut
 from .._recording.state import state
+from .._recording.sweep import Entry
 from .._records import SpanRecord, StepRecord
 from . import span as spans
 from .compiling import is_compiling, modules
@@ -21,19 +23,46 @@ def step(number: int | None = None) -> None:
     if "torch" in modules and is_compiling():
         return
     number = None if number is None else operator.index(number)
-    if spans.is_in_benchmark():
-        return
-    now, feed = time.perf_counter(), state.feed
+    if not spans.is_in_benchmark():
+        log = state.feed.steps
+        if fetches := log.owner.note_call(number is not None):
+            log.retract(fetches)
+        end_step(number)
+
+
+def end_step(number: int | None = None) -> None:
+    feed = state.feed
     if not state.settings.enabled:
-        feed.steps.skip(now, number, keep=bool(feed.step_subscribers))
+        feed.steps.skip(time.perf_counter(), number, keep=bool(feed.step_subscribers))
         return
-    if not feed.steps.count:
+    still_open, count = _mark_the_moment(), feed.steps.count
+    now = time.perf_counter()
+    if not count:
         state.devices.restart_load(now)  # the first step is seldom typical
+        state.monitoring.release()
+    if not count & (count - 1):
+        state.recorder.look_for_a_device()
     straddlers = spans.open_since(feed.steps.current.began) if state.is_listening else 0
-    feed.end_step(now, number, straddlers)
+    feed.end_step(now, number, straddlers, still_open)
     poll_for_subscribers()
     upkeep(now, spans.aside)
     give_notices()
+
+
+def begin_steps() -> None:
+    """A loop is starting. The time since the last step belongs to no step."""
+    if state.settings.enabled and not spans.is_in_benchmark():
+        still_open = _mark_the_moment()
+        state.feed.steps.accounts.cut(Cut.GAP, time.perf_counter(), still_open)
+
+
+def _mark_the_moment() -> list[Entry]:
+    """The open spans, and a marker that shows when the device gets this far."""
+    entries = spans.open_entries()
+    lane = state.feed.steps.accounts.main_lane()
+    if lane is not None and (mark := state.gate.call(lane.mark_step)) is not None:
+        entries.append((None, 0.0, 0.0, lane, mark))
+    return entries
 
 
 class _Unsubscribe:

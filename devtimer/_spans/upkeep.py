@@ -37,6 +37,8 @@ def upkeep(now: float, aside: Callable[[Callable[[], None]], object]) -> None:
         state.upkeep_at = now + _GAP
         state.job.look_at_group()
         poll_for_subscribers()
+    if feed.steps.ended:
+        feed.steps.accounts.advance()
     if feed.has_ready():
         aside(lambda: feed.deliver(TURN))
 

@@ -193,6 +193,13 @@ class Backend(ABC):
     def wait_for_result(self, value: object) -> None:  # noqa: B027
         """Without a clock: wait for what a decorated function returned."""
 
+    def prepare_monitor_thread(self) -> bool:
+        """Called on the monitor's thread, before that thread records and polls markers.
+
+        Return False if a marker cannot show whether its stream has work, or keeps data alive.
+        """
+        return self.has_clock or type(self).drain is Backend.drain
+
     def launch_trivial(self, stream: Any) -> None:  # noqa: B027
         """Queue a tiny piece of real work, leaving the current device and stream as they were."""
 

@@ -233,6 +233,10 @@ class CupyBackend(Backend):
     def drain(self) -> None:
         self._on_device(self._runtime.deviceSynchronize)
 
+    def prepare_monitor_thread(self) -> bool:
+        self._runtime.setDevice(self.index)  # or switching back would start device 0
+        return True
+
     def launch_trivial(self, stream: Any) -> None:
         # A fill by the runtime, because a CuPy kernel would need the compiler.
         def fill() -> None:

@@ -95,6 +95,9 @@ class JaxBackend(Backend):
         leaves = self._jax.tree_util.tree_leaves(value)
         self.wait([leaf for leaf in leaves if hasattr(type(leaf), "block_until_ready")])
 
+    def prepare_monitor_thread(self) -> bool:
+        return False  # a marker is a computation, and holds the program's arrays
+
     def is_capturing(self, stream: Any) -> bool:
         return not self._is_eager()
 

@@ -259,6 +259,11 @@ class Selector:
             return ON_HOST
         return self.by_text(next(iter(self._named(backend))), backend)
 
+    def any_is_at_work(self) -> bool:
+        """Whether the program has put an accelerator to work."""
+        adapters = self._imported(None).values()
+        return any(self._is_in_use(cls) and self.is_at_work(cls) for cls in adapters)
+
     def while_default(
         self, choice: Choice, ask: Callable[[], Hashable]
     ) -> tuple[tuple[Callable[[], object], ...], Callable[[], Hashable]]:

@@ -74,7 +74,7 @@ def test_a_file_saved_again_on_windows(path):
         (lambda data: data.replace(b'"version":1', b'"version":99'), "version 99.*upgrade"),
         (lambda data: data.replace(b'"profile"', b'"ops"'), "ops file"),
         (lambda data: data.replace(b'"counts":[1', b'"counts":[-1'), r"damaged.*counts"),
-        (lambda data: data.replace(b'"counts":[1', b'"counts":[1,1'), "do not pair up"),
+        (lambda data: data.replace(b'"buckets":[-', b'"buckets":[9,-'), "do not pair up"),
     ],
 )
 def test_other_files_are_refused_with_the_cause(path, spoil, cause):

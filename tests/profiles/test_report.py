@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from support import caught, work
+from support import ROOT, caught, cli, output, work
 
 import devtimer
 
@@ -28,14 +28,16 @@ def test_the_table(clock):
             timed_for(clock, "solve", 0.557 if call == 0 else 0.025)
             clock.advance(0.01)
     assert printed() == (
+        "The host limits the step: the program uses no accelerator. 'step/solve' takes\n"
+        "the most, 71% of the usual time.\n"
+        "\n"
         "On cpu\n"
         "span     count   median     p99   total     self  share  bound\n"
-        "step         5  35.0 ms  546 ms  707 ms  50.0 ms   100%      -\n"
-        "  solve      5  25.1 ms  536 ms  657 ms   657 ms    93%      -\n"
+        "step         5  35.0 ms  567 ms  707 ms  50.0 ms   100%      -\n"
+        "  solve      5  25.1 ms  557 ms  657 ms   657 ms    93%      -\n"
         "\n"
         "Slow first calls, included in the totals: 'step' 567 ms against 35.0 ms,\n"
         "'step/solve' 557 ms against 25.1 ms.\n"
-        "Only the host was timed; 'step/solve' takes the most, 71% of the usual time.\n"
     )
 
 
@@ -79,7 +81,8 @@ def nasty_names():
 
 
 def test_names_stay_text_in_a_table(nasty_names):
-    lines = printed().splitlines()[2:]
+    lines = printed().partition("\nspan ")[2].splitlines()[1:]
+    assert len(lines) >= len(nasty_names)
     assert all(line.startswith(name) for line, name in zip(lines, nasty_names, strict=False))
 
 
@@ -113,3 +116,65 @@ def test_nothing_timed_and_a_wrong_format():
     assert printed(format="csv").startswith("path,device,count,total,self,")
     with pytest.raises(ValueError, match="use table, json, csv or markdown"):
         printed(format="xml")
+
+
+@pytest.fixture
+def layers(clock):
+    for _ in range(5):
+        timed_for(clock, "data", 0.001)
+        with devtimer.timed("cpu", "forward"):
+            for number in range(12):
+                with devtimer.timed("cpu", f"blocks.{number}"):
+                    timed_for(clock, "attention", 0.01 if number == 7 else 0.002)
+            timed_for(clock, "head", 0.005)
+        clock.advance(0.002)
+        devtimer.step()
+
+
+def table_lines(**options):
+    table = printed(**options).partition("\nspan ")[2].partition("\n\n")[0]
+    return [re.split(r"(?<=\S) +(?=\d)", line) for line in table.splitlines()[1:]]
+
+
+def test_like_layers_fold_and_a_slow_one_keeps_its_line(layers):
+    assert [(line[0], line[1], line[-1].split()[0]) for line in table_lines()] == [
+        ("data", "5", "2%"),
+        ("forward", "5", "93%"),
+        ("  blocks.* (x11)", "55", "55%"),
+        ("    attention", "55", "55%"),
+        ("  blocks.7", "5", "25%"),
+        ("    attention", "5", "25%"),
+        ("  head", "5", "12%"),
+        ("(outside any span)", "2.00 ms", "5%"),
+    ]
+    assert len(json.loads(printed(format="json"))["rows"]) == len(devtimer.snapshot().rows()) == 27
+
+
+def test_lines_of_a_file_do_not_fold(clock):
+    for line in range(10, 20):
+        timed_for(clock, f"train.py:{line}", 0.001)
+    assert len(table_lines()) == 10
+
+
+def test_depth_and_top(layers, tmp_path):
+    assert [line[0] for line in table_lines(depth=1)] == ["data", "forward", "(outside any span)"]
+    assert [line[0].strip() for line in table_lines(top=2)][:-1] == ["forward", "blocks.* (x11)"]
+    assert "leaves out: 5." in printed(top=2)
+    devtimer.snapshot().save(file := tmp_path / "run.json")
+    shown = output(cli("report", file, "--format", "csv", "--depth", 2, "--top", 3))
+    paths = [row["path"] for row in csv.DictReader(io.StringIO(shown))]
+    assert paths == ["forward", "forward/blocks.7", "forward/head"]
+    for options in {"depth": 0}, {"top": -1}, {"top": 1.5}, {"depth": "2"}:
+        with pytest.raises(ValueError, match="use a whole number from 1"):
+            printed(**options)
+    refusal = cli("report", ROOT / "tests/samples/benchmark-v1.json", "--top", 3)
+    assert (refusal.returncode, "are for profiles" in refusal.stderr) == (2, True)
+
+
+def test_json_and_csv_carry_the_diagnosis_and_the_step(layers):
+    document = json.loads(printed(format="json"), parse_constant=pytest.fail)
+    assert document["diagnosis"] == vars(devtimer.snapshot().diagnosis())
+    assert document["conclusion"] == document["diagnosis"]["text"]
+    data = next(csv.DictReader(io.StringIO(printed(format="csv"))))
+    figures = [float(data[key]) for key in ("step", "per_step", "share")]
+    assert figures == pytest.approx([0.04, 0.001, 0.025], rel=0.01)

@@ -178,3 +178,62 @@ def test_steps_of_a_data_loader_is_one_that_a_trainer_can_rebuild():
     for each in copy.copy(timed), copy.deepcopy(timed), devtimer.steps(timed), saved, loader:
         assert len(list(each)) == 4
     assert {path: row["count"] for path, row in rows().items()} == {"data": 2 + 3 * 4}
+
+
+def test_a_steps_record_has_the_time_at_which_it_finished(sim):
+    unsubscribe = devtimer.subscribe((records := []).append, per="step")
+    for number in range(30):
+        work(sim, 0.05)
+        if number % 10 == 9:
+            sim.synchronize()
+        devtimer.step()
+    unsubscribe()
+    assert [record.elapsed for record in records[1:]] == pytest.approx([0.05] * 29, rel=0.01)
+    number, ms = records[5]
+    assert (number, list(ms), round(records[5].elapsed_ms)) == (5, ["work"], 50)
+
+
+def step_numbers(body):
+    unsubscribe = devtimer.subscribe((records := []).append, per="step")
+    body()
+    unsubscribe()
+    return [record.step for record in records if record.elapsed > 0 or not record.step]
+
+
+@pytest.mark.parametrize("how", ["step()", "every"])
+def test_gradient_accumulation(clock, how):
+    def train():
+        for number in devtimer.steps(range(40), every=4 if how == "every" else None):
+            clock.advance(0.01)
+            if how == "step()" and number % 4 == 3:
+                devtimer.step()
+
+    assert step_numbers(train) == list(range(10))
+    assert "10 steps" in str(devtimer.snapshot())
+    assert devtimer.snapshot().diagnosis().step == pytest.approx(0.04, rel=0.01)
+
+
+@pytest.mark.parametrize("how", ["inside", "named", "every", "no_grad"])
+def test_an_evaluation_loader_ends_no_steps(clock, how):
+    import torch
+
+    def evaluate():
+        name, every = "val" if how == "named" else "batches", 0 if how == "every" else None
+        with torch.set_grad_enabled(how != "no_grad"):
+            for _ in devtimer.steps(range(3), name, every=every):
+                clock.advance(0.001)
+
+    for _ in range(2):
+        for _ in devtimer.steps(range(5)):
+            clock.advance(0.01)
+            if how == "inside":
+                evaluate()
+        if how != "inside":
+            evaluate()
+    assert "; 10 steps" in str(devtimer.snapshot())
+
+
+def test_a_wrong_every():
+    for every in -1, 1.5, "4":
+        with pytest.raises(ValueError, match="use a number of batches"):
+            devtimer.steps([], every=every)

@@ -150,16 +150,16 @@ def test_no_span_is_blamed_for_a_recursion_that_is_still_running():
     for rank in 0, 1:
         del (table := recursion(stretch=1 + rank))["walk",]
         ranks.append(process(table, rank=rank))
-    assert conclusion(Profile(ranks)) == "Only the host was timed."
+    assert Profile(ranks).diagnosis().path is None
     assert Profile(ranks).stragglers() == []
 
 
 def test_no_device_span_is_blamed_when_the_anchor_is_on_the_host():
     clock = Clock("sim:0", "sim", True, None, {}, 1e-9, covered=10, busy=9, caught_up=1)
     mixed = process(recursion(), "sim:0", clocks=[clock])
-    assert conclusion(Profile([mixed])).endswith("and 'walk' takes the most.")
+    assert Profile([mixed]).diagnosis().path == "walk"
     mixed.rows["walk", "cpu"] = mixed.rows.pop(("walk", "sim:0"))
-    assert conclusion(Profile([mixed])).endswith("work queued for 90% of the time.")
+    assert Profile([mixed]).diagnosis().path is None
 
 
 def test_optional_fields_are_written_only_when_they_are_set(tmp_path):

@@ -1,0 +1,110 @@
+"""What the monitor's samples show, pooled over processes, and how far they can be trusted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from .._records import item_by_name
+from .data import Process
+from .samples import Seen
+
+FEWEST_SAMPLES = 30
+_MOST_LATE = 0.2  # of the time; beyond this the machine was too busy
+_LEAST_DRY = 0.04  # less than this may be an artefact of sampling
+_MOST_UNEXPLAINED = 0.1  # of the time, in which a host that "never waits" may have waited
+_MOST_SYNC = 0.04  # a host that is held up by a full launch queue syncs only for its last kernels
+_MOST_BEHIND = 0.25  # of the steps, for a device that keeps up
+
+
+class CodeLine(NamedTuple):
+    """A line of the program, and the share of all the sampled time that was spent there."""
+
+    file: str
+    line: int
+    function: str
+    share: float
+
+    def __getitem__(self, key: Any) -> Any:
+        return item_by_name(self, key)
+
+
+class Sampled:
+    def __init__(self, processes: list[Process]) -> None:
+        self._parts = [process.samples for process in processes if process.samples]
+        self.was_on = bool(self._parts)
+        self.count = sum(part.count for part in self._parts)
+        self.by_path: dict[str, Seen] = defaultdict(Seen)
+        self.whole = Seen()
+        for part in self._parts:
+            for path, seen in part.by_path.items():
+                self.by_path[path].add(seen)
+                self.whole.add(seen)
+        histories = [process.history for process in processes if process.history]
+        self._keeps_up = sum(each.behind for each in histories) <= _MOST_BEHIND * sum(
+            each.count for each in histories
+        )
+
+    def share(self, seconds: float) -> float:
+        return min(1.0, seconds / self.whole.seconds) if self.whole.seconds else 0.0
+
+    @property
+    def dry(self) -> float:
+        return self.share(self.whole.dry)
+
+    @property
+    def error(self) -> float:
+        """Half the width of a 95% interval on `dry`. Unequal weights make it wider."""
+        squares = sum(part.squares for part in self._parts)
+        effective = self.whole.seconds**2 / squares if squares else 0.0
+        centre = (self.dry * effective + 2) / (effective + 4)  # Agresti and Coull's
+        return float(1.96 * (centre * (1 - centre) / (effective + 4)) ** 0.5)
+
+    @property
+    def late(self) -> float:
+        return self.share(sum(part.late for part in self._parts))
+
+    @property
+    def was_too_busy(self) -> bool:
+        return self.late > _MOST_LATE
+
+    @property
+    def blind(self) -> tuple[float, str]:
+        """The share of the time in which the monitor left the device alone, and the cause."""
+        seconds = sum(part.blind for part in self._parts)
+        cause = next((part.why_blind for part in self._parts if part.why_blind), "")
+        return seconds / (seconds + self.whole.seconds or 1), cause
+
+    @property
+    def may_have_missed_the_stream(self) -> bool:
+        """No span named a stream, and the default one was never seen to have work."""
+        return any(part.guessed_stream for part in self._parts) and self.dry > 0.995
+
+    @property
+    def has_enough(self) -> bool:
+        return self.count >= FEWEST_SAMPLES and self.whole.seconds > 0
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.has_enough and not (self.was_too_busy or self.may_have_missed_the_stream)
+
+    @property
+    def host_never_waits(self) -> bool:
+        """The device runs dry though the host does not wait for it, so the host sets the pace."""
+        unexplained = self.share(self.whole.seconds - self.whole.dry - self.whole.overlap)
+        may_wait = unexplained > _MOST_UNEXPLAINED or self.share(self.whole.sync) > _MOST_SYNC
+        return self._keeps_up and self.dry > _LEAST_DRY and not may_wait
+
+    def waiting_while_busy(self, path: str) -> float:
+        """Of the host's time in a path while the device had work, the share that was a sync."""
+        seen = self.by_path.get(path)
+        return seen.sync / max(seen.sync, seen.seconds - seen.dry) if seen and seen.sync else 0.0
+
+    def lines(self, kind: str) -> list[CodeLine]:
+        """`kind` is "dry" or "sync"."""
+        seconds: dict[tuple[str, int, str], float] = defaultdict(float)
+        for part in self._parts:
+            for each in part.lines:
+                seconds[each.file, each.line, each.function] += getattr(each, kind)
+        lines = [CodeLine(*place, self.share(each)) for place, each in seconds.items() if each]
+        return sorted(lines, key=lambda line: -line.share)

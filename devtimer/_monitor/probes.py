@@ -1,0 +1,180 @@
+"""Probes: markers of the monitor's own, which show whether a stream has work queued."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from .._clocks.device import Device
+from .._clocks.devices import Devices
+from .._clocks.gate import Gate
+from .._clocks.routes import Routes
+from .._errors import describe
+from .._records import HOST
+from ..backends import Backend
+from ..backends._captures import Captures
+from ..backends._selection import ON_HOST, Selector
+
+T = TypeVar("T")
+
+DRY = 100e-6  # a stream with less than this queued counts as dry
+_MOST_STREAMS = 4
+_STREAM_LIFE = 10.0  # how much longer than the latest stream's, another's last span may lie back
+_MOST_ERRORS = 8
+_CAPTURING = "a graph was being captured"
+_UNANNOUNCED = "a library captures graphs on the watched stream without notice"
+
+
+class LeftAloneError(Exception):
+    """The device may not be asked just now. The message is a clause that gives the cause."""
+
+
+class _Stream:
+    def __init__(self, device: Device, stream: Any) -> None:
+        self.device, self.stream = device, stream
+        self.pending: Any = None  # the last marker, until it is seen done
+
+    def is_done(self, marker: Any) -> bool:
+        return bool(self.device.calls.is_done(marker))
+
+    def patience(self) -> float:
+        return DRY + self.device.calibration.trip
+
+
+class Probes:
+    """Only the monitor's thread uses it. It holds every marker, so a forked child can keep them."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        devices: Devices,
+        routes: Routes,
+        selector: Selector,
+        on_first_use: Callable[[type[Backend]], object],
+    ) -> None:
+        self._gate, self._devices, self._routes, self._selector = gate, devices, routes, selector
+        self._on_first_use = on_first_use
+        self.captures = Captures()
+        self._streams: dict[tuple[Device, Hashable], _Stream] = {}
+        self._refusals: dict[Device, str] = {}  # "" for a device that may be asked
+        self._errors = 0
+        self._busy: _Stream | None = None
+        self._latest: Any = None  # the last marker that was queued while the first was pending
+        self.guessed_stream = False
+
+    def _safely(self, action: Callable[[], T]) -> T:
+        if self._errors >= _MOST_ERRORS:
+            raise LeftAloneError("the runtime kept raising errors")
+        self.captures.listen()
+        try:
+            results = self.captures.unless_capturing(lambda: self._gate.call(lambda: [action()]))
+        except LeftAloneError:
+            raise
+        except Exception as error:
+            self._errors += 1
+            self._streams, self._busy = {}, None
+            raise LeftAloneError(f"the runtime raised {describe(error)}") from None
+        if results is None:
+            raise LeftAloneError(_CAPTURING)
+        return results[0]
+
+    def find(self) -> bool:
+        """Choose the streams to watch. False if the program uses no device."""
+        return self._safely(self._find)
+
+    def _find(self) -> bool:
+        lanes = sorted(self._devices.lanes, key=lambda lane: -lane.used_at)
+        lanes = [lane for lane in lanes if lane.used_at >= lanes[0].used_at - _STREAM_LIFE]
+        found = [(lane.device, lane.key, lane.stream) for lane in lanes if not lane.borrowed]
+        if lanes and not found:
+            raise LeftAloneError("the spans are on a stream that another library or thread owns")
+        if not lanes and (choice := self._selector.by_default()) is not ON_HOST:
+            device, stream = self._routes.open(choice)
+            found = [(device, device.backend.stream_key(stream), stream)] * (device.label != HOST)
+        fit = [each for each in found[:_MOST_STREAMS] if not self._refusal(each[0])]
+        self._streams = {
+            (device, key): self._streams.get((device, key)) or _Stream(device, stream)
+            for device, key, stream in fit
+        }
+        if found and not fit:
+            raise LeftAloneError(self._refusal(found[0][0]))
+        self.guessed_stream = bool(found) and not lanes
+        return bool(found)
+
+    def _refusal(self, device: Device) -> str:
+        if device not in self._refusals:
+            self._on_first_use(type(device.backend))
+            self.captures.exempt_this_thread()
+            is_fit = device.backend.prepare_monitor_thread()
+            self._refusals[device] = (
+                "" if is_fit else f"{device.name} has no markers that it can use"
+            )
+        return "its markers do not wait" if device.bridge_is_broken else self._refusals[device]
+
+    def _record(self, each: _Stream) -> Any:
+        return each.device.backend.record(each.stream)
+
+    def _check_for_a_capture(self, each: _Stream) -> None:
+        """Such a capture can begin between this question and the next call, so one is enough."""
+        if each.device.backend.is_capturing(each.stream):
+            self._refusals[each.device] = _UNANNOUNCED
+            raise LeftAloneError(_UNANNOUNCED)
+
+    def is_dry(self) -> bool:
+        return self._safely(self._is_dry)
+
+    def _is_dry(self) -> bool:
+        self._latest = None
+        self._busy = next((each for each in self._streams.values() if self._has_work(each)), None)
+        return self._busy is None
+
+    def _has_work(self, each: _Stream) -> bool:
+        self._check_for_a_capture(each)
+        if each.pending is not None and not each.is_done(each.pending):
+            return True
+        each.pending = self._record(each)
+        if not self._runs_soon(each, each.pending):
+            return True
+        each.pending = None
+        return False
+
+    def _runs_soon(self, each: _Stream, marker: Any) -> bool:
+        deadline = time.perf_counter() + each.patience()
+        while True:
+            is_last = time.perf_counter() > deadline
+            if each.is_done(marker):
+                return True
+            if is_last:
+                return False
+
+    # These follow the stream that the last probe found busy.
+
+    def is_still_busy(self, add_marker: bool) -> bool:
+        """Whether the work that was queued at the probe is unfinished."""
+
+        def look() -> bool:
+            each = self._busy
+            assert each is not None
+            self._check_for_a_capture(each)
+            marker = self._record(each) if add_marker else None
+            if each.is_done(each.pending):
+                return False
+            self._latest = self._latest if marker is None else marker
+            return True
+
+        return self._safely(look)
+
+    def has_drained(self) -> bool:
+        """Whether every marker that was queued behind that work has run, or is about to."""
+
+        def look() -> bool:
+            each = self._busy
+            assert each is not None
+            self._check_for_a_capture(each)
+            return self._runs_soon(each, each.pending if self._latest is None else self._latest)
+
+        return self._safely(look)
+
+    def has_new_work(self) -> bool:
+        return self._safely(lambda: self._busy is not None and self._has_work(self._busy))

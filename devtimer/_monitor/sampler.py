@@ -1,0 +1,203 @@
+"""The monitor's thread, and when it samples."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._notices import Notices
+from .._records import OUTSIDE
+from .._settings import Settings
+from .._threads import start_without_signals
+from . import places
+from .gil import Switching, sharpen_timers
+from .probes import LeftAloneError, Probes
+from .tally import Tally, Votes
+from .waits import Wait
+
+if TYPE_CHECKING:
+    from .._analysis.samples import Samples
+
+# The mean gap between samples grows with the profile's age, since a long job needs few.
+_FIRST_GAP, _LAST_GAP = 0.010, 0.2
+_QUICK_FOR, _SLOW_AFTER = 10.0, 60.0
+_LATE = 1e-3
+_RECHECK = 1 / 16  # the chance that a place with enough votes gets another
+_STOP_PATIENCE = 1.0
+
+
+class Program(NamedTuple):
+    """What the monitor asks about the program, from its own thread."""
+
+    stepping_thread: Callable[[], int | None]
+    steps: Callable[[], int]
+    open_path: Callable[[int], str | None]  # of a thread; None while it is benchmarking
+
+
+class _Sums:
+    """Time before the first step and after the last belongs to no step, and so is kept apart."""
+
+    def __init__(self, steps: int) -> None:
+        self.began = time.monotonic()
+        self.steps = steps  # as of the last sample
+        self.parts = (Tally(), Tally())  # in steps that have ended, and since then
+
+    def follow(self, steps: int) -> None:
+        if steps != self.steps:
+            in_steps, since = self.parts
+            if steps < self.steps or not self.steps:
+                self.parts, self.began = (Tally(), Tally()), time.monotonic()
+            else:
+                self.parts = (in_steps, Tally())
+                in_steps.absorb(since)
+                in_steps.trim()
+            self.steps = steps
+
+    def total(self, steps: int) -> Tally:
+        total, (in_steps, since) = Tally(), self.parts
+        total.absorb(in_steps)
+        if steps != self.steps or steps < 2:
+            total.absorb(since)
+        return total
+
+
+class Sampler:
+    """It runs once, from `start` to `stop`."""
+
+    def __init__(
+        self, settings: Settings, notices: Notices, probes: Probes, program: Program
+    ) -> None:
+        self._settings, self._notices = settings, notices
+        self._probes, self._program = probes, program
+        self._sums, self._votes = _Sums(program.steps()), Votes()
+        self._why_blind = ""
+        self._random = random.Random()  # the program's own generator must not be touched
+        self._wait: Wait | None = None
+        self._switching, self._thread = Switching(), 0
+        self._bell, self._running = threading.Lock(), threading.Lock()
+        self._stopping = False
+
+    def start(self) -> None:
+        self._stopping, self._bell = False, threading.Lock()
+        self._bell.acquire()
+        self._probes.captures.listen()
+        if self._running.acquire(timeout=_STOP_PATIENCE):
+            try:
+                start_without_signals(self._run)
+            except RuntimeError:
+                self._running.release()
+                raise
+
+    def stop(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            self._bell.release()
+            if self._running.acquire(timeout=_STOP_PATIENCE):
+                self._running.release()
+                self._probes.captures.stop_listening()
+            self._switching.restore()
+
+    def abandon(self) -> None:
+        """In a forked child, where the thread does not exist."""
+        self._stopping = True
+        self._switching.restore()
+        self._probes.captures.stop_listening()
+
+    def clear(self) -> None:
+        self._sums = _Sums(0)
+
+    def samples(self) -> Samples:
+        samples = self._sums.total(self._program.steps()).as_samples(self._votes)
+        samples.why_blind = self._why_blind if samples.blind else ""
+        samples.guessed_stream = self._probes.guessed_stream
+        return samples
+
+    def _run(self) -> None:
+        try:
+            sharpen_timers()
+            last = time.monotonic()
+            while not self._stopping:
+                last = self._take_one(last)
+        except Exception as error:
+            self._notices.log(f"devtimer's monitor has stopped after an error: {error!r}")
+        finally:
+            self._wait = None
+            self._switching.restore()
+            self._running.release()
+
+    def _gap(self, now: float) -> float:
+        grown = (now - self._sums.began - _QUICK_FOR) / (_SLOW_AFTER - _QUICK_FOR)
+        return _FIRST_GAP * float((_LAST_GAP / _FIRST_GAP) ** min(max(grown, 0.0), 1.0))
+
+    def _take_one(self, last: float) -> float:
+        """Sample at a moment that is chosen before anything is known about it. Return the time."""
+        switching = self._switching
+        gap = max(self._gap(last), 1.5 * switching.usual_lead())
+        due = time.monotonic() + gap * self._random.uniform(0.7, 1.3)
+        waking = max(time.monotonic(), due - switching.lead())
+        if switching.lead() < gap:  # otherwise the interval stays short
+            self._idle_until(waking, stay_quick=False)
+        late_by = time.monotonic() - waking
+        try:
+            if not (self._settings.enabled and not self._stopping and self._probes.find()):
+                self._wait = None
+                self._idle_until(due, stay_quick=False)
+                return time.monotonic()
+            switching.note_waking(late_by, self._thread)
+            self._idle_until(due, stay_quick=True)
+            now = time.monotonic()
+            if not self._stopping:
+                self._sample(now - last, is_late=now - due > _LATE)
+        except LeftAloneError as cause:
+            self._wait, self._why_blind = None, str(cause)
+            self._idle_until(due, stay_quick=False)
+            now = time.monotonic()
+            self._sums.follow(self._program.steps())
+            self._sums.parts[1].blind += (now - last) * self._settings.enabled
+        return now
+
+    def _sample(self, seconds: float, is_late: bool) -> None:
+        program, sums = self._program, self._sums
+        thread = self._thread = places.working_thread(program.stepping_thread())
+        place, path = places.place_of(thread), program.open_path(thread)
+        if place is None or path is None:
+            return
+        sums.follow(program.steps())
+        # While a wait is being followed, its last look has just found the stream busy.
+        is_dry = not (self._wait and self._follow()) and self._probes.is_dry()
+        sums.parts[1].add(path or OUTSIDE, place, seconds, is_dry, is_late)
+        if not sums.parts[1].count % 256:
+            sums.parts[1].trim()
+        wants_vote = not self._votes.are_enough(place) or self._random.random() < _RECHECK
+        if not (is_dry or self._wait) and wants_vote:
+            self._wait = Wait(self._probes, thread, place)
+
+    def _follow(self) -> bool:
+        """Look at the wait once more. Return whether its stream is still busy."""
+        wait = self._wait
+        assert wait is not None
+        try:
+            vote = wait.look()
+        except LeftAloneError:
+            vote = 0
+        if vote is not None:
+            self._wait = None
+            self._votes.add(wait.place, vote)
+        return vote is None and wait.is_busy
+
+    def _idle_until(self, moment: float, stay_quick: bool) -> None:
+        while not self._stopping:
+            if stay_quick or self._wait:
+                self._switching.lower()
+            else:
+                self._switching.restore()
+            left = moment - time.monotonic()
+            if left <= 0:
+                return
+            is_last = self._wait is None or left <= self._wait.gap
+            self._bell.acquire(timeout=left if is_last or not self._wait else self._wait.gap)
+            if self._wait and not self._stopping:
+                self._follow()

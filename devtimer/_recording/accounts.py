@@ -1,0 +1,170 @@
+"""The accounts of steps: when each step finished, and which spans its time went to.
+
+The program only notes its spans in a journal. Each `step()` cuts the journal into a *segment*,
+which waits until the device has run its markers, and is then swept into the history.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections import deque
+from collections.abc import Iterable
+from threading import get_ident
+from typing import Any, NamedTuple
+
+from .._clocks.devices import Devices
+from .._clocks.lane import Lane
+from .disturbances import Disturbances, Events
+from .history import History
+from .sweep import Entry, Tally, sweep
+
+LONGEST_SEGMENT = 4096  # spans
+_MOST_WAITING_SEGMENTS, _MOST_WAITING_SPANS = 16384, 65536
+_MOST_LANES = 4
+_MEMORY = 0.9  # of a lane's busyness, from one segment to the next
+
+
+class Cut(enum.Enum):
+    """Why a segment ended."""
+
+    STEP = enum.auto()
+    FIRST_STEP = enum.auto()  # it gets a length, but is seldom typical, so the history omits it
+    PART = enum.auto()  # the journal was full, and the step goes on
+    GAP = enum.auto()  # its time belongs to no step
+
+
+class Journal:
+    """The spans that have ended since the last cut. Spans append to it themselves."""
+
+    __slots__ = ("thread", "entries")
+
+    def __init__(self) -> None:
+        self.thread: int | None = None  # the stepping thread, or None while there are no steps
+        self.entries: list[Entry] = []
+
+
+class _Segment(NamedTuple):
+    cut: Cut
+    began: float
+    ended: float
+    entries: list[Entry]
+    lanes: set[Lane]
+    step: Any  # it has `index` and `number`, and takes `elapsed`
+    events: Events
+
+
+class Accounts:
+    def __init__(self, devices: Devices, disturbances: Disturbances) -> None:
+        self._devices, self._disturbances = devices, disturbances
+        self.journal = Journal()
+        self._waiting: deque[_Segment] = deque()
+        self._turn: dict[str, int] = {}  # the one thread that is sweeping; nobody waits for it
+        self._busyness: dict[Lane, float] = {}
+        self._main: Lane | None = None
+        self._cut_at = self._frontier = self._step_began = -math.inf
+        self._tally, self._spans_waiting = Tally(), 0
+        self.history = History()
+
+    def clear(self) -> None:
+        self.journal.thread, self.journal.entries = None, []
+        self._waiting, self._spans_waiting = deque(), 0
+        self.history = History()
+
+    def main_lane(self) -> Lane | None:
+        """The stream that has had most of the recent spans' time."""
+        if self._main is not None and self._main.listed:
+            return self._main
+        return max(list(self._devices.lanes), key=lambda lane: lane.used_at, default=None)
+
+    def cut(self, cut: Cut, now: float, still_open: Iterable[Entry], step: Any = None) -> None:
+        """End a segment. `still_open` has the caller's open spans, and any closing mark."""
+        journal = self.journal
+        if journal.thread is None:
+            cut, self._cut_at = Cut.GAP, now
+        entries, journal.entries = journal.entries, []
+        entries += still_open
+        began, self._cut_at = self._cut_at, max(now, self._cut_at)
+        lanes = {entry[3] for entry in entries} - {None}
+        events = Events() if cut is Cut.PART else self._disturbances.since_last_asked()
+        self._waiting.append(_Segment(cut, began, self._cut_at, entries, lanes, step, events))
+        self._spans_waiting += len(entries)
+        if cut is not Cut.PART:
+            journal.thread = get_ident()
+        self.advance()
+
+    def pause(self) -> None:
+        """The time until the next cut belongs to no step."""
+        self.journal.thread, self.journal.entries = None, []
+
+    def is_waiting_for(self, moment: float) -> bool:
+        """Whether a segment that ended by this time has yet to be swept."""
+        try:
+            return self._waiting[0].ended <= moment
+        except IndexError:
+            return False
+
+    def advance(self) -> None:
+        """Sweep the segments whose markers have been judged. This calls no runtime."""
+        if self._turn or not self._waiting:
+            return
+        me = get_ident()
+        try:
+            if self._turn.setdefault("sweeper", me) == me:
+                self._sweep_those_ready(self._waiting, self.history)
+                del self._turn["sweeper"]
+        except BaseException:
+            if self._turn.get("sweeper") == me:
+                del self._turn["sweeper"]
+            raise
+
+    def _sweep_those_ready(self, waiting: deque[_Segment], history: History) -> None:
+        while waiting:
+            segment = waiting[0]
+            is_crowded = (
+                len(waiting) > _MOST_WAITING_SEGMENTS or self._spans_waiting > _MOST_WAITING_SPANS
+            )
+            if not (is_crowded or all(lane.has_judged(segment.ended) for lane in segment.lanes)):
+                return
+            self._sweep(segment, history)
+            waiting.popleft()
+            self._spans_waiting = self._spans_waiting - len(segment.entries) if waiting else 0
+
+    def _sweep(self, segment: _Segment, history: History) -> None:
+        """After an interrupt this runs again. It then finds no entries, and the step is lost."""
+        entries, tally, self._tally = segment.entries[:], self._tally, Tally()
+        was_interrupted = segment.entries[-1:] == [_SWEPT]
+        segment.entries.append(_SWEPT)
+        if was_interrupted:
+            self._step_began = self._frontier = max(self._frontier, segment.ended)
+            return
+        main = self._choose_lane(segment, entries)
+        began, ended = segment.began, segment.ended
+        self._frontier = sweep(tally, entries, began, ended, max(self._frontier, began), main)
+        if segment.cut is Cut.PART:
+            self._tally = tally
+            return
+        length, self._step_began = self._frontier - self._step_began, self._frontier
+        if segment.cut is not Cut.GAP and math.isfinite(length):
+            segment.step.elapsed = length
+            history.note_length(length)
+            if segment.cut is Cut.STEP:
+                history.note_roles(entries, tally)
+                is_behind = self._frontier - ended > length
+                history.add(segment.step, length, tally, segment.events, is_behind)
+
+    def _choose_lane(self, segment: _Segment, entries: list[Entry]) -> Lane | None:
+        if len(segment.lanes | self._busyness.keys()) > 1:
+            busyness = {lane: _MEMORY * seconds for lane, seconds in self._busyness.items()}
+            for row, _, _, lane, reading in entries:
+                if row and lane and reading.elapsed > reading.inner and not row.waits_for_peers():
+                    busyness[lane] = busyness.get(lane, 0.0) + reading.elapsed - reading.inner
+            kept = sorted(busyness, key=busyness.__getitem__, reverse=True)[:_MOST_LANES]
+            self._busyness = {lane: busyness[lane] for lane in kept if busyness[lane] > 1e-9}
+        else:
+            self._busyness = dict.fromkeys(segment.lanes or self._busyness, 1e-6)
+        main = self._main = next(iter(self._busyness), None)
+        return None if main is None or main.trust.distrust else main
+
+
+_SWEPT: Entry = (None, 0.0, 0.0, None, None)

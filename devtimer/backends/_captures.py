@@ -1,0 +1,112 @@
+"""Keeping a thread of devtimer's own away from the program's graph captures.
+
+A call to CUDA or HIP from any thread can ruin a capture, and neither runtime can be asked whether
+some other thread is capturing. So the frameworks' own ways to begin a capture are wrapped.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# A module, a class in it, and the methods that begin and end a capture.
+_WAYS = (
+    ("torch.cuda.graphs", "CUDAGraph", "capture_begin", "capture_end"),
+    ("torch.xpu.graphs", "XPUGraph", "capture_begin", "capture_end"),
+    ("torch_npu.npu.graphs", "NPUGraph", "capture_begin", "capture_end"),
+    ("torch_musa.musa_graph.graphs", "MUSAGraph", "capture_begin", "capture_end"),
+    ("torch_mlu.mlu.graphs", "MLUGraph", "capture_begin", "capture_end"),
+    ("habana_frameworks.torch.hpu.graphs", "HPUGraph", "capture_begin", "capture_end"),
+    ("torch.accelerator.graphs", "Graph", "capture_begin", "capture_end"),
+    ("cupy.cuda.stream", "Stream", "begin_capture", "end_capture"),
+    ("cupy.cuda.stream", "ExternalStream", "begin_capture", "end_capture"),
+)
+_RUNTIMES = ("libcuda.so.1", *(f"libamdhip64.so{version}" for version in ("", ".5", ".6", ".7")))
+_RELAXED = 2
+_PATIENCE = 5.0  # for the thread to come out of the runtime
+
+
+class Captures:
+    def __init__(self) -> None:
+        self._under_way: set[int] = set()  # the objects that are capturing
+        self._asking = threading.Lock()
+        self._unheard = list(_WAYS)
+        self._replaced: list[tuple[type, str, object, object]] = []
+
+    def listen(self) -> None:
+        """Wrap the ways to capture of each framework that the program has imported by now."""
+        for way in self._unheard[:]:
+            module, name, begin, end = way
+            if cls := vars(sys.modules[module]).get(name) if sys.modules.get(module) else None:
+                self._unheard.remove(way)
+                with contextlib.suppress(AttributeError, TypeError):
+                    self._replace(cls, end, self._ending(getattr(cls, end)))
+                    self._replace(cls, begin, self._beginning(getattr(cls, begin)))
+
+    def _replace(self, cls: type, name: str, wrapper: object) -> None:
+        original = vars(cls).get(name)
+        setattr(cls, name, wrapper)
+        self._replaced.append((cls, name, original, wrapper))
+
+    def stop_listening(self) -> None:
+        """A method that the program has wrapped in its turn stays as it is."""
+        self._asking = threading.Lock()  # in a forked child, its holder is gone
+        while self._replaced:
+            cls, name, original, wrapper = self._replaced.pop()
+            if vars(cls).get(name) is wrapper:
+                delattr(cls, name) if original is None else setattr(cls, name, original)
+
+    def _beginning(self, begin: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(begin)
+        def announced(capturer: object, /, *args: Any, **kwargs: Any) -> Any:
+            is_new = id(capturer) not in self._under_way
+            try:
+                self._under_way.add(id(capturer))
+                if (asking := self._asking).acquire(timeout=_PATIENCE):
+                    asking.release()
+                return begin(capturer, *args, **kwargs)
+            except Exception:
+                if is_new:
+                    self._under_way.discard(id(capturer))
+                raise
+
+        return announced
+
+    def _ending(self, end: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(end)
+        def announced(capturer: object, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return end(capturer, *args, **kwargs)
+            finally:
+                self._under_way.discard(id(capturer))
+
+        return announced
+
+    def unless_capturing(self, action: Callable[[], T]) -> T | None:
+        """Run `action` if no capture is under way. None begins until it has returned."""
+        asking = self._asking
+        if self._under_way or not asking.acquire(blocking=False):
+            return None
+        try:
+            return None if self._under_way else action()
+        finally:
+            asking.release()
+
+    @staticmethod
+    def exempt_this_thread() -> None:
+        """Tell the runtimes that the caller's polls do not concern other libraries' captures."""
+        import ctypes
+
+        for name in _RUNTIMES if hasattr(os, "RTLD_NOLOAD") else ("nvcuda.dll",):
+            with contextlib.suppress(OSError):
+                library = ctypes.CDLL(name, getattr(os, "RTLD_NOLOAD", 0))
+                for prefix in "cu", "cuda", "hip":
+                    if call := getattr(library, f"{prefix}ThreadExchangeStreamCaptureMode", None):
+                        call(ctypes.byref(ctypes.c_int(_RELAXED)))

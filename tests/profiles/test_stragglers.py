@@ -1,0 +1,158 @@
+"""Ranks that are compared step by step."""
+
+import gzip
+import io
+import json
+import random
+import time
+
+import pytest
+from jobs import OUTSIDE, equal_ranks, job, process_of
+from support import ROOT
+
+import devtimer
+from devtimer import Profile
+
+STEP = {"data": 0.005, "forward": 0.01, "backward": 0.02, "update": 0.005, OUTSIDE: 0.001}
+
+
+def slowed(extra, meeting="backward", noise=0.02):
+    """`extra(rank, step)` gives the seconds that are added to some paths."""
+    rng = random.Random(0)
+
+    def work(rank, step):
+        more = extra(rank, step)
+        return {
+            meeting if path == "backward" else path: more.get(path, 0)
+            + seconds * (1 + noise * rng.random())
+            for path, seconds in STEP.items()
+        }
+
+    return work
+
+
+def blamed(profile):
+    return [(found.rank, found.path, round(found.excess, 3)) for found in profile.stragglers()]
+
+
+def words(profile):
+    return " ".join(str(profile).split())
+
+
+@pytest.mark.parametrize("history", [True, False])
+@pytest.mark.parametrize("ranks", [2, 3, 16])
+@pytest.mark.parametrize("path", ["data", "update", OUTSIDE])
+@pytest.mark.parametrize("meeting, skew", [("backward", 3), ("all_reduce", 3), ("grads", 0)])
+def test_the_slow_rank_is_named_and_not_those_that_wait(ranks, path, meeting, skew, history):
+    work = slowed(lambda rank, _: {path: 0.03 * (rank == 1)}, meeting)
+    offsets = [skew * rank for rank in range(ranks)] if skew else None
+    assert blamed(job(ranks, work, 60, meeting, offsets, history)) == [(1, path, 0.03)]
+
+
+def test_two_ranks_with_no_sign_of_which_waits():
+    work = slowed(lambda rank, _: {"forward": 0.03 * rank}, "grads")
+    profile = job(2, work, meeting="grads", skew=[0, 7])
+    assert profile.stragglers() == []
+    assert "differ in 'forward' and in 'grads', but nothing shows which is the wait" in words(
+        profile
+    )
+
+
+def test_a_slow_backward_before_a_marked_wait_is_work():
+    def work(rank, _):
+        return {"backward": 0.02 + 0.03 * (rank == 2), "all_reduce": 0.001}
+
+    profile = job(4, work, meeting="all_reduce")
+    assert blamed(profile) == [(2, "backward", 0.03)]
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 64])
+@pytest.mark.parametrize("path", ["data", OUTSIDE])
+def test_a_rank_that_stalls_now_and_then(ranks, path):
+    profile = job(ranks, slowed(lambda rank, step: {path: 0.2 * (rank == 1 and step % 10 == 4)}))
+    assert blamed(profile) == [(1, path, 0.02)]
+    assert "Imbalance" not in words(profile)
+    assert f"{path.strip('()')}{chr(39) * (path == 'data')} on rank 1." in words(profile)
+
+
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_one_stall_names_nobody(ranks):
+    profile = job(ranks, slowed(lambda rank, step: {"data": 3.0 * (rank == 1 and step == 7)}))
+    assert (profile.stragglers(), "Imbalance" in words(profile)) == ([], False)
+
+
+@pytest.mark.parametrize("meeting", ["backward", "all_reduce"])
+@pytest.mark.parametrize("ranks, steps", [(2, 60), (8, 60), (4, 3000)])
+def test_ranks_that_take_turns_are_an_imbalance(ranks, steps, meeting):
+    work = slowed(lambda rank, step: {"forward": 0.04 * (step % ranks == rank)}, meeting)
+    profile = job(ranks, work, steps, meeting)
+    profile.report(text := io.StringIO(), format="json")
+    cost = 0.04 * (1 - 1 / ranks)
+    assert profile.stragglers() == []
+    assert json.loads(text.getvalue())["imbalance"] == {
+        "seconds": pytest.approx(cost, rel=0.03),
+        "share": pytest.approx(cost / 0.081, rel=0.03),
+        "path": "forward",
+    }
+
+
+def test_several_slow_ranks_worst_first_in_a_long_run():
+    slow = {1: {"data": 0.01}, 2: {"forward": 0.03}}
+    profile = job(4, slowed(lambda rank, _: slow.get(rank, {})), steps=2000)
+    assert blamed(profile) == [(2, "forward", 0.03), (1, "data", 0.01)]
+
+
+def test_ranks_that_were_saved_at_different_steps():
+    def steps(rank, count):
+        return ({"data": 0.01 + 0.02 * rank, "barrier": 0.02 * (1 - rank)} for _ in range(count))
+
+    profile = Profile([process_of(steps(0, 3000), 0), process_of(steps(1, 1700), 1)])
+    assert blamed(profile) == [(1, "data", 0.02)]
+
+
+def test_a_run_of_five_steps():
+    assert blamed(job(2, slowed(lambda rank, _: {"data": 0.03 * rank}), 4)) == [(1, "data", 0.03)]
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_equal_ranks_are_seldom_named(history):
+    rng, sizes = random.Random(1), [8] * 40 + [16] * 20 + [64] * 12 + [128] * 5 + [512] * 3
+    named = [size for size in sizes if equal_ranks(size, rng, 40, history).stragglers()]
+    assert len(named) <= 0.05 * len(sizes), named
+
+
+def test_real_spans_on_a_device(sim, clock, monkeypatch):
+    profiles = []
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        devtimer.reset()
+        for _ in range(30):
+            time.sleep(0.03 * (rank == 1))
+            with devtimer.timed("sim", "backward"):
+                sim.launch(0.02 + 0.03 * (rank != 1))
+            sim.synchronize()
+            devtimer.step()
+        profiles.append(devtimer.snapshot())
+    assert "rank 1 spends 30.0 ms a step longer outside any span" in words(Profile.merge(profiles))
+
+
+@pytest.mark.parametrize("marked", [True, False])
+@pytest.mark.parametrize("name, slow", [("slow-worker", {0}), ("heavy-stage", {6, 7})])
+def test_recorded_pipelines_get_their_publishers_answers(name, slow, marked):
+    file = ROOT.parent / "shared" / "tapes" / f"pipeline-{name}.json.gz"
+    if not file.exists():
+        pytest.skip("the recorded jobs are other people's data, and are not here")
+    tape = json.loads(gzip.decompress(file.read_bytes()))
+    roles = dict.fromkeys(tape["waits"] if marked else (), "peers")
+    ranks = [
+        process_of(
+            (dict(zip(tape["columns"], step, strict=True)) for step in each["steps"]),
+            int(rank),
+            f"node{rank}",
+            roles=roles,
+        )
+        for rank, each in tape["ranks"].items()
+    ]
+    found = Profile(ranks).stragglers()
+    assert {each.rank for each in found} == slow
+    assert {each.path for each in found} == {"forward-compute", "backward-compute"}
