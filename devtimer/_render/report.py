@@ -91,7 +91,8 @@ def _table(summary: Summary) -> Iterator[terminal.Part]:
     if summary.spreads:
         tables.append([terminal.Grid([list(_SPREAD_HEADINGS), *_spread_cells(summary)])])
     yield summary.diagnosis.text
-    for parts in filter(None, [*tables, [*summary.notes]]):
+    tables.append([*summary.notes])
+    for parts in filter(None, tables):
         yield ""
         yield from parts
 
