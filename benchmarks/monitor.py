@@ -110,12 +110,12 @@ def tapes(folder):
 
 
 def cost(rounds=60):
-    """Turns of half a second, in random order. The monitor is aged to its rate after a minute."""
+    """Turns in random order. The monitor is aged to its rate after a minute."""
     import torch
 
     x = torch.zeros(64, device="cuda")
 
-    def turn(seconds=0.5):
+    def turn(seconds=sampler._LAST_GAP):
         began, count = time.perf_counter(), 0
         while time.perf_counter() < began + seconds:
             for _ in range(20):

@@ -22,6 +22,7 @@ DRY = 100e-6  # a stream with less than this queued counts as dry
 _MOST_STREAMS = 4
 _STREAM_LIFE = 10.0  # how much longer than the latest stream's, another's last span may lie back
 _MOST_ERRORS = 8
+_CHOICE_LIFE = 0.1  # choosing the streams costs a quarter as much as a sample
 _CAPTURING = "a graph was being captured"
 _UNANNOUNCED = "a library captures graphs on the watched stream without notice"
 
@@ -62,6 +63,7 @@ class Probes:
         self._busy: _Stream | None = None
         self._latest: Any = None  # the last marker that was queued while the first was pending
         self.guessed_stream = False
+        self._chosen_at = 0.0
 
     def _safely(self, action: Callable[[], T]) -> T:
         if self._errors >= _MOST_ERRORS:
@@ -81,6 +83,9 @@ class Probes:
 
     def find(self) -> bool:
         """Choose the streams to watch. False if the program uses no device."""
+        if self._streams and time.monotonic() < self._chosen_at + _CHOICE_LIFE:
+            return True
+        self._chosen_at = time.monotonic()
         return self._safely(self._find)
 
     def _find(self) -> bool:
@@ -118,7 +123,7 @@ class Probes:
     def _check_for_a_capture(self, each: _Stream) -> None:
         """Such a capture can begin between this question and the next call, so one is enough."""
         if each.device.backend.is_capturing(each.stream):
-            self._refusals[each.device] = _UNANNOUNCED
+            self._refusals[each.device], self._chosen_at = _UNANNOUNCED, 0.0
             raise LeftAloneError(_UNANNOUNCED)
 
     def is_dry(self) -> bool:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .._analysis.samples import Samples
 
 # The mean gap between samples grows with the profile's age, since a long job needs few.
-_FIRST_GAP, _LAST_GAP = 0.010, 0.2
+_FIRST_GAP, _LAST_GAP = 0.010, 0.5
 _QUICK_FOR, _SLOW_AFTER = 10.0, 60.0
 _LATE = 1e-3
 _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
