@@ -196,6 +196,7 @@ def configure(
     try:
         if turning_off:
             state.recorder.settle(_DISABLE_PATIENCE)
+            state.feed.steps.accounts.pause()
     finally:
         state.settings.apply(changes)
         state.monitoring.is_held_back &= not changes.get("monitor")

@@ -36,6 +36,7 @@ class Change(NamedTuple):
 
 
 class _Shift(NamedTuple):
+    place: int  # in the run, where the program's own numbers may start again
     change: Change
     seconds: float  # by which the path's own time grew in each step
     cost: float  # by which its cost did
@@ -53,7 +54,7 @@ def find(
     near = max((_LASTING / 2 * steps.count + 2 for steps in histories), default=0)
     moments: list[list[_Shift]] = []
     for shift in sorted(shifts):
-        if not moments or shift.change.step - moments[-1][0].change.step > near:
+        if not moments or shift.place - moments[-1][0].place > near:
             moments.append([])
         moments[-1].append(shift)
     return [change for moment in moments for change in _causes(moment, waits)]
@@ -128,9 +129,11 @@ class _Bins:
                 is_part = any(not is_explained(parent, e) for e in shifts_near(parent, edges[1]))
                 if not (is_part or is_explained(path, edges)):
                     growths = (_growth(s, edges) for s in (own[path], cost[path], lengths))
-                    yield _Shift(self._change(path, own[path], edges), *growths)
+                    yield _Shift(*self._change(path, own[path], edges), *growths)
 
-    def _change(self, path: str, series: list[float], edges: tuple[int, int, int]) -> Change:
+    def _change(
+        self, path: str, series: list[float], edges: tuple[int, int, int]
+    ) -> tuple[int, Change]:
         """The bins beside the edge hold a mixture of the two levels, which places the change."""
         start, edge, end = edges
         before, after = median(series[start:edge]), median(series[edge:end])
@@ -143,7 +146,7 @@ class _Bins:
         )
         window = bisect_right(steps.places, place) - 1
         number = steps.numbers[window] + place - steps.places[window]
-        return Change(number, path, after / before if before else math.inf)
+        return place, Change(number, path, after / before if before else math.inf)
 
 
 def _growth(series: list[float], edges: tuple[int, int, int]) -> float:

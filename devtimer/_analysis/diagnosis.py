@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,6 +19,7 @@ Limit = Literal["device", "host", "peers", "mixed"]
 
 _MOST, _HALF, _MUCH = 2 / 3, 0.5, 0.25  # shares of the step
 _LITTLE = 0.15  # a device that is dry for less than this limits the step
+_LATE = 0.1  # a rank that is this late is the first thing to look at
 _ALWAYS_BUSY = 0.9  # markers alone must show this much, since a host may hide beside the rest
 _SETTING = "The monitor would settle it: use configure(monitor=True) or DEVTIMER_MONITOR=1."
 
@@ -76,6 +78,11 @@ class _Evidence:
         seen = {p: each for p, each in sampled.by_path.items() if roles.get(p) != PEERS}
         self.dry_by_path = {p: sampled.share(s.dry - s.collective) for p, s in seen.items()}
         self.peers = sum(self.waits.values())
+        # With no marker to show it, the device's backlog may be what a span on the host waits for.
+        self.is_unmarked = not (self.on_device or all(each.host_only for each in processes))
+        if self.is_unmarked and shares.is_of_the_step:
+            dry = sum(each.dry for path, each in sampled.by_path.items() if path in self.waits)
+            self.peers = min(self.peers, sampled.share(dry))
         if sampled.has_enough:
             in_collectives = sampled.share(sum(each.collective for each in seen.values()))
             self.peers = min(1.0, self.peers + in_collectives)
@@ -115,7 +122,7 @@ class _Evidence:
     def _by_spans(self) -> tuple[Limit | None, str]:
         if all(process.host_only for process in self.processes):
             return "host", "The host limits the step: the program uses no accelerator."
-        if self.shares.is_of_the_step:
+        if self.shares.is_of_the_step and not self.is_unmarked:
             fetching = sum(s for path, s in self.own.items() if self.roles.get(path) == FETCH)
             figure = f"{fetching:.0%} of it goes to fetching batches"
             if _MUCH <= fetching < _MOST and self.shares.device_behind >= _MUCH:
@@ -144,7 +151,10 @@ class _Evidence:
 
     def culprit(self, limit: Limit | None, stragglers: list[Straggler]) -> tuple[str | None, str]:
         """The span to look at, and a sentence about it."""
-        if limit == "peers" and stragglers:
+        # A straggler is the place to look only if it explains much of the waiting.
+        step = self.shares.step or 0.0
+        least = step * (_MUCH * self.peers if limit == "peers" else _LATE)
+        if stragglers and (limit == "peers" or step) and stragglers[0].excess >= least:
             rank, path, _ = stragglers[0]
             where = "outside its spans" if path == OUTSIDE else f"in {path!r}"
             return None if path == OUTSIDE else path, f"Rank {rank} is late, {where}."
@@ -168,7 +178,15 @@ class _Evidence:
         if limit == "device" and path not in self.on_device:
             return None, "No span on the device covers most of its work."
         whole = "step" if self.shares.is_of_the_step else "usual time"
-        return path, f"{path!r} takes the most, {share:.0%} of the {whole}."
+        apart = ", counting no span's children" * self._has_a_larger_parent(path, share)
+        return path, f"{path!r} takes the most, {share:.0%} of the {whole}{apart}."
+
+    def _has_a_larger_parent(self, path: str, share: float) -> bool:
+        """Whether the table shows more for another outermost span, whose children count there."""
+        wholes: dict[str, float] = defaultdict(float)
+        for each, part in self.own.items():
+            wholes[each.partition("/")[0]] += part
+        return any(part > share for top, part in wholes.items() if top != path.partition("/")[0])
 
     def caveats(self, limit: Limit | None) -> Iterator[str]:
         sampled = self.sampled
@@ -178,8 +196,8 @@ class _Evidence:
                 yield _SETTING
         elif sampled.may_have_missed_the_stream and sampled.has_enough:
             yield (
-                "The monitor never saw work on the default stream. If the program uses another, "
-                "open a span on that one."
+                "The monitor saw next to no work on the streams that it watched. If the program "
+                "uses another stream or device, open a span on that one."
             )
         elif sampled.has_enough and sampled.was_too_busy:
             yield (

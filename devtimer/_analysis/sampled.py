@@ -77,8 +77,10 @@ class Sampled:
 
     @property
     def may_have_missed_the_stream(self) -> bool:
-        """No span named a stream, and the default one was never seen to have work."""
-        return any(part.guessed_stream for part in self._parts) and self.dry > 0.995
+        """No span named a stream, and the default one was never seen to have work. Or the
+        host waited for a device while the watched streams were dry."""
+        is_guess = any(part.guessed_stream for part in self._parts) and self.dry > 0.995
+        return is_guess or any(part.waits_elsewhere for part in self._parts)
 
     @property
     def has_enough(self) -> bool:

@@ -41,3 +41,4 @@ class Samples:
     guessed_stream: bool = False  # no span named the stream, so the default one was watched
     by_path: dict[str, Seen] = field(default_factory=dict)  # by the innermost open span
     lines: list[SeenAt] = field(default_factory=list)
+    waits_elsewhere: bool = False  # the host mostly waited for a stream that was not watched

@@ -116,11 +116,16 @@ def _rank_notes(findings: stragglers.Findings) -> Iterator[str]:
         yield f"Straggler: rank {rank} spends {duration(excess)} a step longer {_where(path)}."
     if others := sorted({straggler.rank for straggler in findings.stragglers[_MOST_NAMED:]}):
         yield f"There are more stragglers, on rank {_some(map(str, others))}."
+    if findings.stragglers and findings.assumed:
+        yield (
+            f"That assumes that the ranks wait {' and '.join(map(_where, findings.assumed))}. If "
+            "they wait elsewhere, give that span peers=True."
+        )
     if imbalance := findings.imbalance:
         yield (
             f"Imbalance: each step's slowest rank works {duration(imbalance.seconds)} longer than "
             f"the mean, mostly {_where(imbalance.path)}. That costs {imbalance.share:.0%} of the "
-            "step, and no one rank causes it."
+            "step. No one rank could be shown to cause it."
         )
     if findings.unclear:
         yield (

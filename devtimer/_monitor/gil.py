@@ -11,7 +11,8 @@ import sys
 
 from . import places
 
-_QUICK_SWITCH = 15e-6
+_QUICK_SWITCHES = (14, 17, 23, 27)  # microseconds
+_ROUNDING = 0.1e-6  # Python rounds an interval down to microseconds
 _USUAL_LEAD = 1.2  # switch intervals
 _LONGEST_USUAL_LEAD, _LONGEST_LEAD = 0.05, 0.2
 _STARVED_MEMORY, _RIVALRY_MEMORY = 0.998, 0.8  # from one sample to the next
@@ -29,7 +30,7 @@ def sharpen_timers() -> None:
 class Switching:
     def __init__(self) -> None:
         self._usual: float | None = None  # set while the interval is lowered
-        self._quick = 0.0
+        self._usual_of: dict[int, float] = {}
         self._starved = 0.0  # the longest recent wait for the GIL
         self._rivalry = 0.0  # how often other threads have been running Python code
         self._others: dict[int, object] = {}
@@ -55,13 +56,21 @@ class Switching:
 
     def lower(self) -> None:
         if self._usual is None:
-            self._usual = sys.getswitchinterval()
-            sys.setswitchinterval(min(self._usual, _QUICK_SWITCH))
-            self._quick = sys.getswitchinterval()
+            self.restore()
+            usual = self._usual = sys.getswitchinterval()
+            free = [quick for quick in _QUICK_SWITCHES if self._usual_of.get(quick, usual) == usual]
+            quick = next(iter(free), _QUICK_SWITCHES[-1])
+            if usual > _QUICK_SWITCHES[-1] * 1e-6:
+                self._usual_of[quick] = usual
+                sys.setswitchinterval(quick * 1e-6 + _ROUNDING)
 
     def restore(self) -> None:
-        """If the program has set an interval of its own meanwhile, that one stays."""
-        usual = self._usual
-        if usual is not None and sys.getswitchinterval() == self._quick:
-            sys.setswitchinterval(usual + 0.1e-6)  # Python rounds it down to microseconds
+        """If the program has set an interval of its own meanwhile, that one stays.
+
+        A program may also save the short interval, and put it back later. So each usual interval
+        has a short one of its own, which shows what the program meant.
+        """
+        now = round(sys.getswitchinterval() * 1e6)
+        if usual := self._usual_of.get(now) or self._usual_of.get(now + 1):
+            sys.setswitchinterval(usual + _ROUNDING)
         self._usual = None

@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from .._clocks.device import Device
-from .._clocks.devices import Devices
+from .._clocks.devices import LEFT_AFTER, Devices
 from .._clocks.gate import Gate
+from .._clocks.lane import Lane
+from .._clocks.reading import START
 from .._clocks.routes import Routes
 from .._errors import describe
 from .._records import HOST
@@ -43,6 +45,10 @@ class _Stream:
         return DRY + self.device.calibration.trip
 
 
+def _has_open_span(lane: Lane) -> bool:
+    return bool(lane.judge.markers.open_starts) or any(m.kind is START for m in lane.pending[-1:])
+
+
 class Probes:
     """Only the monitor's thread uses it. It holds every marker, so a forked child can keep them."""
 
@@ -64,6 +70,11 @@ class Probes:
         self._latest: Any = None  # the last marker that was queued while the first was pending
         self.guessed_stream = False
         self._chosen_at = 0.0
+
+    def begin_thread(self) -> None:
+        """Each new thread must introduce itself to the runtimes."""
+        self._refusals = {device: cause for device, cause in self._refusals.items() if cause}
+        self._streams, self._busy = {}, None
 
     def _safely(self, action: Callable[[], T]) -> T:
         if self._errors >= _MOST_ERRORS:
@@ -94,9 +105,13 @@ class Probes:
         found = [(lane.device, lane.key, lane.stream) for lane in lanes if not lane.borrowed]
         if lanes and not found:
             raise LeftAloneError("the spans are on a stream that another library or thread owns")
-        if not lanes and (choice := self._selector.by_default()) is not ON_HOST:
+        now = time.perf_counter()
+        is_left = not any(now < lane.used_at + LEFT_AFTER or _has_open_span(lane) for lane in lanes)
+        if is_left and (choice := self._selector.by_default()) is not ON_HOST:
             device, stream = self._routes.open(choice)
-            found = [(device, device.backend.stream_key(stream), stream)] * (device.label != HOST)
+            default = (device, device.backend.stream_key(stream), stream)
+            if device.label != HOST and default[:2] not in [each[:2] for each in found]:
+                found = [*found[: _MOST_STREAMS - 1], default]
         fit = [each for each in found[:_MOST_STREAMS] if not self._refusal(each[0])]
         self._streams = {
             (device, key): self._streams.get((device, key)) or _Stream(device, stream)

@@ -33,19 +33,22 @@ class Program(NamedTuple):
     """What the monitor asks about the program, from its own thread."""
 
     stepping_thread: Callable[[], int | None]
-    steps: Callable[[], int]
+    steps: Callable[[], tuple[int, int]]  # how many have ended, and how many gaps between loops
     open_path: Callable[[int], str | None]  # of a thread; None while it is benchmarking
 
 
 class _Sums:
     """Time before the first step and after the last belongs to no step, and so is kept apart."""
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, progress: tuple[int, int]) -> None:
         self.began = time.monotonic()
-        self.steps = steps  # as of the last sample
+        self.steps, self.gaps = progress  # as of the last sample
         self.parts = (Tally(), Tally())  # in steps that have ended, and since then
 
-    def follow(self, steps: int) -> None:
+    def follow(self, progress: tuple[int, int]) -> None:
+        steps, gaps = progress
+        if gaps != self.gaps:
+            self.parts, self.gaps = (self.parts[0], Tally()), gaps
         if steps != self.steps:
             in_steps, since = self.parts
             if steps < self.steps or not self.steps:
@@ -56,10 +59,10 @@ class _Sums:
                 in_steps.trim()
             self.steps = steps
 
-    def total(self, steps: int) -> Tally:
-        total, (in_steps, since) = Tally(), self.parts
+    def total(self, progress: tuple[int, int]) -> Tally:
+        total, (in_steps, since), (steps, gaps) = Tally(), self.parts, progress
         total.absorb(in_steps)
-        if steps != self.steps or steps < 2:
+        if (steps != self.steps and gaps == self.gaps) or steps < 2:
             total.absorb(since)
         return total
 
@@ -107,7 +110,7 @@ class Sampler:
         self._probes.captures.stop_listening()
 
     def clear(self) -> None:
-        self._sums = _Sums(0)
+        self._sums = _Sums((0, self._program.steps()[1]))
 
     def samples(self) -> Samples:
         samples = self._sums.total(self._program.steps()).as_samples(self._votes)
@@ -118,6 +121,7 @@ class Sampler:
     def _run(self) -> None:
         try:
             sharpen_timers()
+            self._probes.begin_thread()
             last = time.monotonic()
             while not self._stopping:
                 last = self._take_one(last)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import linecache
+import re
 from collections import defaultdict
 
 from .._analysis.samples import Samples, Seen, SeenAt
@@ -11,6 +13,7 @@ _MOST_PLACES = 2048
 _MOST_LINES = 40  # in a profile
 _ENOUGH_VOTES = 8
 _AGREEMENT = 2 / 3
+_WAITING_CALL = re.compile(r"\.(item|cpu|tolist|synchronize)\(\s*\)")
 
 
 class Votes:
@@ -84,5 +87,21 @@ class Tally:
         lines.sort(key=lambda line: -line.dry - line.sync)
         lines = [line for line in lines[:_MOST_LINES] if line.dry or line.sync]
         return Samples(
-            self.count, self.squares, self.late, self.blind, by_path=dict(by_path), lines=lines
+            self.count,
+            self.squares,
+            self.late,
+            self.blind,
+            by_path=dict(by_path),
+            lines=lines,
+            waits_elsewhere=self._waits_elsewhere(),
+        )
+
+    def _waits_elsewhere(self) -> bool:
+        """Whether most of the time went to one wait for a device, with the watched streams dry."""
+        whole = sum(map(sum, self.seconds.values()))
+        return any(
+            place.instruction[0] == "synchronize"
+            or _WAITING_CALL.search(linecache.getline(place.file, place.line))
+            for (_, place), (dry, _) in self.seconds.items()
+            if dry > whole / 2
         )

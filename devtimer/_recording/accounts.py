@@ -58,6 +58,7 @@ class Accounts:
     def __init__(self, devices: Devices, disturbances: Disturbances) -> None:
         self._devices, self._disturbances = devices, disturbances
         self.journal = Journal()
+        self.gaps = 0  # how many segments have belonged to no step
         self._waiting: deque[_Segment] = deque()
         self._turn: dict[str, int] = {}  # the one thread that is sweeping; nobody waits for it
         self._busyness: dict[Lane, float] = {}
@@ -82,6 +83,7 @@ class Accounts:
         journal = self.journal
         if journal.thread is None:
             cut, self._cut_at = Cut.GAP, now
+        self.gaps += cut is Cut.GAP
         entries, journal.entries = journal.entries, []
         entries += still_open
         began, self._cut_at = self._cut_at, max(now, self._cut_at)

@@ -122,7 +122,7 @@ class State:
         self.selector.registry.adapters()
         program = Program(
             stepping_thread=lambda: self.journal.thread,
-            steps=lambda: self.feed.steps.count,
+            steps=lambda: (self.feed.steps.count, self.feed.steps.accounts.gaps),
             open_path=lambda thread: self.open_path(self.threads.current_in(thread)),
         )
         probes = Probes(self.gate, self.devices, self.routes, self.selector, self.exit_before)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from .._notices import Notices
-from .._records import HOST, OVERFLOW, RECURSIVE
+from .._records import HOST, OUTSIDE, OVERFLOW, RECURSIVE, STEP
 from .._settings import Settings
 from .._text import encodable
 from .inbox import Inbox
@@ -124,7 +124,8 @@ class Table:
         # A slash in a name can spell the path of another row, which must not take these spans.
         for number in itertools.count(1):
             label = name if number == 1 else f"{name} ({number})"
-            if self._places.get(prefix + label, (parent.path, label)) == (parent.path, label):
+            is_free = self._places.get(prefix + label, (parent.path, label)) == (parent.path, label)
+            if is_free and prefix + label not in (OUTSIDE, STEP):
                 break
         row = self._rows.get((prefix + label, device))
         if row is not None:

@@ -14,6 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from .._pickling import pickled_as
 from .._recording.state import state
+from .._recording.step_owner import Holder, is_evaluation
 from .._records import HOST
 from . import span as spans
 from .compiling import is_compiling, modules
@@ -60,21 +61,35 @@ def steps(loader: Iterable[T], name: str = "data", *, every: int | None = None) 
 class _Loop:
     """One pass over a loader. It decides which of its batches end a step."""
 
-    def __init__(self, loader: int, plan: _Plan) -> None:
+    def __init__(self, loader: int, plan: _Plan, is_peek: bool, start_up: float) -> None:
         log, self._batches = state.feed.steps, 0
+        owner, evaluates = log.owner, is_evaluation(str(plan.name))
         self._is_told = plan.every is not None
         if plan.every is None:
-            self._every = int(log.owner.lets_step(loader, str(plan.name), log.count > 0))
+            may_step = not evaluates or owner.lets_evaluation_step(log.count > 0)
+            self._every = int(may_step and not owner.is_inside_another(loader))
         else:
             self._every = plan.every
-        if self._ends_steps():
-            log.owner.loops[self] = (get_ident(), loader)
-            begin_steps()
-            if not (self._is_told or log.owner.ended_by_loaders):
+        if self._every and not evaluates and (earlier := owner.begin_training()):
+            log.retract(earlier)
+        if self._every and (self._is_told or not owner.program_steps):
+            owner.hold(self, Holder(get_ident(), loader, is_peek))
+            if owner.peeks < 2:  # otherwise each step takes its batch from a new iterator
+                begin_steps(start_up)
+            if not (self._is_told or owner.ended_by_loaders):
                 log.on_trial_until = time.perf_counter() + _TRIAL_SECONDS
 
     def _ends_steps(self) -> bool:
-        return bool(self._every) and (self._is_told or not state.feed.steps.owner.program_steps)
+        owner = state.feed.steps.owner
+        return bool(self._every) and (
+            self._is_told or (self in owner.loops and not owner.program_steps)
+        )
+
+    def go_on(self) -> None:
+        """The program has asked for another batch, so it was not peeking."""
+        loops = state.feed.steps.owner.loops
+        if self._batches == 1 and (holder := loops.get(self)):
+            loops[self] = holder._replace(is_peek=False)
 
     def after_batch(self) -> None:
         self._batches += 1
@@ -91,7 +106,8 @@ class _Loop:
 
     def close(self) -> None:
         log = state.feed.steps
-        if log.owner.loops.pop(self, None):
+        if holder := log.owner.loops.pop(self, None):
+            log.owner.peeks = log.owner.peeks + 1 if holder.is_peek else 0
             was_on_trial, log.on_trial_until = log.on_trial_until > -math.inf, -math.inf
             if self._ends_steps() and self._batches % self._every:
                 self._end_step()
@@ -99,16 +115,53 @@ class _Loop:
                 upkeep(time.perf_counter(), spans.aside)
 
 
-def _timed_batches(start: Callable[[], Iterator[T]], loader: int, plan: _Plan) -> Iterator[T]:
+def _is_asked_by_a_for_statement() -> bool:
+    import opcode
+
+    frame = sys._getframe().f_back  # noqa: SLF001
+    while frame is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame is not None and opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "FOR_ITER"
+
+
+class _Batches(Generic[T]):
+    """One pass over a loader. It stands for the loader's own iterator, and is a generator too."""
+
+    def __init__(self, start: Callable[[], Iterator[T]], loader: int, plan: _Plan) -> None:
+        began = time.perf_counter()
+        self._devtimer_own = start()  # now, since it may draw a seed or start workers
+        seconds = time.perf_counter() - began
+        self._devtimer_start = start  # it keeps the loader alive, so that no other gets its id
+        self._devtimer_timed = _timed_batches(self._devtimer_own, seconds, loader, plan)
+
+    def __iter__(self) -> _Batches[T]:
+        return self
+
+    def __next__(self) -> T:
+        return next(self._devtimer_timed)
+
+    def __len__(self) -> int:
+        return len(cast(Any, self._devtimer_own))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_devtimer")):
+            raise AttributeError(name)
+        is_generators = name in ("close", "send", "throw")
+        return getattr(self._devtimer_timed if is_generators else self._devtimer_own, name)
+
+
+def _timed_batches(batches: Iterator[T], start_up: float, loader: int, plan: _Plan) -> Iterator[T]:
+    """`start_up` is how long the iterator took to make, which is a part of the first fetch."""
     is_finalizing = sys.is_finalizing  # by then, this module's names may have been cleared
-    batches: Iterator[T] | None = None
-    loop = _Loop(loader, plan)
+    loop = _Loop(loader, plan, not _is_asked_by_a_for_statement(), start_up)
     try:
         while True:
             with spans.timed(HOST, plan.name) as fetch:
-                if batches is None:  # starting the workers is part of the first fetch
-                    batches = start()
-                spans.mark_as_fetch(fetch)
+                spans.mark_as_fetch(fetch, start_up)
+                start_up = 0.0
                 fetched = [batch for _, batch in zip((1,), batches, strict=False)]
                 if not fetched:
                     spans.discard(fetch)
@@ -118,6 +171,7 @@ def _timed_batches(start: Callable[[], Iterator[T]], loader: int, plan: _Plan) -
             finally:  # also after a `break`
                 if not is_finalizing():
                     loop.after_batch()
+            loop.go_on()
     finally:
         if not is_finalizing():
             loop.close()
@@ -134,7 +188,7 @@ class _Steps(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         loader = self._devtimer_loader
-        return _timed_batches(functools.partial(iter, loader), id(loader), self._devtimer_plan)
+        return _Batches(functools.partial(iter, loader), id(loader), self._devtimer_plan)
 
     def __len__(self) -> int:
         return len(self._devtimer_loader)
@@ -180,7 +234,7 @@ def _timed_class(base: Any, plan: _Plan) -> type:
     members = {
         "__module__": base.__module__,
         "_devtimer_base": base,
-        "__iter__": lambda self: _timed_batches(
+        "__iter__": lambda self: _Batches(
             functools.partial(base.__iter__, self), id(vars(self)), plan
         ),
         "__copy__": lambda self: _twin(copy.copy(_twin(self, base)), type(self)),

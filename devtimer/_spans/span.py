@@ -863,8 +863,9 @@ def _open_path(current: Span | None) -> str | None:
 state.open_path = _open_path
 
 
-def mark_as_fetch(span: Span) -> None:
+def mark_as_fetch(span: Span, earlier_by: float) -> None:
     if span._kind is _ON_HOST:
+        span._began -= earlier_by
         span._row.role = FETCH
 
 

@@ -49,11 +49,11 @@ def end_step(number: int | None = None) -> None:
     give_notices()
 
 
-def begin_steps() -> None:
-    """A loop is starting. The time since the last step belongs to no step."""
+def begin_steps(ago: float) -> None:
+    """A loop started so many seconds ago. The time since the last step belongs to no step."""
     if state.settings.enabled and not spans.is_in_benchmark():
         still_open = _mark_the_moment()
-        state.feed.steps.accounts.cut(Cut.GAP, time.perf_counter(), still_open)
+        state.feed.steps.accounts.cut(Cut.GAP, time.perf_counter() - ago, still_open)
 
 
 def _mark_the_moment() -> list[Entry]:

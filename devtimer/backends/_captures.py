@@ -58,6 +58,7 @@ class Captures:
     def stop_listening(self) -> None:
         """A method that the program has wrapped in its turn stays as it is."""
         self._asking = threading.Lock()  # in a forked child, its holder is gone
+        self._unheard, self._under_way = list(_WAYS), set()
         while self._replaced:
             cls, name, original, wrapper = self._replaced.pop()
             if vars(cls).get(name) is wrapper:

@@ -65,3 +65,32 @@ def test_it_starts_no_device_and_needs_no_span(gpu, cudasim):
         print(cudasim.counters().contexts - started, devtimer.snapshot().diagnosis().limit)
     """
     assert in_new_process(gpu, code).split() == ["0", "0", "device"]
+
+
+def test_a_monitor_that_is_turned_on_again_still_spares_captures(gpu):
+    with gpu.timed("cuda"):
+        gpu.launch(1e-3)
+    for is_on in True, False, True:
+        devtimer.configure(monitor=is_on)
+        time.sleep(0.1)
+    with gpu.capture():
+        gpu.launch(1e-5)
+        time.sleep(0.2)
+    time.sleep(0.1)
+    assert "being captured" in state.monitoring.samples().why_blind
+
+
+@pytest.mark.parametrize("name", ["all_reduce", "fetch"])
+def test_a_host_span_that_waits_for_the_device_blames_nobody(gpu, name):
+    data = gpu.array(1)
+
+    def loader():
+        for _ in range(10):
+            yield name == "fetch" and gpu.synchronize()
+
+    for _ in devtimer.steps(loader()):
+        gpu.launch(0.02)
+        with devtimer.timed("cpu", "all_reduce"):
+            name == "fetch" or gpu.synchronize()
+    assert devtimer.snapshot().diagnosis().limit is None
+    del data

@@ -23,6 +23,7 @@ def process_of(steps, rank=0, host="node", ends=None, roles=None):
         for path, each in seconds.items():
             figures[path].append(each)
     process = Process({}, rank, {"host": host}, steps=count + 1, roles=roles or {})
+    process.host_only = True
     for path in (path for path in figures if path != OUTSIDE):
         process.rows[path, "cpu"] = row = Statistics()
         row.add(figures[path])

@@ -168,3 +168,12 @@ def test_a_damaged_history_is_refused(tmp_path, damage, cause):
     file.write_text(json.dumps(content))
     with pytest.raises(ValueError, match=cause):
         Profile.load(file)
+
+
+def test_changes_keep_their_order_when_step_numbers_start_again(clock):
+    for place in range(400):
+        for name, slow_from in ("a", 220), ("b", 310):
+            with devtimer.timed("cpu", name):
+                clock.advance(0.01 if place < slow_from else 0.03)
+        devtimer.step(place % 100)
+    assert [change.path for change in devtimer.snapshot().changes()] == ["a", "b"]

@@ -253,7 +253,7 @@ def profile_that_saw(dry=0.0, sync=0.0, overlap=0.0, count=400, **more):
         ({"dry": 0.9, "late": 0.5}, None, "too busy to trust"),
         ({"dry": 0.05, "late": 0.5}, "device", "too busy to trust"),
         ({"dry": 0.9, "count": 10}, None, "too few samples"),
-        ({"dry": 1.0, "guessed_stream": True}, None, "never saw work on the default stream"),
+        ({"dry": 1.0, "guessed_stream": True}, None, "next to no work on the streams"),
     ],
 )
 def test_what_samples_show(seen, limit, words, tmp_path):
@@ -269,3 +269,41 @@ def test_lines_come_largest_first_and_reach_the_report():
         ("a.py", 1, "f", pytest.approx(0.1)),
     ]
     assert "for the device of the time a.py:1 in f 60%" in " ".join(str(profile).split())
+
+
+def test_a_program_that_saves_and_restores_the_switch_interval_keeps_its_own():
+    from devtimer._monitor.gil import Switching
+
+    switching, usual = Switching(), sys.getswitchinterval()
+    switching.lower()
+    saved = sys.getswitchinterval()
+    sys.setswitchinterval(0.02)
+    switching.restore(), switching.lower(), switching.restore()
+    sys.setswitchinterval(saved)
+    switching.lower(), switching.restore()
+    assert sys.getswitchinterval() == pytest.approx(usual)
+
+
+def test_time_between_loops_is_not_sampled():
+    sim = SimulatedDevice()
+    devtimer.configure(monitor=True)
+    for _ in range(3):
+        for _ in devtimer.steps(range(12)):
+            with devtimer.timed("sim", "train"):
+                sim.launch(0.03), sim.synchronize()
+        with devtimer.timed("cpu", "checkpoint"):
+            time.sleep(0.5)
+    assert "checkpoint" not in state.monitoring.samples().by_path
+
+
+def test_a_wait_for_a_stream_that_is_not_watched_is_not_the_hosts_work():
+    sim = SimulatedDevice()
+    devtimer.configure(monitor=True)
+    for _ in range(40):
+        with devtimer.timed("sim", "train"):
+            sim.launch(0.03, "side")
+        sim.synchronize()
+        devtimer.step()
+    found = devtimer.snapshot().diagnosis()
+    assert found.limit is None
+    assert "another stream" in found.text

@@ -237,3 +237,69 @@ def test_a_wrong_every():
     for every in -1, 1.5, "4":
         with pytest.raises(ValueError, match="use a number of batches"):
             devtimer.steps([], every=every)
+
+
+def train_for(clock, batches=20, **options):
+    for _ in devtimer.steps(range(batches), **options):
+        clock.advance(0.01)
+
+
+def evaluate(clock):
+    for _ in devtimer.steps(range(30), "val"):
+        clock.advance(0.002)
+
+
+def steps_and_length():
+    profile = devtimer.snapshot()
+    return profile._processes[0].steps, round(profile.diagnosis().step, 4)
+
+
+@pytest.mark.parametrize("name", ["data", "val"])
+def test_an_iterator_that_is_kept_after_a_peek_gives_way(clock, name):
+    kept = iter(devtimer.steps(range(5), name))
+    next(kept)
+    train_for(clock)
+    next(kept), next(kept)
+    assert steps_and_length() == (20, 0.01)
+
+
+def test_warm_up_steps_before_the_loop_leave_it_its_own(clock):
+    for _ in range(3):
+        clock.advance(0.01)
+        devtimer.step()
+    train_for(clock)
+    assert steps_and_length() == (23, 0.01)
+
+
+@pytest.mark.parametrize("every", [None, 1])
+def test_evaluations_before_and_after_training_are_no_steps(clock, every):
+    evaluate(clock), train_for(clock, every=every), evaluate(clock)
+    assert steps_and_length() == (20, 0.01)
+
+
+def test_a_new_iterator_for_each_batch(clock):
+    loader = devtimer.steps(range(5))
+    for _ in range(200):
+        next(iter(loader))
+        clock.advance(0.01)
+    assert steps_and_length() == (200, pytest.approx(0.01, rel=0.02))
+
+
+def test_a_step_in_which_timing_was_off_has_no_length(clock):
+    for number in range(20):
+        if number == 10:
+            devtimer.disable(), clock.advance(10), devtimer.enable()
+        clock.advance(0.01)
+        devtimer.step()
+    assert steps_and_length() == (20, 0.01)
+
+
+def test_an_iterator_starts_when_the_loaders_own_would(clock):
+    import torch
+
+    def draws(wrap):
+        torch.manual_seed(0)
+        batches = iter(wrap(torch.utils.data.DataLoader(range(8), batch_size=4, shuffle=True)))
+        return len(batches), torch.rand(1).item(), next(batches).tolist()
+
+    assert draws(devtimer.steps) == draws(lambda loader: loader)

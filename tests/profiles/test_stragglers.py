@@ -156,3 +156,16 @@ def test_recorded_pipelines_get_their_publishers_answers(name, slow, marked):
     found = Profile(ranks).stragglers()
     assert {each.rank for each in found} == slow
     assert {each.path for each in found} == {"forward-compute", "backward-compute"}
+
+
+def test_a_rank_that_explains_little_of_the_wait_is_not_the_place_to_look():
+    def work(rank, _):
+        return {"forward": 0.02 + 0.003 * (rank == 1), "all_reduce": 0.1}
+
+    assert job(4, work, meeting="all_reduce").diagnosis().path == "all_reduce"
+
+
+def test_an_unmarked_wait_is_called_an_assumption_and_is_not_blamed():
+    profile = job(2, lambda rank, _: {"data": 0.001 + 0.01 * rank, "backward": 0.04})
+    assert profile.diagnosis().path == "data"
+    assert "assumes that the ranks wait in 'backward'" in " ".join(str(profile).split())

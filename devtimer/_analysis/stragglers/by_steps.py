@@ -76,7 +76,7 @@ def find(processes: list[Process], roles: Mapping[str, str | None]) -> Findings 
     means = {path: [rank.means.get(path, 0.0) for rank in ranks] for path in paths}
     waits = {path for path in paths if roles.get(path) == PEERS}
     unmarked, unclear = _unmarked_waits(ranks, means, waits, roles, least)
-    findings = Findings(waits=waits.union(unmarked), unclear=unclear)
+    findings = Findings(waits=waits.union(unmarked), assumed=unmarked, unclear=unclear)
     own = [rank.own(findings.waits) for rank in ranks]
     slow = [] if unclear else significance.standing_out([*own], ranks[0].counts, least)
     others = sorted(set(range(len(ranks))) - set(slow))

@@ -35,4 +35,5 @@ class Findings:
     stragglers: list[Straggler] = field(default_factory=list)
     imbalance: Imbalance | None = None
     waits: set[str] = field(default_factory=set)  # paths that were found to wait for other ranks
+    assumed: list[str] = field(default_factory=list)  # those of them that nobody had marked
     unclear: list[str] = field(default_factory=list)  # of these, some wait and some are slow
