@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         snapshot,
         warmup,
     )
+    from ._auto.handle import Auto, auto
     from ._benchmarking.harness import bench, compare
     from ._benchmarking.results import Comparison, Measurement
     from ._clocks.selftest import ClockCheck
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from ._layers.watching import Watch, watch
     from ._profile import Profile
     from ._records import SpanRecord, StepRecord
+    from ._spans.counting import count
     from ._spans.decorators import profile
     from ._spans.loaders import steps
     from ._spans.span import Span, timed
@@ -44,6 +46,9 @@ if TYPE_CHECKING:
 else:
     # Each name is loaded at its first use, so that importing costs next to nothing.
     _HOMES = {
+        "Auto": "_auto.handle",
+        "auto": "_auto.handle",
+        "count": "_spans.counting",
         "Backend": "backends",
         "bench": "_benchmarking.harness",
         "compare": "_benchmarking.harness",
@@ -73,7 +78,7 @@ else:
 
     # These are loaded together. `timed` needs the module of `profile` to act as a decorator, and
     # before torch 2.3 Dynamo sees only what is already loaded.
-    _TRACED = {"timed", "profile", "step"}
+    _TRACED = {"timed", "profile", "step", "count"}
 
     def __getattr__(name):
         from importlib import import_module
@@ -101,6 +106,7 @@ def load_ipython_extension(shell: "Any") -> None:
 
 
 __all__ = [
+    "Auto",
     "Backend",
     "BadClockWarning",
     "Change",
@@ -119,10 +125,12 @@ __all__ = [
     "Verdict",
     "Watch",
     "__version__",
+    "auto",
     "bench",
     "check",
     "compare",
     "configure",
+    "count",
     "devices",
     "disable",
     "enable",

@@ -114,8 +114,8 @@ def report(
 ) -> None:
     """Print the diagnosis and the spans so far, or those of `profile`, to `file` or stdout.
 
-    `format` is "table", "json", "csv" or "markdown". `depth` keeps that many levels of the tree,
-    and `top` that many of the costliest spans.
+    `format` is "table", "json", "csv", "markdown" or "html". `depth` keeps that many levels of the
+    tree, and `top` that many of the costliest spans.
     """
     if profile is not None and not hasattr(profile, "stragglers"):
         raise TypeError("report() takes a Profile; to print somewhere else, pass file=")
@@ -150,6 +150,7 @@ def reset() -> None:
     state.table.clear()
     state.feed.clear(now)
     state.monitoring.clear()
+    state.memory.clear()
     state.devices.restart_load(now)
 
 
@@ -176,6 +177,8 @@ def configure(
     output: str | os.PathLike[str] | None = None,
     save_interval: float | None = None,
     monitor: bool | None = None,
+    budget: float | str | None = None,
+    hang_after: float | None = None,
 ) -> None:
     """Change the settings that are given. Each can also be set as DEVTIMER_<NAME>.
 
@@ -188,6 +191,9 @@ def configure(
         output: Save the profile here, in passing and at exit. It may hold {rank}, {pid} and {host}.
         save_interval: The longest time between those saves, in seconds.
         monitor: Whether a thread samples if the device has work, and which line the program is on.
+        budget: Time only so many steps that timing takes this share of the run; "off" times all.
+        hang_after: With the monitor, log and save where the program is after this many seconds
+            without progress.
     """
     changes = state.settings.validate({k: v for k, v in locals().items() if v is not None})
     if kind := changes.get("annotate"):

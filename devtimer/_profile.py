@@ -85,7 +85,7 @@ class Profile:
         depth: int | None = None,
         top: int | None = None,
     ) -> None:
-        """Print it as "table", "json", "csv" or "markdown", to standard output or `file`.
+        """Print it as "table", "json", "csv", "markdown" or "html", to stdout or `file`.
 
         `depth` keeps that many levels of the tree, and `top` that many of the costliest lines.
         """
@@ -99,9 +99,9 @@ class Profile:
         return text.getvalue().rstrip()
 
     def _repr_html_(self) -> str:
-        from ._render import formats, report
+        from ._render import formats, page
 
-        return formats.html(report.blocks(summary.summarise(self._processes)))
+        return formats.styled(page.body(summary.summarise(self._processes)))
 
     def __repr__(self) -> str:
         rows = len({key for process in self._processes for key in process.rows})

@@ -1,6 +1,8 @@
 """The plain records that recording hands to subscribers and to analysis."""
 
 import math
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ._verdict import Verdict
@@ -8,6 +10,7 @@ from ._verdict import Verdict
 HOST = "cpu"  # the label of the host clock, where a record or a row names its device
 OUTSIDE = "(outside any span)"  # stands for a path, for the part of a step that no span covers
 OVERFLOW = "(other)"  # names a row or a column that holds what found no room of its own
+UNTIMED = "(not timed)"  # stands for a path, for time in untimed steps that no timed one explains
 STEP = "(step)"  # stands for a path, for the whole step
 RECURSIVE = " (recursive)"  # ends the name of a row that holds calls from many depths
 
@@ -38,10 +41,18 @@ class StepRecord(_StepFields):
     """One step. It unpacks to its number, and the milliseconds of each path in it.
 
     `elapsed` is the seconds from when the step before it finished until it did, on the host and
-    the device both. It is NaN if the step has no known start or end.
+    the device both. It is NaN if the step has no known start or end. `counts` has what
+    `devtimer.count` was given in the step. `timed` is false if the budget left the step out.
     """
 
     elapsed = math.nan
+    timed = True
+    counts: Mapping[str, float] = MappingProxyType({})
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """Each of `counts`, for each second. It is empty if the step has no length."""
+        return {k: v / self.elapsed for k, v in self.counts.items()} if self.elapsed > 0 else {}
 
     @property
     def elapsed_ms(self) -> float:

@@ -39,6 +39,16 @@ def _seconds(value: object) -> float:
     return seconds
 
 
+def _share(value: object) -> float:
+    try:
+        share = 1.0 if str(value).strip().lower() in _NO[1:] else float(str(value))
+    except ValueError:
+        share = 0.0
+    if not 0 < share <= 1:
+        raise ValueError("use a share above 0 and up to 1, such as 0.01 for 1%, or off")
+    return share
+
+
 def _range_kind(value: object) -> str:
     word = str(value).strip().lower()
     if word not in ("record_function", "nvtx", "itt", "", *_NO):
@@ -68,6 +78,8 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "annotate": _range_kind,
     "output": file_pattern,
     "save_interval": _seconds,
+    "budget": _share,
+    "hang_after": _seconds,
 }
 
 
@@ -81,7 +93,7 @@ def _parse(name: str, value: object) -> Any:
 class Settings:
     """The values in force. `devtimer.configure` describes each."""
 
-    __slots__ = (*_PARSERS, "_mistake", "_unknown_variables", "_notices")
+    __slots__ = (*_PARSERS, "default_budget", "given", "_mistake", "_unknown_variables", "_notices")
 
     def __init__(self, notices: Notices) -> None:
         self.enabled = True
@@ -92,11 +104,24 @@ class Settings:
         self.annotate = ""
         self.output = ""
         self.save_interval = 30.0
+        self.hang_after = 300.0
+        self.budget: float | None = None
+        self.default_budget = 1.0  # automatic phases lower it
+        self.given: set[str] = set()  # the settings that the environment gave
         # A mistake in the environment is raised at first use. Raised at import, it would break
         # every program that merely depends on devtimer, and the command line's own messages.
         self._mistake: str | None = None
         self._unknown_variables: list[str] = []
         self._notices = notices
+
+    @property
+    def share_for_timing(self) -> float:
+        return self.budget or self.default_budget
+
+    @property
+    def longest_silence(self) -> float:
+        """The longest time between saves. A rank must be missed before the others report a hang."""
+        return min(self.save_interval, self.hang_after / 4) if self.monitor else self.save_interval
 
     def validate(self, changes: Mapping[str, object]) -> dict[str, Any]:
         self.check_environment()
@@ -118,6 +143,7 @@ class Settings:
             given = os.path.join(folder, os.path.expanduser(value)) if name == "output" else value
             try:
                 setattr(self, name, _PARSERS[name](given))
+                self.given.add(name)
             except ValueError as error:
                 self._mistake = f"{variable}={value!r} is not valid: {error}"
 

@@ -31,6 +31,8 @@ SUMS = (
     "host_timed",
     "host_bound",
     "device_bound",
+    "untimed",
+    "estimated",
 )
 
 
@@ -48,24 +50,33 @@ class Statistics:
         self.bad = self.unverified = self.skipped = 0
         self.host_timed = 0  # device spans whose figure came from the host clock
         self.host_bound = self.device_bound = 0
+        self.untimed = 0  # spans that were only counted, because the budget left their step out
+        self.estimated = 0.0  # their time, which is not in `total`
 
     @property
     def count(self) -> int:
-        return self.measured + self.unmeasured
+        return self.measured + self.unmeasured + self.untimed
 
     @property
     def mean(self) -> float:
-        return self.total / self.measured if self.measured else math.nan
+        spans = self.measured + self.untimed
+        return (self.total + self.estimated) / spans if self.measured else math.nan
 
     @property
     def net_total(self) -> float:
         """The total that is reported, in which time inside a recursion counts only once."""
-        return max(0.0, self.total - self.nested)
+        return max(0.0, self.total - self.nested) + self.estimated
 
     @property
     def net_share(self) -> float:
-        """`net_total` as a share of `total`. It is 1 unless the row's calls nest."""
+        """`net_total` as a share of `total`. It is 1 unless calls nest or go untimed."""
         return self.net_total / self.total if self.total else 1.0
+
+    @property
+    def net_self(self) -> float:
+        """The time outside child spans. Untimed spans are taken to have as much as the others."""
+        scale = 1 + self.estimated / self.total if self.total else 1.0
+        return max(0.0, min((self.total - self.inner) * scale, self.net_total))
 
     @property
     def net_host_total(self) -> float:

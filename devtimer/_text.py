@@ -25,11 +25,28 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.{decimals}f} {unit}"
 
 
+def long_duration(seconds: float) -> str:
+    """As `duration`, but in minutes or hours where those read better."""
+    if seconds < 600:
+        return duration(seconds)
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def some(items: Iterable[str], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    items = list(items)
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+
+
 def rate(amount: float, unit: str) -> str:
     """Three significant digits with a decimal prefix: '12.5 GB/s'."""
     rounded = float(f"{amount:.3g}")
     power = sum(abs(rounded) >= 1000**n for n in range(1, 6))
     return f"{rounded / 1000**power:g} {' kMGTP'[power].strip()}{unit}"
+
+
+def size(amount: float) -> str:
+    return rate(amount, "B")
 
 
 def encodable(text: str) -> str:

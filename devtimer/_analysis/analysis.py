@@ -112,7 +112,7 @@ def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
         "device": key[1],
         "count": statistics.count,
         "total": statistics.net_total,
-        "self": max(0.0, min(statistics.total - statistics.inner, statistics.net_total)),
+        "self": statistics.net_self,
         "mean": statistics.mean,
         "min": statistics.minimum,
         "max": statistics.maximum,
@@ -126,4 +126,5 @@ def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
         "unverified": statistics.unverified,
         "skipped": statistics.skipped,
         **dict.fromkeys(("per_step", "share", "step", "peers")),
+        "untimed": statistics.untimed,
     }

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from .._records import TraceEntry
 from .._statistics import Statistics, merged
 from .samples import Samples
+from .stalls import Stall
 from .steps import Steps
 
 Key = tuple[str, str]  # path, device
@@ -26,6 +27,16 @@ class Clock:
     covered: float  # the seconds for which the stream was observed
     busy: float  # the part of `covered` in which the stream had work queued
     caught_up: float  # the part of `covered` in which the device had caught up with the host
+
+
+@dataclass
+class Memory:
+    """The bytes that a framework had in use on a device."""
+
+    device: str
+    peak: int
+    steps: list[int]  # the numbers of some steps, from the second to about the last
+    in_use: list[int]  # at the end of each of those
 
 
 @dataclass
@@ -50,11 +61,22 @@ class Process:
     history: Steps | None = None
     samples: Samples | None = None  # None unless the monitor was on
     host_only: bool = False  # the program was seen to use no accelerator
+    untimed_steps: int = 0  # those that the budget left out
+    counts: dict[str, float] = field(default_factory=dict)  # what the program counted, in all
+    memory: list[Memory] = field(default_factory=list)
+    automatic: bool = False  # it has automatic phases
+    unseen: list[str] = field(default_factory=list)  # those that were not found
+    stalls: list[Stall] = field(default_factory=list)  # the last few, oldest first
+    saved_at: float = 0.0  # in seconds since 1970
+    saves_every: float = 0.0  # if set, it saves again within this time for as long as it lives
+    size: int = 1  # how many ranks its job has, at least
+    is_helper: bool = False  # it is a worker that shares its parent's rank
 
     @property
     def is_empty(self) -> bool:
         samples = self.samples
-        return not (self.rows or self.history or (samples and (samples.count or samples.blind)))
+        is_monitored = (samples and (samples.count or samples.blind)) or self.stalls
+        return not (self.rows or self.history or self.counts or is_monitored)
 
 
 def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:

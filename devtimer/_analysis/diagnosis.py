@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .._records import HOST, OUTSIDE
+from .._records import HOST, OUTSIDE, UNTIMED
 from .._roles import FETCH, PEERS
 from .._text import duration
 from .data import Process
@@ -154,6 +154,7 @@ class _Evidence:
         # A straggler is the place to look only if it explains much of the waiting.
         step = self.shares.step or 0.0
         least = step * (_MUCH * self.peers if limit == "peers" else _LATE)
+        stragglers = [each for each in stragglers if each.path != UNTIMED]
         if stragglers and (limit == "peers" or step) and stragglers[0].excess >= least:
             rank, path, _ = stragglers[0]
             where = "outside its spans" if path == OUTSIDE else f"in {path!r}"
@@ -173,6 +174,8 @@ class _Evidence:
         path, share = _largest(self.own)
         if not share or not self.own.keys() - {OUTSIDE}:
             return None, ""
+        if path == UNTIMED:
+            return None, f"The largest part, {share:.0%}, is in slow steps that were not timed."
         if path == OUTSIDE:
             return None, f"The largest part of the step, {share:.0%}, is outside any span."
         if limit == "device" and path not in self.on_device:

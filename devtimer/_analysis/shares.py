@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .._records import OUTSIDE
+from .._records import OUTSIDE, UNTIMED
 from .._roles import PEERS
 from .data import Process
 from .paths import Names, parents, under_anchors
@@ -53,8 +53,9 @@ def shares_of(processes: list[Process], names: Names, roles: Roles) -> Shares:
             # A span that has never ended, such as one around the whole run, explains nothing.
             outside += sum(each for path, each in steps.host.items() if path not in with_rows)
             for path, each in _costs(steps, Sampled([process]), roles).items():
-                seconds[path if path in with_rows else OUTSIDE] += each
-                behind += max(0.0, each - steps.host.get(path, 0.0)) * (roles.get(path) != PEERS)
+                seconds[path if path in with_rows or path == UNTIMED else OUTSIDE] += each
+                if roles.get(path) != PEERS and path != UNTIMED:
+                    behind += max(0.0, each - steps.host.get(path, 0.0))
     if whole:
         by_path = {path: min(1.0, each / whole) for path, each in seconds.items()}
         return Shares(
@@ -89,7 +90,7 @@ def _costs(steps: Steps, sampled: Sampled, roles: Roles) -> dict[str, float]:
     beyond_host = {
         path: each - steps.host.get(path, 0.0)
         for path, each in costs.items()
-        if each > steps.host.get(path, 0.0)
+        if each > steps.host.get(path, 0.0) and path != UNTIMED
     }
     if moved := min(sum(hidden.values()), sum(beyond_host.values())):
         for part, sign in (hidden, 1), (beyond_host, -1):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import add
 
@@ -42,6 +42,9 @@ class Steps:
     window_cost: dict[str, array[float]]
     window_own: dict[str, array[float]]
     slowest: list[SlowStep]
+    # These too have an item for each window.
+    timed: list[int] = field(default_factory=list)  # its timed steps; empty if all were timed
+    amounts: dict[str, list[float]] = field(default_factory=dict)  # what the program counted
 
     @property
     def count(self) -> int:

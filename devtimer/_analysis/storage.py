@@ -10,10 +10,11 @@ from msgspec import Meta, Struct, field
 from .. import _files
 from .._roles import PEERS
 from .._statistics import LAST_BUCKET, SUMS, ZERO_BUCKET, Statistics
-from .data import Clock, Process
+from .data import Clock, Memory, Process
 from .roles import roles_of
 from .samples import Samples
-from .stored_history import Count, Seconds, StoredSteps, check_samples
+from .stalls import Stall
+from .stored_history import Amount, Count, Seconds, StoredSteps, check_samples
 
 KIND = "profile"
 _HISTORY_VALUES = 12_000_000  # in the windows of all of a file's processes; about 64 MB
@@ -38,6 +39,8 @@ class _Figures(Struct, kw_only=True):
     host_timed: Count
     host_bound: Count
     device_bound: Count
+    untimed: Count = 0
+    estimated: Seconds = 0.0
 
     def __post_init__(self) -> None:
         if not len(self.counts) == len(self.buckets) == len(set(self.buckets)):
@@ -71,10 +74,27 @@ class _Process(Struct):
     host_only: bool = False
     history: StoredSteps | None = None
     samples: Samples | None = None
+    untimed_steps: Count = 0
+    counts: dict[str, Amount] = field(default_factory=dict)
+    memory: list[Memory] = field(default_factory=list)
+    automatic: bool = False
+    unseen: list[str] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
+    saved_at: Seconds = 0.0
+    saves_every: Seconds = 0.0
+    size: Count = 1
+    is_helper: bool = False
 
     def __post_init__(self) -> None:
         if self.samples:
             check_samples(self.samples)
+        for memory in self.memory:
+            if len(memory.steps) != len(memory.in_use):
+                raise ValueError("the memory's `steps` and `in_use` differ in length")
+            for size in memory.peak, *memory.in_use:
+                _files.check_amount("a size of memory", size)
+        for stall in self.stalls:
+            _files.check_seconds("a stall's time", stall.began, stall.seconds)
         if len({(row.path, row.device) for row in self.rows}) < len(self.rows):
             raise ValueError("a path and device have two rows")
         for clock in self.clocks:
@@ -90,22 +110,16 @@ class _File(Struct):
 
 
 _COPIED = ("total", "minimum", "maximum", "first", "ended", *SUMS)
-_OF_PROCESS = (
-    "rank",
-    "environment",
-    "periodic",
-    "still_running",
-    "clocks",
-    "steps",
-    "cut_short",
-    "dropped",
-    "names",
-    "roles",
-    "host_only",
-    "samples",
-)
 # These fields are written only when they are not zero, false or empty.
-_OPTIONAL = ("nested", "cut_short", "dropped", "names", "roles", "host_only", "samples")
+_OPTIONAL_OF_PROCESS = (
+    *("cut_short", "dropped", "names", "roles", "host_only", "samples", "untimed_steps", "counts"),
+    *("memory", "automatic", "unseen", "stalls", "saved_at", "saves_every", "size", "is_helper"),
+)
+_OPTIONAL = frozenset({"nested", "untimed", "estimated", *_OPTIONAL_OF_PROCESS})
+_OF_PROCESS = (
+    *("rank", "environment", "periodic", "still_running", "clocks", "steps"),
+    *_OPTIONAL_OF_PROCESS,
+)
 
 
 def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from .steps import SlowStep, Steps
 
 Count = Annotated[int, Meta(ge=0, le=_files.MOST_COUNT)]
 Seconds = Annotated[float, Meta(ge=0, le=_files.MOST_SECONDS)]
+Amount = Annotated[float, Meta(ge=0, le=1e60)]
 _MOST_WINDOWS, _MOST_COLUMNS = 4096, 1024
 _SMALLEST = 1e-30  # a time between this and zero was never measured, and overflows a ratio
 
@@ -49,13 +50,15 @@ class StoredSteps(Struct):
     window_cost: Annotated[dict[str, bytes], Meta(min_length=1, max_length=_MOST_COLUMNS)]
     window_own: dict[str, bytes]  # only the columns that differ from those of `window_cost`
     slowest: list[SlowStep]
+    timed: list[Count] = []
+    amounts: dict[str, list[Amount]] = {}
 
     def __post_init__(self) -> None:
         windows = len(self.places)
         columns = [*self.window_cost.values(), *self.window_own.values()]
-        if {len(self.numbers), len(self.counts), len(self.seconds)} != {windows} or any(
-            len(column) != 4 * windows for column in columns
-        ):
+        lists = (self.numbers, self.counts, self.seconds, self.timed or self.counts)
+        lengths = {len(each) for each in lists} | {len(each) for each in self.amounts.values()}
+        if lengths != {windows} or any(len(column) != 4 * windows for column in columns):
             raise ValueError("the history's lists and columns differ in length")
         ends = zip(pairwise(self.places), self.counts, strict=False)
         if any(place + count > following for (place, following), count in ends):

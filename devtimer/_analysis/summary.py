@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._records import OUTSIDE, STEP
+from .._records import OUTSIDE, STEP, UNTIMED
 from .._statistics import Statistics, merged
-from .._text import duration
-from . import slowest, stragglers
+from .._text import duration, some
+from . import gaps, hangs, overview, slowest, stragglers, throughput
 from .analysis import Analysis
 from .changes import Change
 from .data import Key, Process, steps_by_rank
@@ -46,6 +46,28 @@ class Summary:
     changes: list[Change]
     slowest: list[slowest.Slow]
     notes: list[str]
+    untimed: float  # the share of the step that is in untimed steps, and that nothing explains
+    hang: hangs.Hang | None
+    amounts: list[throughput.Amount]
+    memory: list[throughput.MemoryUse]
+    throughput: list[str]  # those two in words
+    processes: list[Process]
+    waits: set[str]
+
+    @property
+    def has_several_ranks(self) -> bool:
+        return len({process.rank for process in self.processes}) > 1
+
+    def outermost_shares(self) -> dict[str, float]:
+        shares: dict[str, float] = defaultdict(float)
+        for line in self.lines:
+            if line.share and not line.depth:
+                shares[line.name] += line.share
+        rest = {UNTIMED: self.untimed, OUTSIDE: self.outside or 0.0}
+        return dict(shares) | {name: share for name, share in rest.items() if share}
+
+    def glances(self, now: float | None = None) -> list[overview.Glance]:
+        return overview.glances(self.processes, self.waits, self.hang, now)
 
 
 def summarise(
@@ -63,7 +85,11 @@ def summarise(
     slow = slowest.find(processes, analysis.waits)
     step_times = merged(process.step_times for process in processes)
     several = len({process.rank for process in processes}) > 1
+    amounts, memory = throughput.amounts_of(processes), throughput.memory_of(processes)
     notes = [
+        *gaps.unseen(processes),
+        *gaps.sampling(processes, shares),
+        *hangs.past_stalls(processes),
         *_rank_notes(analysis.ranks),
         *_change_notes(analysis.changes),
         *_slow_step_notes(slow, step_times, several),
@@ -85,22 +111,25 @@ def summarise(
         changes=analysis.changes,
         slowest=slow,
         notes=notes,
+        untimed=shares.by_path.get(UNTIMED, 0.0),
+        hang=hangs.find(processes),
+        amounts=amounts,
+        memory=memory,
+        throughput=list(throughput.sentences(amounts, memory, several)),
+        processes=processes,
+        waits=analysis.waits,
     )
-
-
-def _some(items: Iterable[str]) -> str:
-    items = list(items)
-    more = f" and {len(items) - _MOST_NAMED} more" if items[_MOST_NAMED:] else ""
-    return ", ".join(items[:_MOST_NAMED]) + more
 
 
 def _heading(analysis: Analysis, step_times: Statistics) -> str:
     processes, table = analysis.processes, analysis.table
-    parts = ["On " + _some(dict.fromkeys(device for _, device in table))] if table else []
+    parts = ["On " + some(dict.fromkeys(device for _, device in table))] if table else []
     if (ranks := len({process.rank for process in processes})) > 1:
         parts.append(f"{ranks} ranks")
     elif len(processes) > 1:
         parts.append(f"{len(processes)} processes")
+    elif processes and processes[0].size > 1:
+        parts.append(f"rank {processes[0].rank} of {processes[0].size}")
     if step_times.measured:
         steps = max(steps_by_rank(processes).values())
         parts.append(f"{steps} steps, median {duration(step_times.quantiles(0.5)[0])}")
@@ -108,14 +137,15 @@ def _heading(analysis: Analysis, step_times: Statistics) -> str:
 
 
 def _where(path: str) -> str:
-    return "outside any span" if path == OUTSIDE else f"in {path!r}"
+    places = {OUTSIDE: "outside any span", UNTIMED: "in spans that were not timed"}
+    return places.get(path) or f"in {path!r}"
 
 
 def _rank_notes(findings: stragglers.Findings) -> Iterator[str]:
     for rank, path, excess in findings.stragglers[:_MOST_NAMED]:
         yield f"Straggler: rank {rank} spends {duration(excess)} a step longer {_where(path)}."
     if others := sorted({straggler.rank for straggler in findings.stragglers[_MOST_NAMED:]}):
-        yield f"There are more stragglers, on rank {_some(map(str, others))}."
+        yield f"There are more stragglers, on rank {some(map(str, others))}."
     if findings.stragglers and findings.assumed:
         yield (
             f"That assumes that the ranks wait {' and '.join(map(_where, findings.assumed))}. If "
@@ -186,7 +216,7 @@ def _slow_first_calls(processes: list[Process], anchor_of: dict[str, str]) -> It
     if worst:
         ordered = sorted(worst.items(), key=lambda item: item[1][1] - item[1][0])
         calls = (f"{p!r} {duration(first)} against {duration(u)}" for p, (first, u) in ordered)
-        yield f"Slow first calls, included in the totals: {_some(calls)}."
+        yield f"Slow first calls, included in the totals: {some(calls)}."
 
 
 def _figure_notes(table: dict[Key, Statistics]) -> Iterator[str]:
@@ -199,11 +229,11 @@ def _figure_notes(table: dict[Key, Statistics]) -> Iterator[str]:
     for title, count in kinds.items():
         affected = [f"{key[0]!r} {count(r)} of {r.count}" for key, r in table.items() if count(r)]
         if affected:
-            yield f"{title}: {_some(affected)}."
+            yield f"{title}: {some(affected)}."
 
 
 def _recursion_notes(anchor_of: dict[str, str]) -> Iterator[str]:
-    if anchors := _some(map(repr, dict.fromkeys(anchor_of.values()))):
+    if anchors := some(map(repr, dict.fromkeys(anchor_of.values()))):
         yield f"Recursion makes rows overlap, so shares do not add up under {anchors}."
 
 
@@ -223,6 +253,6 @@ def _process_notes(processes: list[Process]) -> Iterator[str]:
         records = "1 record" if dropped == 1 else f"{dropped} records"
         yield f"Subscribers never got {records}, because too many were waiting."
     if early := {f"rank {each.rank}": None for each in processes if each.periodic}:
-        yield f"Saved while still running, so later spans are missing: {_some(early)}."
+        yield f"Saved while still running, so later spans are missing: {some(early)}."
     if ended := {f"rank {each.rank}": None for each in processes if each.cut_short}:
-        yield f"Ended by a signal or an error, so any open spans are missing: {_some(ended)}."
+        yield f"Ended by a signal or an error, so any open spans are missing: {some(ended)}."

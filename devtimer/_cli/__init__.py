@@ -12,9 +12,16 @@ from .._notices import Notices
 from .._settings import Settings
 from .._text import printable
 from .._version import __version__
-from . import compare, doctor, ops, report, run
+from . import compare, doctor, ops, report, run, top
 
-_COMMANDS = {"doctor": doctor, "run": run, "report": report, "compare": compare, "ops": ops}
+_COMMANDS = {
+    "doctor": doctor,
+    "run": run,
+    "top": top,
+    "report": report,
+    "compare": compare,
+    "ops": ops,
+}
 
 
 def _check_environment() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 
-FORMATS = ("table", "json", "csv", "markdown")
+FORMATS = ("table", "json", "csv", "markdown", "html")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

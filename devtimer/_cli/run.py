@@ -1,4 +1,4 @@
-"""Run a Python program as `python` would, and report its spans at the end."""
+"""Run a Python program as `python` would, and report where its time went."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import argparse
 import builtins
 import contextlib
 import functools
-import glob
 import importlib.machinery
 import os
 import pkgutil
@@ -27,9 +26,19 @@ _TRACE_LENGTH = 100_000
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "devtimer run [-o FILE] [--trace FILE] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.usage = "devtimer run [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]"
     parser.add_argument("-o", "--output", metavar="FILE", help="save the profile; may hold {rank}")
     parser.add_argument("--trace", metavar="FILE", help="save a Chrome trace of the last spans")
+    parser.add_argument(
+        "--auto",
+        action=argparse.BooleanOptionalAction,
+        help="find a torch program's steps and phases; by default, only if it opens no spans",
+    )
+    parser.add_argument(
+        "--monitor",
+        action=argparse.BooleanOptionalAction,
+        help="sample the device and the program's line, and report hangs; on by default",
+    )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -37,6 +46,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Callable[[], int]:
     """Check the call, and return the program: its own errors are not the command line's."""
     from .. import _api, _files
+    from .._auto import handle
     from .._recording.saver import WORKERS_VARIABLE, file_name
     from .._recording.state import state
 
@@ -53,10 +63,16 @@ def run(arguments: argparse.Namespace) -> Callable[[], int]:
     workers = tempfile.mkdtemp(prefix="devtimer-")
     os.environ[WORKERS_VARIABLE] = f"{os.getpid()}\n{workers}\n{output}"
     _api.configure(
-        output=output or None, trace=(state.settings.trace or _TRACE_LENGTH) if trace else None
+        output=output or None,
+        trace=(state.settings.trace or _TRACE_LENGTH) if trace else None,
+        monitor=(handle.wants_monitor() or None)
+        if arguments.monitor is None
+        else arguments.monitor,
     )
+    handle.start(arguments.auto)
+    state.saver.phases_give_way = arguments.auto is None
     state.lifecycle.last_words.append(functools.partial(_report, workers, output, trace))
-    state.lifecycle.before_handler.append(lambda: _save(_with_workers(workers), output))
+    state.lifecycle.before_handler.append(lambda: _save(_with_workers(), output))
     state.lifecycle.start()  # now, since only the workers may ever open a span
     return functools.partial(_execute, argv, arguments.is_module)
 
@@ -97,17 +113,12 @@ def _search_first(folder: str) -> None:
     sys.path[: 0 if getattr(sys.flags, "safe_path", False) else 1] = [folder]
 
 
-def _with_workers(folder: str) -> Profile:
-    """This process's profile, merged with those that its workers have left in the folder."""
-    from .._analysis import storage
+def _with_workers() -> Profile:
+    """This process's profile, merged with those that its workers have left."""
     from .._profile import Profile
     from .._recording.state import state
 
-    own, others = state.recorder.this_process(with_trace=False), []
-    for file in sorted(glob.glob(os.path.join(glob.escape(folder), "*.json"))):
-        with _telling_of_errors():
-            others += storage.load(file)
-    processes = [own, *others] if not (own.is_empty and others) else others
+    processes = state.saver.with_workers(state.recorder.this_process(with_trace=False))
     processes[0].cut_short = state.lifecycle.cut_short
     return Profile(processes)
 
@@ -126,7 +137,7 @@ def _report(workers: str, output: str, trace: str) -> None:
     from .._recording.state import state
     from .._render.streams import Output
 
-    profile = _with_workers(workers)
+    profile = _with_workers()
     shutil.rmtree(workers, ignore_errors=True)
 
     def save() -> None:

@@ -1,4 +1,4 @@
-"""Every private name of torch that `watch` rests on.
+"""Every private name of torch that `watch` and automatic phases rest on.
 
 Dynamo is the part of torch.compile that reads Python code. It meets a function in two ways. It
 *traces* a function that compiled code calls, without running it. And while its *frame callback*
@@ -7,6 +7,7 @@ is set, it tries to compile every function that does run, unless the function is
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +40,7 @@ def _unsupported(error: AttributeError) -> RuntimeError:
 
 try:
     getattr(torch.nn.Module, CALL_SLOT)
-    _DISPATCHER = torch.nn.Module._wrapped_call_impl.__code__  # the code that reads the slot
+    _dispatchers = [torch.nn.Module._wrapped_call_impl.__code__]  # the code that reads the slot
     _eval_frame = torch._C._dynamo.eval_frame
     _graph_task_id = torch._C._current_graph_task_id
     _engine = torch.autograd.Variable._execution_engine
@@ -87,7 +88,18 @@ def module_being_called() -> Any:
     torch does not pass the module to that callable, so it is read from torch's own frame.
     """
     frame = sys._getframe(1).f_back
-    return frame.f_locals["self"] if frame is not None and frame.f_code is _DISPATCHER else None
+    return frame.f_locals["self"] if frame is not None and frame.f_code in _dispatchers else None
+
+
+def is_dispatcher(function: object) -> bool:
+    """Whether this is torch's own `Module.__call__`, and does no more than read the slot."""
+    code = getattr(function, "__code__", None)
+    return code is _dispatchers[0] and set(code.co_names) == {CALL_SLOT, "_call_impl"}
+
+
+def add_dispatcher(function: Any) -> None:
+    if function.__code__ not in _dispatchers:
+        _dispatchers.append(function.__code__)
 
 
 def dynamo_reads_slot(module: Any) -> bool:
@@ -148,3 +160,83 @@ def hook_first(tensor: Any, hook: Callable[..., None]) -> None:
         tensor.register_hook(hook)
         for key in earlier:
             hooks[key] = hooks.pop(key)  # autograd would not heed `move_to_end`
+
+
+# The methods of a process group that issue a collective, and the module of FSDP2's groups.
+COLLECTIVES = (
+    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "gather", "scatter"),
+    *("allgather", "_allgather_base", "all_gather_single", "alltoall", "alltoall_base"),
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single", "all_to_all_single"),
+)
+FSDP_GROUPS = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
+_MOST_NODES = 10_000
+
+
+def has_peers() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def is_converting_or_in_backward() -> bool:
+    """Whether jit.trace or fx is making the calls, or autograd is."""
+    is_fx = getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False)
+    return bool(is_fx or torch._C._is_tracing() or _graph_task_id() != -1)
+
+
+def optimizer_depth() -> int:
+    """How many optimizers' steps the caller is inside. A subclass's `super().step()` is one."""
+    depth, frame = 0, sys._getframe().f_back
+    while frame is not None:
+        depth += frame.f_code is _OPTIMIZER_STEP
+        frame = frame.f_back
+    return depth
+
+
+_OPTIMIZER_STEP = torch.optim.Optimizer.profile_hook_step(bool).__code__
+
+
+def loader_iterator_class() -> Any:
+    return torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def source_of(iterator: Any) -> tuple[object, object]:
+    """A DataLoader iterator's data set, and its batch size if it has one."""
+    return iterator._dataset, getattr(iterator._index_sampler, "batch_size", None)
+
+
+def _roots(outputs: Any) -> list[Any]:
+    outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+    nodes = (getattr(each, "grad_fn", None) or getattr(each, "node", None) for each in outputs)
+    return [node for node in nodes if node is not None]
+
+
+never_compile(after_this_backward)
+
+
+def first_after_backward(outputs: Any, callback: Callable[[], None]) -> Callable[[], None] | None:
+    """Make this the first callback of the coming backward pass. Return what undoes that."""
+
+    def queue(gradients: object) -> None:
+        if not is_being_traced():
+            after_this_backward(callback)
+
+    never_compile(queue)
+    roots = _roots(outputs)
+    return roots[0].register_prehook(queue).remove if roots else None
+
+
+def a_leaf_of(outputs: Any) -> Any:
+    """A tensor that gets a gradient from these. It is a parameter, if there is one."""
+    nodes, found = _roots(outputs), None
+    seen = set(nodes)
+    for node in itertools.islice(nodes, _MOST_NODES):
+        found = getattr(node, "variable", found)
+        if isinstance(found, torch.nn.Parameter):
+            break
+        nodes += [each for each, _ in node.next_functions if each is not None and each not in seen]
+        seen.update(nodes[len(seen) :])
+    return found
+
+
+def versions_of(leaf: Any) -> tuple[int, int | None]:
+    """They change when a tensor is updated in place, and when its gradient is cleared."""
+    return leaf._version, None if leaf.grad is None else leaf.grad._version

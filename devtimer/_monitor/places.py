@@ -38,7 +38,7 @@ class Place(NamedTuple):
 NOWHERE = Place("", 0, "", ("", 0, 0), False)
 
 
-def _stacks() -> dict[int, FrameType]:
+def all_stacks() -> dict[int, FrameType]:
     if sys.version_info[:2] != (3, 11):
         return sys._current_frames()  # noqa: SLF001
     # Python 3.11 can deadlock if a collection starts inside this call. The collector is turned off
@@ -84,7 +84,7 @@ def _place(frame: FrameType | None) -> Place | None:
 
 def place_of(thread: int) -> Place | None:
     """None if the thread has ended, or is not running the program's loop."""
-    stacks = _stacks()
+    stacks = all_stacks()
     try:
         return _place(stacks.get(thread))
     finally:
@@ -93,7 +93,7 @@ def place_of(thread: int) -> Place | None:
 
 def instructions_besides(thread: int) -> dict[int, object]:
     """Where every thread is, except that one and the caller."""
-    stacks, others = _stacks(), {}
+    stacks, others = all_stacks(), {}
     try:
         for other in stacks.keys() - {thread, threading.get_ident()}:
             others[other] = (id(stacks[other].f_code), stacks[other].f_lasti)
@@ -104,7 +104,7 @@ def instructions_besides(thread: int) -> dict[int, object]:
 
 def working_thread(preferred: int | None) -> int:
     """The preferred thread or else the main one or, if that waits for others, one of those."""
-    stacks, main = _stacks(), threading.main_thread().ident or 0
+    stacks, main = all_stacks(), threading.main_thread().ident or 0
     try:
         if preferred in stacks:
             return preferred or main

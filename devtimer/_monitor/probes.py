@@ -17,6 +17,8 @@ from .._records import HOST
 from ..backends import Backend
 from ..backends._captures import Captures
 from ..backends._selection import ON_HOST, Selector
+from .program import OpenSpans
+from .stuck import Front, front_of
 
 T = TypeVar("T")
 
@@ -69,6 +71,7 @@ class Probes:
         self._busy: _Stream | None = None
         self._latest: Any = None  # the last marker that was queued while the first was pending
         self.guessed_stream = False
+        self.backlogs_ended = 0  # how often work that a probe had found queued was seen to be done
         self._chosen_at = 0.0
 
     def begin_thread(self) -> None:
@@ -153,6 +156,7 @@ class Probes:
         self._check_for_a_capture(each)
         if each.pending is not None and not each.is_done(each.pending):
             return True
+        self.backlogs_ended += each.pending is not None
         each.pending = self._record(each)
         if not self._runs_soon(each, each.pending):
             return True
@@ -167,6 +171,21 @@ class Probes:
                 return True
             if is_last:
                 return False
+
+    def front(self, open_spans: OpenSpans) -> Front | None:
+        """Where the first busy stream stands. None if none had work at the last probe."""
+
+        def look() -> Front | None:
+            each = self._busy
+            if each is None:
+                return None
+            self._check_for_a_capture(each)
+            if each.pending is None or each.is_done(each.pending):
+                return None
+            lane = self._devices.known_lane(each.device, each.stream)
+            return front_of(lane, each.device.label, open_spans)
+
+        return self._safely(look)
 
     # These follow the stream that the last probe found busy.
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import random
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from .._notices import Notices
 from .._records import OUTSIDE
@@ -15,8 +14,10 @@ from .._threads import start_without_signals
 from . import places
 from .gil import Switching, sharpen_timers
 from .probes import LeftAloneError, Probes
+from .program import Program
 from .tally import Tally, Votes
 from .waits import Wait
+from .watchdog import Watchdog
 
 if TYPE_CHECKING:
     from .._analysis.samples import Samples
@@ -27,14 +28,6 @@ _QUICK_FOR, _SLOW_AFTER = 10.0, 60.0
 _LATE = 1e-3
 _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
 _STOP_PATIENCE = 1.0
-
-
-class Program(NamedTuple):
-    """What the monitor asks about the program, from its own thread."""
-
-    stepping_thread: Callable[[], int | None]
-    steps: Callable[[], tuple[int, int]]  # how many have ended, and how many gaps between loops
-    open_path: Callable[[int], str | None]  # of a thread; None while it is benchmarking
 
 
 class _Sums:
@@ -71,10 +64,15 @@ class Sampler:
     """It runs once, from `start` to `stop`."""
 
     def __init__(
-        self, settings: Settings, notices: Notices, probes: Probes, program: Program
+        self,
+        settings: Settings,
+        notices: Notices,
+        probes: Probes,
+        program: Program,
+        watchdog: Watchdog,
     ) -> None:
         self._settings, self._notices = settings, notices
-        self._probes, self._program = probes, program
+        self._probes, self._program, self.watchdog = probes, program, watchdog
         self._sums, self._votes = _Sums(program.steps()), Votes()
         self._why_blind = ""
         self._random = random.Random()  # the program's own generator must not be touched
@@ -111,6 +109,7 @@ class Sampler:
 
     def clear(self) -> None:
         self._sums = _Sums((0, self._program.steps()[1]))
+        self.watchdog.stalls = []
 
     def samples(self) -> Samples:
         samples = self._sums.total(self._program.steps()).as_samples(self._votes)
@@ -122,9 +121,11 @@ class Sampler:
         try:
             sharpen_timers()
             self._probes.begin_thread()
+            self.watchdog.restart()
             last = time.monotonic()
             while not self._stopping:
                 last = self._take_one(last)
+                self.watchdog.look(may_poll=True)
         except Exception as error:
             self._notices.log(f"devtimer's monitor has stopped after an error: {error!r}")
         finally:

@@ -15,9 +15,12 @@ from typing import Any, NamedTuple
 
 from .._clocks.devices import Devices
 from .._clocks.lane import Lane
+from .._records import OUTSIDE, UNTIMED
+from .budget import Budget
 from .disturbances import Disturbances, Events
+from .estimates import Estimates
 from .history import History
-from .sweep import Entry, Tally, sweep
+from .sweep import Entry, Tally, ended_within, sweep
 
 LONGEST_SEGMENT = 4096  # spans
 _MOST_WAITING_SEGMENTS, _MOST_WAITING_SPANS = 16384, 65536
@@ -50,13 +53,15 @@ class _Segment(NamedTuple):
     ended: float
     entries: list[Entry]
     lanes: set[Lane]
-    step: Any  # it has `index` and `number`, and takes `elapsed`
+    step: Any  # it has `index`, `number` and `counts`, and takes `elapsed`
     events: Events
+    is_timed: bool
+    group: int | None  # as in `Budget`
 
 
 class Accounts:
-    def __init__(self, devices: Devices, disturbances: Disturbances) -> None:
-        self._devices, self._disturbances = devices, disturbances
+    def __init__(self, devices: Devices, disturbances: Disturbances, budget: Budget) -> None:
+        self._devices, self._disturbances, self.budget = devices, disturbances, budget
         self.journal = Journal()
         self.gaps = 0  # how many segments have belonged to no step
         self._waiting: deque[_Segment] = deque()
@@ -66,11 +71,14 @@ class Accounts:
         self._cut_at = self._frontier = self._step_began = -math.inf
         self._tally, self._spans_waiting = Tally(), 0
         self.history = History()
+        self._estimates = Estimates(self.history)
 
     def clear(self) -> None:
         self.journal.thread, self.journal.entries = None, []
         self._waiting, self._spans_waiting = deque(), 0
         self.history = History()
+        self._estimates = Estimates(self.history)
+        self.budget.clear()
 
     def main_lane(self) -> Lane | None:
         """The stream that has had most of the recent spans' time."""
@@ -89,7 +97,13 @@ class Accounts:
         began, self._cut_at = self._cut_at, max(now, self._cut_at)
         lanes = {entry[3] for entry in entries} - {None}
         events = Events() if cut is Cut.PART else self._disturbances.since_last_asked()
-        self._waiting.append(_Segment(cut, began, self._cut_at, entries, lanes, step, events))
+        budget = self.budget
+        sampling = (not budget.untimed_paths, budget.group)
+        if step is not None:
+            step.is_timed = sampling[0]
+            budget.end_step(step.index, began, now, entries)
+        segment = _Segment(cut, began, self._cut_at, entries, lanes, step, events, *sampling)
+        self._waiting.append(segment)
         self._spans_waiting += len(entries)
         if cut is not Cut.PART:
             journal.thread = get_ident()
@@ -106,14 +120,19 @@ class Accounts:
         except IndexError:
             return False
 
-    def advance(self) -> None:
-        """Sweep the segments whose markers have been judged. This calls no runtime."""
-        if self._turn or not self._waiting:
+    def advance(self, wholly: bool = False) -> None:
+        """Sweep the segments whose markers have been judged. This calls no runtime.
+
+        With `wholly`, a group of steps that has not ended goes to the history too.
+        """
+        if self._turn or not (self._waiting or wholly):
             return
         me = get_ident()
         try:
             if self._turn.setdefault("sweeper", me) == me:
                 self._sweep_those_ready(self._waiting, self.history)
+                if wholly:
+                    self._estimates.move_to(None)
                 del self._turn["sweeper"]
         except BaseException:
             if self._turn.get("sweeper") == me:
@@ -126,7 +145,10 @@ class Accounts:
             is_crowded = (
                 len(waiting) > _MOST_WAITING_SEGMENTS or self._spans_waiting > _MOST_WAITING_SPANS
             )
-            if not (is_crowded or all(lane.has_judged(segment.ended) for lane in segment.lanes)):
+            is_judged = all(lane.has_judged(segment.ended) for lane in segment.lanes)
+            if not (
+                is_crowded or (is_judged and not (segment.step and segment.step.counts.awaited))
+            ):
                 return
             self._sweep(segment, history)
             waiting.popleft()
@@ -140,8 +162,10 @@ class Accounts:
         if was_interrupted:
             self._step_began = self._frontier = max(self._frontier, segment.ended)
             return
-        main = self._choose_lane(segment, entries)
         began, ended = segment.began, segment.ended
+        if not segment.is_timed:  # a span around many steps would take the untimed spans' time
+            entries = [*ended_within(entries, began, ended), *(e for e in entries if not e[0])]
+        main = self._choose_lane(segment, entries) if segment.is_timed else self._main
         self._frontier = sweep(tally, entries, began, ended, max(self._frontier, began), main)
         if segment.cut is Cut.PART:
             self._tally = tally
@@ -153,7 +177,26 @@ class Accounts:
             if segment.cut is Cut.STEP:
                 history.note_roles(entries, tally)
                 is_behind = self._frontier - ended > length
-                history.add(segment.step, length, tally, segment.events, is_behind)
+                self._enter_step(segment, entries, tally, is_behind)
+
+    def _enter_step(
+        self, segment: _Segment, entries: list[Entry], tally: Tally, is_behind: bool
+    ) -> None:
+        step, estimates, history = segment.step, self._estimates, self.history
+        if segment.group != estimates.group:
+            estimates.move_to(segment.group)
+        if segment.group is None:
+            history.add(step, step.elapsed, tally, segment.events, is_behind, step.counts.totals())
+        elif segment.is_timed:
+            inside = {
+                entry[0].path for entry in ended_within(entries, segment.began, segment.ended)
+            }
+            estimates.add_timed(step, tally, is_behind, rare=inside - self.budget.regular_paths)
+            history.note_if_slow(step.number, step.elapsed, tally.cost, segment.events)
+        else:
+            cost = {UNTIMED if path == OUTSIDE else path: each for path, each in tally.cost.items()}
+            estimates.add_untimed(step, tally if len(cost) > 1 else None, is_behind)
+            history.note_if_slow(step.number, step.elapsed, cost, segment.events)
 
     def _choose_lane(self, segment: _Segment, entries: list[Entry]) -> Lane | None:
         if len(segment.lanes | self._busyness.keys()) > 1:

@@ -16,6 +16,7 @@ from .._notices import Notices, log_now
 from .._records import SpanRecord, TraceEntry
 from .._verdict import Verdict
 from .accounts import Accounts
+from .counts import Counts
 from .row import Row
 from .step_log import StepLog
 from .sweep import Entry
@@ -45,7 +46,7 @@ class Feed:
     def __init__(self, notices: Notices, accounts: Accounts) -> None:
         self.span_subscribers: dict[object, Callback] = {}
         self.step_subscribers: dict[object, Callback] = {}
-        self.steps = StepLog(accounts)
+        self.steps = StepLog(accounts, Counts(notices))
         self.spans: deque[Ticket] = deque()  # in the order that they ended on the host
         self.dropped = 0
         self._trace: deque[Ticket] = deque(maxlen=0)
@@ -69,6 +70,19 @@ class Feed:
         self._trace.clear()
         self.dropped = 0
         self.steps.clear(keep_numbers=bool(self.step_subscribers))  # a logger needs them to rise
+
+    def forget_phases(self, now: float, steps: int) -> None:
+        """Drop what automatic phases have left, and take back the steps that they ended."""
+        log = self.steps
+        self._trace_since = now
+        self._trace.clear()
+        self.spans.clear()
+        if steps:
+            log.ended.clear()
+        log.current.ledger = [{}]
+        log.counts.drop_found(log.current.counts)
+        log.owner.ended_by_loaders = log.owner.ended_by_phases = 0
+        log.retract(steps)
 
     def note(
         self, row: Row, name: str, stream: int, began: float, figure: float | Reading, ended: float

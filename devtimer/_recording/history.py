@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections.abc import Mapping
 from itertools import zip_longest
 from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -31,14 +32,22 @@ _COLUMNS_FOR_ANY, _COLUMNS_FOR_OUTER, _COLUMNS_FOR_WAITS = 160, 224, 254
 _LENGTH_BATCH = 256
 
 
-class _Window(NamedTuple):
-    first: int  # the place of its first step, counted from the start of the profile
+class Run(NamedTuple):
+    """Some consecutive steps."""
+
+    first: int  # the place of the first, counted from the start of the profile
     last: int
-    number: int  # the program's number for its first step
+    number: int  # the program's number for the first
     steps: int
+    timed: int  # how many of them were timed
     seconds: float
+
+
+class _Window(NamedTuple):
+    run: Run
     cost: array[float]  # by column
     own: array[float]
+    amounts: Mapping[str, float]  # what the program counted
 
 
 class _Slow(NamedTuple):
@@ -53,6 +62,19 @@ def _sum(older: array[float], newer: array[float]) -> array[float]:
     return array("d", map(add, older, newer)) + newer[len(older) :]
 
 
+def _joined(older: _Window, newer: _Window) -> _Window:
+    a, b = older.run, newer.run
+    run = Run(a.first, b.last, a.number, *map(add, a[3:], b[3:]))
+    amounts = dict(older.amounts)
+    _add_to(amounts, newer.amounts)
+    return _Window(run, _sum(older.cost, newer.cost), _sum(older.own, newer.own), amounts)
+
+
+def _add_to(totals: dict[str, float], part: Mapping[str, float]) -> None:
+    so_far = totals.get
+    totals.update([(key, so_far(key, 0.0) + each) for key, each in part.items()])
+
+
 class History:
     """One thread at a time adds to it, and any thread may take a copy."""
 
@@ -65,6 +87,8 @@ class History:
         self._totals: tuple[dict[str, float], ...] = ({}, {}, {})  # cost, host and outlasting
         self._behind = 0
         self._waits: set[str] = set()
+        self._unmerged = 0
+        self.estimated: dict[str, float] = {}  # each path's own time in untimed steps
 
     def note_length(self, seconds: float) -> None:
         self._lengths.append(seconds)
@@ -83,26 +107,49 @@ class History:
         if not tally.host.keys() <= self._column_of.keys():
             self._waits.update(row.path for row, *_ in entries if row and row.waits_for_peers())
 
-    def add(self, step: Any, seconds: float, tally: Tally, events: Events, is_behind: bool) -> None:
-        """`is_behind` says that the device was over a whole step behind the host."""
-        for totals, part in zip(
-            self._totals, (tally.cost, tally.host, tally.outlasting), strict=True
-        ):
-            so_far = totals.get
-            totals.update([(path, so_far(path, 0.0) + each) for path, each in part.items()])
-        self._behind += is_behind
+    def add(
+        self,
+        step: Any,
+        seconds: float,
+        tally: Tally,
+        events: Events,
+        is_behind: bool,
+        amounts: Mapping[str, float] | None = None,
+    ) -> None:
+        """Take a timed step. `is_behind` says that the device was over a step behind the host."""
+        run = Run(step.index, step.index, step.number, 1, 1, seconds)
+        self.add_run(run, tally, is_behind, amounts or {}, estimated={})
+        self.note_if_slow(step.number, seconds, tally.cost, events)
+
+    def add_run(
+        self,
+        run: Run,
+        tally: Tally,
+        behind: int,
+        amounts: Mapping[str, float],
+        estimated: Mapping[str, float],
+    ) -> None:
+        parts = (tally.cost, tally.host, tally.outlasting, estimated)
+        for totals, part in zip((*self._totals, self.estimated), parts, strict=True):
+            _add_to(totals, part)
+        self._behind += behind
         own = self._by_column(tally.own())
-        cost = self._by_column(tally.cost)
-        self._windows.append(_Window(step.index, step.index, step.number, 1, seconds, cost, own))
+        self._windows.append(_Window(run, self._by_column(tally.cost), own, amounts))
+        self._unmerged += 1
+        # Ranks must merge at the same places, but wide runs may step over those.
+        if (run.steps == 1 and not run.last % _MERGE_EVERY) or self._unmerged > 2 * _MERGE_EVERY:
+            self._merge(run.last)
+
+    def note_if_slow(
+        self, number: int, seconds: float, cost: Mapping[str, float], events: Events
+    ) -> None:
         if len(self._slowest) < SLOWEST or seconds > self._slowest[-1].seconds:
             if not 0 <= events.collecting <= 1 + 2 * seconds:
                 events = events._replace(collecting=0.0)
-            slow = [*self._slowest, _Slow(seconds, step.number, cost, events)]
+            slow = [*self._slowest, _Slow(seconds, number, self._by_column(cost), events)]
             self._slowest = sorted(slow, key=lambda each: -each.seconds)[:SLOWEST]
-        if not step.index % _MERGE_EVERY or len(self._windows) > 2048:
-            self._merge(step.index)
 
-    def _by_column(self, seconds: dict[str, float]) -> array[float]:
+    def _by_column(self, seconds: Mapping[str, float]) -> array[float]:
         column_of = self._column_of
         if not seconds.keys() <= column_of.keys():
             for path in seconds:
@@ -131,24 +178,14 @@ class History:
         kept: list[_Window] = []
         widest = newest / _OF_THE_RUN
         for window in self._windows:
-            older = kept[-1] if kept else None
-            # The narrowest aligned window that could hold both.
-            width = 1 << (older.first ^ window.last).bit_length() if older else math.inf
-            if (
-                older
-                and width <= widest
-                and width * _OF_ITS_AGE <= newest - window.last - WHOLE_STEPS
-            ):
-                kept[-1] = older._replace(
-                    last=window.last,
-                    steps=older.steps + window.steps,
-                    seconds=older.seconds + window.seconds,
-                    cost=_sum(older.cost, window.cost),
-                    own=_sum(older.own, window.own),
-                )
+            last = window.run.last
+            # The narrowest aligned window that could hold it and the one before.
+            width = 1 << (kept[-1].run.first ^ last).bit_length() if kept else math.inf
+            if width <= widest and width * _OF_ITS_AGE <= newest - last - WHOLE_STEPS:
+                kept[-1] = _joined(kept[-1], window)
             else:
                 kept.append(window)
-        self._windows = kept
+        self._windows, self._unmerged = kept, 0
 
     def copy(self) -> Steps | None:
         from .._analysis.steps import SlowStep, Steps
@@ -158,6 +195,8 @@ class History:
         if not windows:
             return None
         cost, host, outlasting = (totals.copy() for totals in self._totals)
+        runs = [window.run for window in windows]
+        names = dict.fromkeys(name for window in windows for name in window.amounts)
 
         def by_path(vectors: list[array[float]]) -> dict[str, array[float]]:
             series = zip_longest(array("d", bytes(8 * len(columns))), *vectors, fillvalue=0.0)
@@ -168,10 +207,12 @@ class History:
             host=host,
             outlasting=outlasting,
             behind=self._behind,
-            places=[window.first for window in windows],
-            numbers=[window.number for window in windows],
-            counts=[window.steps for window in windows],
-            seconds=[window.seconds for window in windows],
+            places=[run.first for run in runs],
+            numbers=[run.number for run in runs],
+            counts=[run.steps for run in runs],
+            seconds=[run.seconds for run in runs],
+            timed=[run.timed for run in runs] * any(run.timed < run.steps for run in runs),
+            amounts={name: [each.amounts.get(name, 0.0) for each in windows] for name in names},
             window_cost=by_path([window.cost for window in windows]),
             window_own=by_path([window.own for window in windows]),
             slowest=[

@@ -15,6 +15,7 @@ from .._errors import is_from_signal_handler, pass_on_if_from_signal_handler
 from .._notices import Notices, log_now
 from .._settings import Settings
 from .feed import Feed
+from .monitoring import Monitoring
 from .recorder import Recorder
 from .saver import Saver
 
@@ -39,9 +40,11 @@ class Lifecycle:
         feed: Feed,
         recorder: Recorder,
         saver: Saver,
+        monitoring: Monitoring,
     ) -> None:
         self._settings, self._notices, self._gate = settings, notices, gate
         self._feed, self._recorder, self._saver = feed, recorder, saver
+        self._monitoring = monitoring
         self.is_due = False  # saving is wanted, and `start` has yet to be called
         self.last_words: list[Callable[[], None]] = []  # they are run after the last save
         self.before_handler: list[Callable[[], None]] = []  # and these before the program's handler
@@ -79,7 +82,7 @@ class Lifecycle:
         if utilities := sys.modules.get("multiprocessing.util"):
             utilities.Finalize(None, self._finish_worker, exitpriority=100)
         self._saver.prepare()
-        self._writer = writer = Writer(self._saver, self._settings)
+        self._writer = writer = Writer(self._saver, self._settings, self._look_for_a_stall)
         if os.name == "posix":
             from .sigterm import Trap
 
@@ -118,6 +121,18 @@ class Lifecycle:
             errand()
         else:
             self._writer.do(errand, _DISK_PATIENCE)
+
+    def _look_for_a_stall(self) -> None:
+        try:
+            self._monitoring.look_for_a_stall()
+        except Exception as error:  # the saving must go on
+            log_now("DEBUG", f"devtimer could not look for a stall: {error!r}")
+
+    def save_now(self) -> None:
+        """For a stall. The program may never have opened the span that starts the saving."""
+        if self.is_due:
+            self.start()
+        self.write(lambda: self._saver.save(periodic=True))
 
     def _save_for_handler(self) -> None:
         """The program's own handler comes next. It may end the process at once, or go on."""

@@ -10,6 +10,7 @@ from .._settings import Settings
 
 if TYPE_CHECKING:
     from .._analysis.samples import Samples
+    from .._analysis.stalls import Stall
     from .._monitor.sampler import Sampler
 
 
@@ -50,6 +51,14 @@ class Monitoring:
             self._sampler = None
         elif self._sampler is not None:
             self._sampler.clear()
+
+    def look_for_a_stall(self) -> None:
+        if self._is_running and self._sampler is not None:
+            self._sampler.watchdog.look(may_poll=False)
+
+    def stalls(self) -> list[Stall]:
+        sampler = self._sampler
+        return [] if sampler is None else sampler.watchdog.stalls
 
     def samples(self) -> Samples | None:
         sampler = self._sampler

@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from .._clocks import host
 from .._clocks.devices import Devices
 from .._clocks.gate import Gate, interrupted_an_import
 from .._clocks.load import NO_OCCUPANCY
+from .._records import HOST
 from .._settings import Settings
 from ..backends._selection import Selector
 from .feed import Feed
 from .launchers import Job
+from .memory import MemoryLog
 from .monitoring import Monitoring
 from .table import Table, ancestry
 
 if TYPE_CHECKING:
     from .._analysis.data import Clock, Process
+
+
+class Finder(Protocol):
+    """What finds a program's phases without its help."""
+
+    def settle(self) -> None: ...
+    def unseen(self) -> list[str]: ...
 
 
 class Recorder:
@@ -31,19 +42,30 @@ class Recorder:
         table: Table,
         feed: Feed,
         monitoring: Monitoring,
+        memory: MemoryLog,
         job: Job,
     ) -> None:
         self._settings, self._gate, self._devices = settings, gate, devices
         self._table, self._feed, self._job = table, feed, job
-        self._selector, self._monitoring = selector, monitoring
+        self._selector, self._monitoring, self._memory = selector, monitoring, memory
+        self.finder: Finder | None = None
         self._uses_device: bool | None = None  # None until a runtime could be asked
 
     def settle(self, patience: float) -> None:
         """Wait, for `patience` seconds at most, for the spans that have ended."""
-        self._gate.call(lambda: self._devices.settle(patience))
+        if self.finder is not None:
+            self.finder.settle()
+        self._gate.call(lambda: self._settle_devices(patience))
         self.look_for_a_device()
         self._feed.steps.on_trial_until = -math.inf
-        self._feed.steps.accounts.advance()
+        self._feed.steps.accounts.advance(wholly=True)
+
+    def _settle_devices(self, patience: float) -> None:
+        deadline, counts = time.perf_counter() + patience, self._feed.steps.counts
+        self._devices.settle(patience)
+        if counts.awaited:
+            host.poll_until(counts.collect, deadline - time.perf_counter(), self._settings)
+        self._memory.look()
 
     def look_for_a_device(self) -> None:
         """A program that times only the host may still be limited by a device."""
@@ -60,8 +82,9 @@ class Recorder:
             self._devices.give_up()
 
     def has_anything(self) -> bool:
-        samples = self._monitoring.samples()
-        return bool(self._table.rows() or self._feed.steps.count > 1 or (samples and samples.count))
+        log, samples = self._feed.steps, self._monitoring.samples()
+        is_monitored = (samples and samples.count) or self._monitoring.stalls()
+        return bool(self._table.rows() or log.count > 1 or log.counts.names or is_monitored)
 
     def this_process(
         self, with_trace: bool = True, between_rows: Callable[[], object] = bool
@@ -85,7 +108,18 @@ class Recorder:
             if row.role is not None:
                 process.roles[row.path] = row.role
             between_rows()
-        history = self._feed.steps.accounts.history
+        accounts = self._feed.steps.accounts
+        history = accounts.history
+        self._estimate(process, history.estimated.copy())
+        process.untimed_steps, process.size = accounts.budget.untimed_steps, self._job.size()
+        process.counts, process.memory = (
+            self._feed.steps.counts.in_all.totals(),
+            self._memory.copy(),
+        )
+        process.is_helper = self._job.is_helper()
+        process.stalls, process.saved_at = self._monitoring.stalls(), time.time()
+        if self.finder is not None:
+            process.automatic, process.unseen = True, self.finder.unseen()
         process.steps, process.step_times = self._feed.steps.count, history.lengths()
         process.history, process.samples = history.copy(), self._monitoring.samples()
         process.host_only = self._uses_device is False and not self._devices.lanes
@@ -94,6 +128,21 @@ class Recorder:
         if with_trace and self._settings.trace:
             process.trace = sorted(self._feed.trace(), key=lambda entry: entry.ended)
         return process
+
+    def _estimate(self, process: Process, own: dict[str, float]) -> None:
+        """Untimed spans on a device get their time from the history, with their children's."""
+        whole: dict[str, float] = defaultdict(float)
+        rows = [row for row in self._table.rows() if row.untimed]
+        for row in {row.path: row for row in rows}.values():
+            for each in ancestry(row):
+                whole[each.path] += own.get(row.path, 0.0)
+        for row in rows:
+            statistics = process.rows.get((row.path, row.device))
+            if statistics and row.device != HOST:
+                statistics.estimated = whole[row.path]
+                outer = row.parent and process.rows.get((row.parent.path, row.device))
+                if outer and not outer.untimed:
+                    outer.inner += statistics.estimated
 
     def _clocks(self) -> list[Clock]:
         from .._analysis.data import Clock

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from .._clocks.reading import Reading
 from .._records import HOST
@@ -16,7 +16,8 @@ from .inbox import Inbox
 from .ledger import Ledger, swap
 
 BATCH = 1024  # figures are sorted into buckets this many at a time
-_RESUMPTION_BATCH = 128
+_RESUMPTION_BATCH, _CALL_BATCH = 128, 64
+C = TypeVar("C", bound="CallRow")
 
 
 class _Sum(Statistics):
@@ -41,8 +42,9 @@ class Row:
         *("parent", "name", "path", "device", "children", "known"),
         *("cycle", "in_cycle", "inner_calls", "is_inner", "generator", "role"),
         *("ledger", "batch", "fold_at", "inbox", "first"),
-        *("inner", "ended", "host_total", "bounds"),
+        *("inner", "ended", "host_total", "bounds", "untimed", "untimed_seconds"),
     )
+    may_go_untimed = True
 
     def __init__(
         self, parent: Row | None, name: str, path: str, device: str, batch: int, inbox: Inbox | None
@@ -67,6 +69,7 @@ class Row:
         self.ended = 0.0  # when the last span ended, on the host's clock
         self.host_total = 0.0  # this and the next are only for spans on a device
         self.bounds: dict[str | None, int] = {"host": 0, "device": 0, None: 0}
+        self.untimed, self.untimed_seconds = 0, 0.0  # spans only counted, and their host time
 
     def waits_for_peers(self) -> bool:
         """The innermost span that has a role or a telling name decides."""
@@ -81,6 +84,13 @@ class Row:
         twin.children, twin.known, twin.in_cycle = self.children, self.known, self.in_cycle
         twin.is_inner = self.is_inner
         return twin
+
+    def hand_over(self, empty: Row) -> None:
+        """Give all that it has to a row that has nothing."""
+        for name in "ledger", "first", "untimed", "untimed_seconds":
+            mine, theirs = getattr(self, name), getattr(empty, name)
+            setattr(self, name, theirs)
+            setattr(empty, name, mine)
 
     def fold(self, wholly: bool = False) -> None:
         """Add the entries that are final to the statistics. With `wholly`, leave none loose."""
@@ -98,6 +108,8 @@ class Row:
         statistics.host_bound += self.bounds["host"]
         statistics.device_bound += self.bounds["device"]
         statistics.inner += self.inner
+        statistics.untimed = self.untimed
+        statistics.estimated = max(0.0, self.untimed_seconds) if self.device == HOST else 0.0
         statistics.ended = max(statistics.ended, self.ended)
         first = self.first.reading() if isinstance(self.first, CallRow) else self.first
         seconds = first.elapsed if isinstance(first, Reading) else first
@@ -145,11 +157,32 @@ class CallRow(Row):
     """
 
     __slots__ = ("closed",)
+    may_go_untimed = False  # a generator's call can last for many steps
 
     def __init__(self, row: Row) -> None:
         super().__init__(row.parent, row.name, row.path, row.device, _RESUMPTION_BATCH, None)
         row.stand_in(self)
         self.closed = False  # the generator has ended
+
+    @classmethod
+    def of(cls: type[C], row: Row) -> C:
+        """A new call, as an entry of the row."""
+        call = cls(row)
+        call.role = row.role
+        row.ledger.append(call)
+        if len(row.ledger) > 1 + (row.fold_at - row.batch) + _CALL_BATCH:
+            row.fold()
+        return call
+
+    def drop(self) -> None:
+        self.ledger, self.closed = [_Sum()], True
+
+    def moved_to(self: C, row: Row) -> C:
+        """Leave the present row. Whoever still has this object sees the new row's path."""
+        call = self.of(row)
+        call.ledger, self.path, self.parent = self.ledger, row.path, row.parent
+        self.drop()
+        return call
 
     def is_final(self) -> bool:
         if self.closed and len(self.ledger) > 1:
@@ -165,6 +198,8 @@ class CallRow(Row):
             counts = (parts.bad, parts.skipped, parts.unverified, 1)
             verdicts = (Verdict.BAD, Verdict.SKIPPED, Verdict.UNVERIFIED, Verdict.OK)
             call.verdict = next(each for each, count in zip(verdicts, counts, strict=True) if count)
+            if parts.is_device_bound:
+                call.bound, call.at = "device", parts.ended
         call.inner = parts.inner
         call.began, call.submitted = parts.ended - parts.host_total, parts.ended
         return call

@@ -53,6 +53,7 @@ class Saver:
         self._written: dict[str, str] = {}  # the file last written, for each pattern
         self._last_saved: object = None
         self._complained = False
+        self.phases_give_way = False
 
     def is_wanted(self) -> bool:
         return bool(self._settings.output or os.environ.get(WORKERS_VARIABLE))
@@ -83,7 +84,7 @@ class Saver:
         """Return whether there was anything to save. A failure is logged, and ends no job."""
         try:
             patterns = self._patterns()
-            if not (patterns and self._recorder.has_anything()):
+            if not (patterns and (self._recorder.has_anything() or self._workers_files())):
                 return False
             from .._analysis import storage
 
@@ -94,19 +95,44 @@ class Saver:
             counts = [
                 (key, row.count, row.unverified, row.total) for key, row in process.rows.items()
             ]
-            progress = (process.steps, process.step_times.count, process.samples)
+            progress = (process.steps, process.step_times.count, process.samples, process.counts)
+            if periodic and self._settings.monitor:  # each save then shows that it is still alive
+                process.saves_every = self._settings.longest_silence
             content = (patterns, counts, progress, process.still_running, process.dropped)
-            if process.is_empty and not (process.still_running or self._written):
+            processes = self.with_workers(process) if periodic else [process]
+            is_news = process.saves_every or any(each is not process for each in processes)
+            if all(p.is_empty and not p.still_running for p in processes) and not self._written:
                 return False
-            if (content, periodic, cut_short) != self._last_saved:
+            if (content, periodic, cut_short) != self._last_saved or is_news:
                 for pattern in patterns:
-                    self.write(pattern, lambda name: storage.save([process], name))
+                    self.write(pattern, lambda name: storage.save(processes, name))
                 self._last_saved = (content, periodic, cut_short)
         except Exception as error:
             if not (self._complained and periodic):
                 log_now("ERROR", f"devtimer could not save: {error}")
             self._complained = True
         return True
+
+    def _workers_files(self) -> list[str]:
+        """Under `devtimer run`, the files that this process's workers have left."""
+        runner, folder, _ = _instructions()
+        if runner != str(os.getpid()) or not os.path.isdir(folder):
+            return []
+        return [os.path.join(folder, n) for n in sorted(os.listdir(folder)) if n.endswith(".json")]
+
+    def with_workers(self, own: Process) -> list[Process]:
+        others = []
+        for file in self._workers_files():
+            try:
+                others += _load(file)
+            except (OSError, ValueError) as error:
+                log_now("ERROR", f"devtimer has left out a worker's profile: {error}")
+        processes = [own, *others] if not (own.is_empty and others) else others
+        # Phases that were not asked for give way to the program's own spans, in any process.
+        own_spans = [each for each in processes if each.rows and not each.automatic]
+        if own_spans and self.phases_give_way:
+            return [each for each in processes if not each.automatic]
+        return processes
 
     def write(self, pattern: str, save_as: Callable[[str], object]) -> None:
         wanted = file_name(pattern, self._job)

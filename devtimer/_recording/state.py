@@ -18,12 +18,14 @@ from ..backends import Backend
 from ..backends._registry import Registry
 from ..backends._selection import Selector
 from .accounts import Accounts
+from .budget import Budget
 from .call_sites import CallSites
 from .disturbances import Disturbances
 from .feed import Feed
 from .finalisers import Finalisers
 from .launchers import Job
 from .lifecycle import Lifecycle
+from .memory import MemoryLog
 from .monitoring import Monitoring
 from .recorder import Recorder
 from .saver import Saver
@@ -38,18 +40,12 @@ class State:
     """The parts are given what they need when they are made, and none of them imports this one."""
 
     __slots__ = (
-        *("finalisers", "compiler", "call_sites", "decorate", "open_path", "disturbances"),
+        *("finalisers", "compiler", "call_sites", "decorate", "open_in", "disturbances"),
         *("notices", "settings", "selector", "job", "range_openers"),
         *("gate", "this_thread", "devices", "routes", "table", "feed", "recorder", "saver"),
         *("lifecycle", "current", "unscoped_spans", "threads", "autograd_threads", "upkeep_at"),
-        *(
-            "is_listening",
-            "span_class",
-            "_span_classes",
-            "_exiting_before",
-            "journal",
-            "monitoring",
-        ),
+        *("is_listening", "span_class", "_span_classes", "_exiting_before", "journal"),
+        *("monitoring", "budget", "memory", "at_own_span"),
     )
 
     def __init__(self) -> None:
@@ -58,8 +54,9 @@ class State:
         self.compiler: Any = None  # torch.compiler, once it is known to have the quick checks
         self.call_sites = CallSites()
         self.decorate: Any = None  # the module of decorators, which builds on spans, supplies it
-        self.open_path: Callable[[Any], str | None] = lambda _: ""  # and that of spans, this
+        self.open_in: Callable[[Any], Any] = lambda _: []  # and that of spans, this
         self.disturbances = Disturbances()
+        self.at_own_span: Callable[[], None] | None = None  # called before the program's next span
         self._span_classes: tuple[Any, Any, Any] = (None, None, None)
         self._configure()
         self._start_recording(set())
@@ -87,7 +84,8 @@ class State:
         self.devices = Devices(settings, notices, unusable)
         self.routes = Routes(self.selector, self.devices, notices)
         self.table = Table(settings, notices)
-        self.feed = Feed(notices, Accounts(self.devices, self.disturbances))
+        self.budget, self.memory = Budget(settings), MemoryLog(self.devices)
+        self.feed = Feed(notices, Accounts(self.devices, self.disturbances, self.budget))
         self.journal = self.feed.steps.accounts.journal
         self.monitoring = Monitoring(settings, self._new_sampler, is_child)
         self.recorder = Recorder(
@@ -98,11 +96,12 @@ class State:
             self.table,
             self.feed,
             self.monitoring,
+            self.memory,
             self.job,
         )
         self.saver = Saver(settings, self.recorder, self.job)
         self.lifecycle = Lifecycle(
-            settings, notices, self.gate, self.feed, self.recorder, self.saver
+            settings, notices, self.gate, self.feed, self.recorder, self.saver, self.monitoring
         )
         # These belong to the module that makes spans.
         self.current: ContextVar[Any] = ContextVar("devtimer_span", default=None)
@@ -117,16 +116,20 @@ class State:
         import ctypes  # noqa: F401  # the monitor's thread must import nothing
 
         from .._monitor.probes import Probes
-        from .._monitor.sampler import Program, Sampler
+        from .._monitor.sampler import Sampler
+        from .._monitor.watchdog import Watchdog
+        from .observed import ObservedProgram
 
         self.selector.registry.adapters()
-        program = Program(
-            stepping_thread=lambda: self.journal.thread,
-            steps=lambda: (self.feed.steps.count, self.feed.steps.accounts.gaps),
-            open_path=lambda thread: self.open_path(self.threads.current_in(thread)),
+        program = ObservedProgram(
+            self.feed.steps, self.table, self.threads, self.job, self._open_in
         )
         probes = Probes(self.gate, self.devices, self.routes, self.selector, self.exit_before)
-        return Sampler(self.settings, self.notices, probes, program)
+        watchdog = Watchdog(self.settings, probes, program, self.lifecycle.save_now)
+        return Sampler(self.settings, self.notices, probes, program, watchdog)
+
+    def _open_in(self, span: object) -> Any:
+        return self.open_in(span)
 
     def refresh(self) -> None:
         """Call this whenever a setting changes, or a listener comes or goes."""
@@ -135,7 +138,8 @@ class State:
         self.is_listening = self.feed.is_listening
         saving = self.lifecycle.refresh()
         plain, observed, off = self._span_classes
-        is_observed = self.is_listening or saving or settings.annotate
+        is_steered = self.at_own_span or settings.share_for_timing < 1
+        is_observed = self.is_listening or saving or settings.annotate or is_steered
         self.span_class = off if not settings.enabled else observed if is_observed else plain
         self.monitoring.refresh()
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._records import StepRecord
 from .accounts import Accounts, Cut
+from .counts import Counts, Sums
 from .ledger import Ledger, swap
 from .row import Row
 from .step_owner import StepOwner
@@ -20,7 +21,10 @@ _RECENT = 8  # a stream that has had no span for this many steps counts as left
 class Step:
     """Its ledger sums seconds by path and device. An entry is a row and a float or a reading."""
 
-    __slots__ = ("number", "began", "index", "ended", "elapsed", "ledger", "fold_at", "straddlers")
+    __slots__ = (
+        *("number", "began", "index", "ended", "elapsed", "is_timed"),
+        *("ledger", "fold_at", "straddlers", "counts"),
+    )
 
     def __init__(self, number: int, began: float) -> None:
         self.number, self.began = number, began
@@ -29,6 +33,7 @@ class Step:
         self.ledger: Ledger = [{}]
         self.fold_at = _SPAN_BATCH
         self.straddlers = 0  # spans that began in it, and were still open at its end
+        self.counts, self.is_timed = Sums(), True
 
     @property
     def has_spans(self) -> bool:
@@ -75,13 +80,14 @@ class Step:
                 if not (math.isnan(seconds) or (path, device) in lacking)
             },
         )
-        record.elapsed = self.elapsed
+        record.elapsed, record.timed = self.elapsed, self.is_timed
+        record.counts = self.counts.totals()
         return record
 
 
 class StepLog:
-    def __init__(self, accounts: Accounts) -> None:
-        self.accounts, self.owner = accounts, StepOwner()
+    def __init__(self, accounts: Accounts, counts: Counts) -> None:
+        self.accounts, self.counts, self.owner = accounts, counts, StepOwner()
         self.current = Step(0, -math.inf)
         self.ended: deque[Step] = deque()  # those that subscribers have yet to get
         self.count = 0
@@ -98,6 +104,7 @@ class StepLog:
     def clear(self, keep_numbers: bool) -> None:
         self.count = 0
         self.accounts.clear()
+        self.counts.clear()
         self.owner.clear()
         if not keep_numbers:
             self.current = Step(0, -math.inf)
@@ -139,6 +146,8 @@ class StepLog:
                 sums: Counter[tuple[str, str]] = Counter(current.ledger[0])
                 sums.update(earlier.ledger[0])
                 current.ledger = [dict(sums), *earlier.ledger[1:], *current.ledger[1:]]
+                for name, amount in earlier.counts.totals().items():
+                    current.counts.add(name, amount)
                 current.number, current.began = earlier.number, earlier.began
         elif not self.ended and not current.has_spans:  # nobody has been given their numbers
             current.number = max(0, current.number - count)

@@ -33,6 +33,7 @@ class StepOwner:
     def clear(self) -> None:
         self.program_steps = False  # it calls `step()`, so no loader ends a step unless told to
         self.ended_by_loaders = 0  # of the steps that loaders ended without being told to
+        self.ended_by_phases = 0  # of those, the ones that automatic phases ended
         self.peeks = 0  # how many loops in a row were dropped after a peek
         self._calls = self._calls_in_loops = 0
         self._has_trained = False
@@ -43,7 +44,7 @@ class StepOwner:
         A call outside every loop may end a warm-up, and one with a number may only resume a job.
         """
         self._calls += 1
-        if self.program_steps or not self.loops:
+        if self.program_steps or not (self.loops or self.ended_by_phases):
             return 0
         self._calls_in_loops += 1
         self.program_steps = self._calls_in_loops > is_numbered

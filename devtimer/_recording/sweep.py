@@ -10,6 +10,7 @@ behind other work does not move the frontier, and the costs add up to the length
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from operator import itemgetter
 from typing import Any
 
@@ -37,9 +38,22 @@ class Tally:
         self.on_host: set[str] = set()  # the paths that were timed on the host
         self.aside: dict[str, float] = defaultdict(float)  # readings on other streams
 
+    def add(self, other: Tally, weight: float = 1.0, without: Collection[str] = ()) -> None:
+        for part in "cost", "host", "outlasting", "aside":
+            sums = getattr(self, part)
+            for path, seconds in getattr(other, part).items():
+                if path not in without:
+                    sums[path] += weight * seconds
+        self.on_host |= other.on_host.difference(without)
+
     def own(self) -> dict[str, float]:
         """Each path's time on its own clock, whether or not other work hid it."""
         return self.cost | {path: self.host[path] for path in self.on_host} | self.aside
+
+
+def ended_within(entries: list[Entry], began: float, ended: float) -> list[Entry]:
+    """The spans that both began and ended between these times."""
+    return [entry for entry in entries if entry[0] and began <= entry[1] and entry[2] <= ended]
 
 
 def sweep(

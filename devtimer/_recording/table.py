@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from .._notices import Notices
-from .._records import HOST, OUTSIDE, OVERFLOW, RECURSIVE, STEP
+from .._records import HOST, OUTSIDE, OVERFLOW, RECURSIVE, STEP, UNTIMED
 from .._settings import Settings
 from .._text import encodable
 from .inbox import Inbox
@@ -125,7 +125,7 @@ class Table:
         for number in itertools.count(1):
             label = name if number == 1 else f"{name} ({number})"
             is_free = self._places.get(prefix + label, (parent.path, label)) == (parent.path, label)
-            if is_free and prefix + label not in (OUTSIDE, STEP):
+            if is_free and prefix + label not in (OUTSIDE, STEP, UNTIMED):
                 break
         row = self._rows.get((prefix + label, device))
         if row is not None:

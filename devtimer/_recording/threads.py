@@ -45,6 +45,7 @@ class Threads:
         self._current = current
         self._own = threading.local()
         self._followed: WeakValueDictionary[int, _Followed] = WeakValueDictionary()
+        self.stand_ins: dict[int, Any] = {}  # spans that autograd's threads opened for others
         self.of_autograd: set[int] = set()  # those on which the program has opened a span
 
     def follow(self) -> None:
@@ -62,7 +63,7 @@ class Threads:
 
     def current_in(self, thread: int) -> Any:
         record = self._followed.get(thread)
-        return record and record.context.get(self._current)
+        return self.stand_ins.get(thread) or (record and record.context.get(self._current))
 
     def current_in_the_programs_threads(self) -> list[Any]:
         threads = [ref.key for ref in self._followed.valuerefs()]

@@ -24,8 +24,8 @@ _LONGEST_STRETCH = 200e-6  # of holding the GIL, while the rows are being summed
 class Writer:
     """It calls no runtime: it saves what the program's threads have already read."""
 
-    def __init__(self, saver: Saver, settings: Settings) -> None:
-        self._saver, self._settings = saver, settings
+    def __init__(self, saver: Saver, settings: Settings, each_second: Callable[[], None]) -> None:
+        self._saver, self._settings, self._each_second = saver, settings, each_second
         self._errands: deque[tuple[Callable[[], object], threading.Lock]] = deque()
         self._bell, self._bell_pull = socket.socketpair()
         self._bell_pull.setblocking(False)
@@ -90,7 +90,7 @@ class Writer:
         saved_at, gap = monotonic(), _FIRST_LOOK
         try:
             while not self._stopping:
-                wait = saved_at + min(gap, self._settings.save_interval) - monotonic()
+                wait = saved_at + min(gap, self._settings.longest_silence) - monotonic()
                 ready = self._selector.select(min(max(0.0, wait), _LONGEST_SLEEP))
                 if not self._ownership.holds_all():
                     break
@@ -101,6 +101,7 @@ class Writer:
                 if wait <= 0 and not self._stopping:
                     gap = self._save_in_passing(gap)
                     saved_at = monotonic()
+                self._each_second()
                 # Logging a message makes `threading` list the thread after all.
                 getattr(threading, "_active", {}).pop(self._ident, None)
         except OSError:  # the program has closed our descriptors just now

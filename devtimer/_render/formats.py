@@ -8,13 +8,14 @@ import io
 import json as json_module
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._text import printable
 
 Block = str | list[list[str]]  # a paragraph, or a table whose first row is its headings
 
+_LONGEST_HTML_TEXT = 2000
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#@!]|^[-+=]|(?<=^\d)[.)](?= )|:(?=//)|(?<=www)\.")
 
 
@@ -26,6 +27,7 @@ class Presentation(NamedTuple):
     rows: Iterable[Mapping[str, object]]  # for CSV
     document: object  # for JSON
     terminal_parts: Iterable[Any] | None = None
+    html_body: Callable[[], str] | None = None  # without it, the page has the blocks
 
 
 def _markdown_text(text: str) -> str:
@@ -44,20 +46,47 @@ def markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def html_attribute(text: str) -> str:
+    shown = printable(text[:_LONGEST_HTML_TEXT]) + "..." * (len(text) > _LONGEST_HTML_TEXT)
+    return html_module.escape(shown).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def html_text(text: str) -> str:
+    # A notebook's MathJax would read text between dollar signs as a formula.
+    return html_attribute(text).replace("$", "<span>$</span>")
+
+
+def html_table(rows: list[list[str]]) -> str:
+    cells = (
+        "".join(f"<{tag}>{html_text(cell)}</{tag}>" for cell in row)
+        for number, row in enumerate(rows)
+        for tag in ["td" if number else "th"]
+    )
+    return "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + "</table>"
+
+
 def html(blocks: Iterable[Block]) -> str:
-    def element(tag: str, text: str) -> str:
-        # A notebook's MathJax would read text between dollar signs as a formula.
-        escaped = html_module.escape(printable(text)).replace("$", "<span>$</span>")
-        return f"<{tag}>{escaped}</{tag}>"
+    return "\n".join(
+        f"<p>{html_text(block)}</p>" if isinstance(block, str) else html_table(block)
+        for block in blocks
+    )
 
-    def table(rows: list[list[str]]) -> str:
-        cells = (
-            "".join(element("td" if number else "th", cell) for cell in row)
-            for number, row in enumerate(rows)
-        )
-        return "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + "</table>"
 
-    return "\n".join(element("p", b) if isinstance(b, str) else table(b) for b in blocks)
+def styled(body: str) -> str:
+    """The styles apply only inside it, so that it can stand in a notebook."""
+    from importlib.resources import files
+
+    styles = files("devtimer._render").joinpath("page.css").read_text("ascii")
+    return f'<style>{styles}</style>\n<div class="devtimer">\n{body}\n</div>'
+
+
+def html_page(body: str) -> str:
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>devtimer</title>\n'
+        '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">\n'
+        '<meta name="color-scheme" content="light dark"></head>\n'
+        f"<body>{styled(body)}</body></html>\n"
+    )
 
 
 def _csv_cell(value: object) -> object:

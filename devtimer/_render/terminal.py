@@ -5,13 +5,14 @@ A user's text is never read as rich's markup.
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from rich import box
 from rich.cells import cell_len, chop_cells
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.segment import Segment
 from rich.style import Style
 from rich.table import Column, Table
@@ -88,6 +89,24 @@ def show(parts: Iterable[Part], file: IO[str] | None = None) -> None:
     put("".join(line.rstrip() + "\n" for line in captured.get().splitlines()), file)
 
 
+def _group(parts: Iterable[Part]) -> Group:
+    return Group(*(text(part) if isinstance(part, str) else part for part in parts))
+
+
+def height_of(parts: Iterable[Part], width: int) -> int:
+    return len(Console(width=width).render_lines(_group(parts)))
+
+
+@contextlib.contextmanager
+def whole_screen() -> Iterator[Callable[[Callable[[tuple[int, int]], list[Part]]], None]]:
+    """Take over the terminal. The function draws the parts that are made for its present size."""
+    from rich.live import Live
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    with Live(console=console, screen=True, auto_refresh=False) as live:
+        yield lambda parts: live.update(_group(parts(console.size)), refresh=True)
+
+
 def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | None = None) -> None:
     """Print paragraphs and tables, as Markdown or for a terminal."""
     if format == "markdown":
@@ -100,14 +119,17 @@ def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | No
 
 
 def show_in(format: str, presentation: formats.Presentation, file: IO[str] | None = None) -> None:
-    """Print a result as "table", "json", "csv" or "markdown"."""
+    """Print a result as "table", "json", "csv", "markdown" or "html"."""
     if format == "json":
         put(formats.json(presentation.document), file)
     elif format == "csv":
         put(formats.csv(presentation.columns, presentation.rows), file)
+    elif format == "html":
+        body = presentation.html_body
+        put(formats.html_page(body() if body else formats.html(presentation.blocks)), file)
     elif format == "table" and presentation.terminal_parts is not None:
         show(presentation.terminal_parts, file)
     elif format in ("table", "markdown"):
         show_blocks(presentation.blocks, format, file)
     else:
-        raise ValueError(f"format={format!r} is not valid: use table, json, csv or markdown")
+        raise ValueError(f"format={format!r} is not valid: use table, json, csv, markdown or html")

@@ -128,6 +128,7 @@ class _Batches(Generic[T]):
     """One pass over a loader. It stands for the loader's own iterator, and is a generator too."""
 
     def __init__(self, start: Callable[[], Iterator[T]], loader: int, plan: _Plan) -> None:
+        spans.notice_own_span()
         began = time.perf_counter()
         self._devtimer_own = start()  # now, since it may draw a seed or start workers
         seconds = time.perf_counter() - began

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from sys import getrefcount
 from threading import get_ident
 from types import CodeType, FrameType, TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from .._clocks import pauses
 from .._clocks.devices import DeviceBusyError
@@ -46,10 +46,13 @@ T = TypeVar("T")
 
 # What an entered span is. One that has not been entered has None.
 _ON_HOST, _ON_DEVICE, _SKIPPED, _OFF = "on the host", "on a device", "skipped", "off"
+_UNTIMED = "only counted"
 _PAUSED = "on the host, with some of devtimer's own time to leave out"
 
 _CAPTURING = "a graph was being captured or traced"
 _DISABLED = "timing was off"
+_OUT_OF_SAMPLE = "the budget left its step untimed"
+_STALL = 1.5  # times the usual step; an untimed span on the host that is this long gets its cost
 
 _MOST_UNSCOPED = 1024
 _NOTICEABLE = 1e-3  # a search that takes longer than this has imported something
@@ -462,6 +465,12 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         if self._exit is not _ended:
             self._exit = self._leave  # a new bound method, which nobody holds
 
+    def _move_to(self, row: Row) -> None:
+        """Make an open span a part of a call, whose row takes readings without the inbox."""
+        self._row = row
+        if self._kind is _ON_DEVICE:
+            self._reading.call = row
+
     def _find_row(self, device: str) -> Row:
         """The row of a span that its parent's cache does not have."""
         table, parent = state.table, self._parent
@@ -517,6 +526,9 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         if self._kind is _OFF:
             reading.began = reading.submitted = math.nan
             reading.conclude(Verdict.SKIPPED, _DISABLED)
+        elif self._kind is _UNTIMED:
+            reading.began, reading.submitted = self._began, self._ended
+            reading.conclude(Verdict.SKIPPED, _OUT_OF_SAMPLE)
         else:
             reading.began, reading.submitted = self._ended - self._host_seconds(), self._ended
             reading.elapsed = reading.device_elapsed = self._host_seconds()
@@ -602,9 +614,12 @@ class ObservedSpan(Span):
     def __enter__(self) -> Span:
         if state.lifecycle.is_due or len(state.feed.spans) > BACKLOG:
             upkeep(time.perf_counter(), aside)
+        if state.at_own_span is not None and not isinstance(self, Stretch):
+            notice_own_span()
         annotate = state.settings.annotate
         self._close_range = None
-        Span.__enter__(self)
+        if not (state.budget.untimed_paths and self._enter_untimed()):
+            Span.__enter__(self)
         if self._kind is not _OFF:
             if self._options is not None and self._options.peers is not None:
                 self._row.role = PEERS if self._options.peers else OWN
@@ -618,6 +633,9 @@ class ObservedSpan(Span):
             return
         if self._close_range is not None:
             self._close_range()
+        if self._kind is _UNTIMED:
+            self._leave_untimed()
+            return
         Span._leave(self, _QUIETLY if kind is None and self._kind is _ON_HOST else kind, None, None)
         if self._kind is _ON_HOST:
             began, ended = self._began, self._ended
@@ -632,6 +650,48 @@ class ObservedSpan(Span):
                 upkeep(ended, aside)
             if state.notices.waiting:
                 give_notices()
+
+    def _enter_untimed(self) -> bool:
+        """Nest and count, and do no more. Return False if the span must be timed after all."""
+        if self._kind is not None or not state.settings.enabled:
+            return False
+        parent = state.current.get()
+        if state.autograd_threads or (parent is None and not isinstance(self, LayerSpan)):
+            parent = self._look_beyond_this_thread(parent)
+        while parent is not None and (
+            parent._exit is _ended or getrefcount(parent._exit) == _UNHELD
+        ):
+            parent = parent._parent
+        row = self._untimed_row(state.table.root if parent is None else parent._row)
+        if row is None or (self._options is not None and self._options.drain):
+            return False
+        if getrefcount(self._exit) == _UNHELD:
+            self._hold_without_with()
+        self._parent, self._row, self._device = parent, row, None
+        self._began = time.perf_counter()
+        self._kind = _UNTIMED
+        _make_current(self)
+        return True
+
+    def _untimed_row(self, above: Row) -> Row | None:
+        row = above.children.get(self._name)
+        return row if row is not None and row.path in state.budget.untimed_paths else None
+
+    def _leave_untimed(self, count: int = 1) -> None:
+        row, parent = self._row, self._parent
+        self._ended = ended = time.perf_counter()
+        seconds = ended - self._began
+        self._exit = _ended
+        row.untimed += count
+        row.untimed_seconds += seconds
+        if parent is not None:
+            if parent._exit is _ended:
+                parent = self._skip_ended_parents()
+            if parent is not None and (parent._kind is _ON_HOST or parent._kind is _PAUSED):
+                parent._inner += seconds
+        is_stall = seconds > _STALL * state.budget.step_length and row.device is HOST
+        if is_stall and state.journal.thread == get_ident():
+            state.journal.entries.append((row, self._began, ended, None, None))
 
     def _outcome(self) -> tuple[float, float | Reading, float, int]:
         if self._kind is _PAUSED:
@@ -650,12 +710,38 @@ class LayerSpan(ObservedSpan):
     _before: Span | None
 
 
+class Stretch(LayerSpan):
+    """A part of one call of an automatic phase. The call chooses its row, and counts itself."""
+
+    __slots__ = ("_owner",)
+    _owner: StretchOwner
+
+    def _untimed_row(self, above: Row) -> Row | None:
+        return self._owner.row_if_untimed(above)
+
+    def _leave_untimed(self, count: int = 0) -> None:
+        ObservedSpan._leave_untimed(self, count)
+
+    def _runs_backward(self, thread: int) -> bool:
+        return True  # only the stepping thread and its backward passes have phases
+
+
+class StretchOwner(Protocol):
+    def row_if_untimed(self, above: Row) -> Row | None: ...
+    def row_if_timed(self, found: Row) -> Row: ...
+    def hold(self, span: Span, end: Callable[..., None]) -> None:
+        """The span is open for as long as its owner holds `end`."""
+
+
 class Resumption(ObservedSpan):
     """One stretch of a decorated generator, from a `next` to its `yield`."""
 
     __slots__ = ("_call", "_consumer")
     _call: GeneratorCall
     _consumer: Span | None
+
+    def _untimed_row(self, above: Row) -> None:
+        return None
 
     def __enter__(self) -> Span:
         self._consumer = state.current.get()
@@ -664,12 +750,8 @@ class Resumption(ObservedSpan):
         if self._kind is _OFF or self._row is state.table.unread:
             return self
         if call.row is None:
-            row = self._row
-            call.row = CallRow(row)
-            row.ledger.append(call.row)
-            if len(row.ledger) > 1 + (row.fold_at - row.batch) + _CALL_BATCH:
-                row.fold()
-        self._row = call.row
+            call.row = CallRow.of(self._row)
+        self._move_to(call.row)
         if call.left_open:  # a `with timed` block lies around the generator's `yield`
             call.left_open[-1]._parent = self
             _make_current(call.left_open[0])
@@ -686,9 +768,6 @@ class Resumption(ObservedSpan):
             _make_current(self._consumer)
         del self._call, self._consumer
         ObservedSpan._leave(self, kind, error, traceback)
-
-
-_CALL_BATCH = 64
 
 
 class GeneratorCall:
@@ -848,19 +927,19 @@ def open_entries() -> list[Entry]:
         # A span that a handler has interrupted in `__enter__` may not have its time yet.
         if span._kind is _ON_HOST or span._kind is _PAUSED:
             entries.append((span._row, getattr(span, "_began", math.inf), math.inf, None, None))
-        else:
+        elif span._kind is not _UNTIMED:
             began = getattr(span._reading, "began", math.inf)
             entries.append((span._row, began, math.inf, span._lane, span._reading))
     return entries
 
 
-def _open_path(current: Span | None) -> str | None:
-    """For the monitor, from another thread's current span. None while that thread benchmarks."""
-    span = next(open_spans(current), None) if current else None
-    return "" if span is None else None if span._row is state.table.unread else span._row.path
+def _open_in(current: Span | None) -> list[tuple[Row, Reading | None]]:
+    """For the monitor, from a thread's current span: each open span's row and any reading."""
+    spans = open_spans(current) if current else ()
+    return [(span._row, span._reading if span._kind is _ON_DEVICE else None) for span in spans]
 
 
-state.open_path = _open_path
+state.open_in = _open_in
 
 
 def mark_as_fetch(span: Span, earlier_by: float) -> None:
@@ -890,7 +969,7 @@ def await_result(span: Span, result: T) -> T:
 
 def discard(span: Span) -> None:
     """Leave an open span on the host out of the profile."""
-    if span._kind is _ON_HOST or span._kind is _PAUSED:
+    if span._kind in (_ON_HOST, _PAUSED, _UNTIMED):
         span._row = span._row.stand_in()
         span._row.device = ""  # the feed takes no span without a device
 
@@ -899,6 +978,8 @@ def open_since(moment: float) -> int:
     """How many of the caller's open spans began after a moment, and will report to the feed."""
     count = 0
     for span in open_spans():
+        if span._kind is _UNTIMED:
+            continue
         # A span that a handler has interrupted in `__enter__` may not have its time yet.
         if span._kind is _ON_HOST or span._kind is _PAUSED:
             began = getattr(span, "_began", math.inf)
@@ -977,6 +1058,32 @@ def close_layer(span: Any, failing: bool = False) -> None:
             _make_current(before)
         span._before = None
         span._exit(Exception if failing else None, None, None)
+
+
+def open_stretch(owner: StretchOwner, device: object, name: str) -> None:
+    span: Any = new_span(device, name, None, Stretch)
+    span._owner = owner
+    owner.hold(span, span._exit)
+    try:
+        span.__enter__()
+    finally:
+        del span._owner
+    if span._kind not in (_OFF, _UNTIMED) and span._row is not state.table.unread:
+        span._move_to(owner.row_if_timed(span._row))
+
+
+def continue_under(span: Span) -> None:
+    """Make the caller's next span a sibling of one that another thread opened."""
+    _make_current(span._parent)
+
+
+def row_of(span: Span | None) -> Row:
+    return state.table.root if span is None else span._row
+
+
+def notice_own_span() -> None:
+    if (notice := state.at_own_span) is not None and not is_in_benchmark():
+        notice()
 
 
 def follow_this_thread() -> None:

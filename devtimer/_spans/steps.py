@@ -42,6 +42,11 @@ def end_step(number: int | None = None) -> None:
         state.monitoring.release()
     if not count & (count - 1):
         state.recorder.look_for_a_device()
+    if feed.steps.counts.awaited:
+        state.gate.call(feed.steps.counts.collect)
+    if state.memory.is_due(count, now):
+        numbered = feed.steps.current.number if number is None else number
+        state.gate.call(lambda: state.memory.look(count, numbered))
     straddlers = spans.open_since(feed.steps.current.began) if state.is_listening else 0
     feed.end_step(now, number, straddlers, still_open)
     poll_for_subscribers()

@@ -214,6 +214,13 @@ class Backend(ABC):
         """A function that queues enough memory traffic to empty the device's last cache."""
         raise NotImplementedError
 
+    def memory(self) -> tuple[int, int] | None:
+        """The bytes that the framework has in use on the device, now and at their peak.
+
+        It must not wait for the device, reset a counter or disturb a graph capture.
+        """
+        return None
+
     def facts(self) -> dict[str, str]:
         """The device's `name`, its `driver` and the versions in play, for reports."""
         return {}

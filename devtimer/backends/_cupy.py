@@ -261,6 +261,11 @@ class CupyBackend(Backend):
         filler = self._filler(size)
         return lambda: self._on_device(filler.memset_async, 0, size, stream)
 
+    def memory(self) -> tuple[int, int] | None:
+        """The pool keeps no peak. Its size stands for one, since it shrinks only when told to."""
+        usage = _cupy_devices.usage
+        return usage.allocated(self.index) if usage.has_data(self.index) else None
+
     def facts(self) -> dict[str, str]:
         return {
             "name": self._runtime.getDeviceProperties(self.index)["name"].decode(),

@@ -117,6 +117,10 @@ class JaxBackend(Backend):
         filler = self._jax.numpy.ones(flush_size(0) // 4, "float32", device=self._device)
         return filler.sum
 
+    def memory(self) -> tuple[int, int] | None:
+        figures = self._device.memory_stats()
+        return (figures["bytes_in_use"], figures["peak_bytes_in_use"]) if figures else None
+
     def facts(self) -> dict[str, str]:
         return {"name": self._device.device_kind, "jax": self._jax.__version__}
 

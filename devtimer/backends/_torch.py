@@ -204,6 +204,9 @@ class TorchBackend(Backend):
 
         return flush
 
+    def memory(self) -> tuple[int, int] | None:
+        return self._allocated(self.index) if self._usage.has_data(self.index) else None
+
     def facts(self) -> dict[str, str]:
         return {
             "name": self._runtime.get_device_properties(self.index).name,

@@ -29,6 +29,7 @@ class _Rank:
         self._whole = slice(self._cuts[0].start, self._cuts[-1].stop)
         self._is_uncut = self._whole.stop - self._whole.start == len(self._cuts)
         self.counts = [sum(steps.counts[cut]) for cut in self._cuts]
+        self.timed = [sum((steps.timed or steps.counts)[cut]) for cut in self._cuts]
         count = sum(self.counts)
         self.means = {p: sum(each[self._whole]) / count for p, each in steps.window_cost.items()}
         self.step = sum(steps.seconds[self._whole]) / count
@@ -162,7 +163,7 @@ def _imbalance(
     ranks: list[_Rank], own: list[list[float]], work: dict[str, list[float]], step: float
 ) -> Imbalance | None:
     """It is judged from the steps that are kept whole, since a window would average it away."""
-    whole = [number for number, count in enumerate(ranks[0].counts) if count == 1]
+    whole = [number for number, count in enumerate(ranks[0].timed) if count == 1]
     if len(whole) < _FEWEST_WHOLE_STEPS:
         return None
     times = list(zip(*own, strict=True))

@@ -1,0 +1,1 @@
+"""Automatic phases: the steps and phases of a torch program that has not been edited."""

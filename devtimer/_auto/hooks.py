@@ -1,0 +1,230 @@
+"""The hooks through which the tracker sees a torch program.
+
+No hook may change what torch.compile does. While Dynamo traces one, it only calls what it wraps.
+While it runs, Dynamo skips its frame, and its frame callback is unset for devtimer's own code.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._errors import describe, pass_on_if_from_signal_handler
+from .._layers import torch_private
+from .._layers.torch_private import is_being_traced, never_compile, set_frame_callback
+from .._notices import log_now
+from .patches import Patches
+from .tracker import FAILED, End, Tracker
+
+Begin = Callable[[Any, Any], End | None]  # it gets a call's arguments and keywords
+
+_logged: set[type] = set()
+
+
+def _safely(action: Callable[..., Any], *arguments: object) -> Any:
+    """Run devtimer's own code, whose errors must not reach the program."""
+    callback = set_frame_callback(None)
+    try:
+        return action(*arguments)
+    except Exception as error:
+        pass_on_if_from_signal_handler(error)
+        if type(error) not in _logged:
+            _logged.add(type(error))
+            log_now("WARNING", f"devtimer may miss some phases: {describe(error)}")
+        return None
+    finally:
+        set_frame_callback(callback)
+
+
+def _follow(tracker: Tracker, begin: Begin, function: Any, args: Any, kwargs: Any) -> Any:
+    was_inside, end = tracker.is_inside, None
+    try:
+        end = _safely(begin, args, kwargs)
+        if end is None and tracker.is_inside and not was_inside:
+            _safely(tracker.recover)
+        result = function(*args, **kwargs)
+        if end is not None:
+            _safely(end, result)
+    except BaseException:
+        if end is not None:
+            _safely(end, FAILED)
+        if tracker.is_inside and not was_inside:
+            _safely(tracker.recover)
+        raise
+    return result
+
+
+def _wrapper(tracker: Tracker, begin: Begin, function: Any) -> Any:
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        if is_being_traced():
+            return function(*args, **kwargs)
+        return _follow(tracker, begin, function, args, kwargs)
+
+    never_compile(followed)
+    return followed
+
+
+never_compile(_safely)
+never_compile(_follow)
+
+
+class Hooks:
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self.tracker = Tracker(_guarded)
+        for hook in self._modules, self._backward, self._optimizers, self._data, self._saving:
+            hook()
+        if torch.distributed.is_available():
+            self._collectives()
+
+    def _wrap(self, owner: Any, name: str, begin: Begin) -> None:
+        self._patches.replace(
+            owner, name, lambda real: functools.wraps(real)(_wrapper(self.tracker, begin, real))
+        )
+
+    def _modules(self) -> None:
+        """Global module hooks would cost more, and would make torch.compile warn and recompile."""
+        tracker = self.tracker
+
+        def begin(args: Any, kwargs: Any) -> End | None:
+            return tracker.begin_forward(args[0], (args[1:], kwargs), _is_called_by_forward())
+
+        def wrap(real: Any) -> Any:
+            is_torchs = torch_private.is_dispatcher(real)
+
+            @functools.wraps(real)
+            def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+                if not (is_being_traced() or tracker.is_inside):
+                    return _follow(tracker, begin, real, (self, *args), kwargs)
+                if not is_torchs:
+                    return real(self, *args, **kwargs)
+                # The rest is torch's own function, spelt out so that layers pay for no extra call.
+                if self._compiled_call_impl is not None:
+                    return self._compiled_call_impl(*args, **kwargs)
+                return self._call_impl(*args, **kwargs)
+
+            never_compile(call)
+            torch_private.add_dispatcher(call)
+            return call
+
+        self._patches.replace(torch.nn.Module, "__call__", wrap)
+
+    def _backward(self) -> None:
+        """The program may hold `torch.autograd.backward` by name, but not what that calls."""
+
+        def begin(args: Any, kwargs: Any) -> End | None:
+            outputs = args[0] if args else kwargs.get("tensors")
+            return self.tracker.begin_backward(outputs, kwargs.get("accumulate_grad", True))
+
+        inner = "_engine_run_backward"  # from torch 2.3
+        self._wrap(torch.autograd, inner if hasattr(torch.autograd, inner) else "backward", begin)
+
+    def _optimizers(self) -> None:
+        tracker, module = self.tracker, sys.modules["torch.optim.optimizer"]
+
+        def begin(args: Any, kwargs: Any) -> Any:
+            if not tracker.begin_optimizer(hides=False):
+                return None
+            around = functools.partial(_wrapper, tracker, lambda *_: tracker.begin_closure())
+            if _is_closure(kwargs.get("closure")):
+                return args, kwargs | {"closure": around(kwargs["closure"])}
+            if args[1:] and _is_closure(args[1]):
+                return (args[0], around(args[1]), *args[2:]), kwargs
+            return None
+
+        def end(optimizer: object) -> None:
+            if not tracker.is_inside and torch_private.optimizer_depth() <= 1:
+                tracker.end_optimizer(optimizer, None)
+
+        def before(optimizer: object, args: Any, kwargs: Any) -> Any:
+            return None if is_being_traced() else _safely(begin, args, kwargs)
+
+        def after(optimizer: object, args: Any, kwargs: Any) -> None:
+            if not is_being_traced():
+                _safely(end, optimizer)
+
+        def begin_scaled(args: Any, kwargs: Any) -> End | None:
+            """A scaler skips the optimizer after an overflow, and that is a step all the same."""
+            if not (args[0].is_enabled() and tracker.begin_optimizer(hides=True)):
+                return None
+            optimizer = args[1] if args[1:] else kwargs.get("optimizer")
+            return functools.partial(tracker.end_optimizer, optimizer)
+
+        never_compile(before)
+        never_compile(after)
+        self._patches.on_undo(module.register_optimizer_step_pre_hook(before).remove)
+        self._patches.on_undo(module.register_optimizer_step_post_hook(after).remove)
+        scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        self._wrap(scaler, "step", begin_scaled)
+
+    def _data(self) -> None:
+        def begin_loader(args: Any, kwargs: Any) -> End | None:
+            return self.tracker.begin_fetch(args[0].dataset, None, is_start=True)
+
+        def begin_fetch(args: Any, kwargs: Any) -> End | None:
+            return self.tracker.begin_fetch(*torch_private.source_of(args[0]), is_start=False)
+
+        self._wrap(torch.utils.data.DataLoader, "__iter__", begin_loader)
+        self._wrap(torch_private.loader_iterator_class(), "__next__", begin_fetch)
+
+    def _saving(self) -> None:
+        def begin(args: Any, kwargs: Any) -> End | None:
+            # torch itself pickles each storage through `torch.save`.
+            is_storage = args and isinstance(args[0], torch.UntypedStorage | torch.TypedStorage)
+            return None if is_storage else self.tracker.begin_checkpoint()
+
+        def wrap_all(*names: str) -> Callable[[Any], None]:
+            def wrap(module: Any) -> None:
+                for name in names:
+                    self._wrap(module, name, begin)
+
+            return wrap
+
+        self._wrap(torch.serialization, "save", begin)
+        self._patches.replace(torch, "save", lambda _: torch.serialization.save)
+        after_import = self._patches.after_import
+        after_import("safetensors.torch", wrap_all("save_file", "serialize_file"))
+        after_import("torch.distributed.checkpoint", wrap_all("save", "async_save"))
+
+    def _collectives(self) -> None:
+        """Dynamo knows torch.distributed's functions by identity, so what they call is wrapped."""
+        distributed, begin_wait = torch.distributed, self.tracker.begin_wait
+
+        def begin_issue(args: Any, kwargs: Any) -> End | None:
+            """NCCL queues a blocking collective on the caller's stream, with nothing to wait on."""
+            options = kwargs.get("opts", args[-1])
+            return None if getattr(options, "asyncOp", True) else begin_wait(only_on_a_device=True)
+
+        def wrap_fsdp(module: Any) -> None:
+            self._wrap(module.FSDPParamGroup, "wait_for_unshard", lambda *_: begin_wait(True))
+
+        self._wrap(distributed.distributed_c10d.Work, "wait", lambda *_: begin_wait(False))
+        self._wrap(distributed, "_broadcast_coalesced", lambda *_: begin_wait(False))  # DDP's
+        for name in torch_private.COLLECTIVES:
+            self._wrap(distributed.ProcessGroup, name, begin_issue)
+        self._patches.after_import(torch_private.FSDP_GROUPS, wrap_fsdp)
+
+
+def _guarded(action: Callable[[], None]) -> Callable[[], None]:
+    def hook() -> None:
+        if not is_being_traced():
+            _safely(action)
+
+    never_compile(hook)
+    return hook
+
+
+def _is_closure(value: object) -> bool:
+    """A custom optimizer may take a model in that place, and use its attributes."""
+    return callable(value) and not isinstance(value, torch.nn.Module)
+
+
+def _is_called_by_forward() -> bool:
+    frame = sys._getframe().f_back
+    while frame is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "forward"

@@ -1,0 +1,86 @@
+"""When an automatic step ends."""
+
+from __future__ import annotations
+
+import math
+import time
+import weakref
+from typing import Any
+
+from .._layers import torch_private
+from .._recording.state import state
+from .._spans.steps import end_step
+
+_MOST_OPTIMIZERS = 16
+_TRIAL_SECONDS = 10.0  # subscribers wait this long for first steps, which may be taken back
+
+
+class Stepper:
+    """With several optimizers, the last of their first round ends each step. It is the *closer*."""
+
+    def __init__(self) -> None:
+        self.has_seen_an_optimizer = False
+        self._closer: weakref.ref[Any] | None = None
+        self._first_round: set[int] | None = set()
+        self._stepped: set[int] = set()
+        self._ended = 0  # steps that may still be taken back
+        self._witness: weakref.ref[Any] | None = None  # a parameter that gets gradients
+        self._after_backward: object = None  # its state then, until a step ends
+
+    def end_step(self) -> None:
+        """The program's own steps come first."""
+        log = state.feed.steps
+        self._after_backward = None
+        if not (log.owner.program_steps or log.owner.loops):
+            if not log.count:
+                log.on_trial_until = time.perf_counter() + _TRIAL_SECONDS
+            self._ended += 1
+            log.owner.ended_by_loaders += 1
+            log.owner.ended_by_phases += 1
+            end_step()
+
+    def take_back(self) -> None:
+        """The steps so far were only the beginning of the first."""
+        log, owner = state.feed.steps, state.feed.steps.owner
+        ended, self._ended = min(self._ended, owner.ended_by_phases), 0
+        if ended and not owner.program_steps:
+            owner.ended_by_loaders -= ended
+            owner.ended_by_phases -= ended
+            log.retract(ended)
+
+    def is_closer(self, optimizer: object) -> bool:
+        """Call it when an optimizer has stepped."""
+        self.has_seen_an_optimizer = True
+        closer, key, first_round = self._closer and self._closer(), id(optimizer), self._first_round
+        if first_round is not None and key not in first_round and (closer or not first_round):
+            self._first_round = first_round | {key} if len(first_round) < _MOST_OPTIMIZERS else None
+            self.take_back()
+        else:
+            if first_round is not None:
+                self._first_round, state.feed.steps.on_trial_until = None, -math.inf
+            if closer is not None and optimizer is not closer and key not in self._stepped:
+                self._stepped.add(key)
+                return False
+        self._closer, self._stepped = weakref.ref(optimizer), set()
+        return True
+
+    # Without an optimizer that can be seen, a parameter shows when it has been updated.
+
+    def before_backward(self, outputs: Any) -> None:
+        if not (self.has_seen_an_optimizer or (self._witness and self._witness() is not None)):
+            leaf = torch_private.a_leaf_of(outputs)
+            self._witness = None if leaf is None else weakref.ref(leaf)
+
+    def after_backward(self) -> None:
+        if not self.has_seen_an_optimizer:
+            self._after_backward = [self._state_of_witness()]
+
+    def has_updated_unseen(self) -> bool:
+        if self._after_backward is None or self.has_seen_an_optimizer:
+            return False
+        now = self._state_of_witness()
+        return now is None or [now] != self._after_backward
+
+    def _state_of_witness(self) -> object:
+        leaf = self._witness and self._witness()
+        return None if leaf is None else torch_private.versions_of(leaf)

@@ -1,0 +1,330 @@
+"""The tracker: it turns what the hooks see into phases and steps, for one thread.
+
+Each `begin_` method returns None to leave the call alone. Otherwise it returns a function, to be
+called with the call's result or with FAILED. Calling that function twice does no harm.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._errors import DeviceUnavailableError
+from .._layers import torch_private
+from .._recording.state import state
+from .._records import HOST
+from .._roles import FETCH, PEERS
+from .._spans import span as spans
+from .._spans.compiling import is_compiling
+from .._spans.phases import PhaseCall
+from . import tensors
+from .batches import DATA, FORWARD, Batches, Called, Fetch
+from .stepper import Stepper
+
+BACKWARD, OPTIMIZER, CHECKPOINT = "backward", "optimizer", "checkpoint"
+FAILED = object()
+End = Callable[[object], None]
+_QUIET = 1.0  # another thread takes over from one that has had no phase for this long
+
+
+class Tracker:
+    def __init__(self, guarded: Callable[[Callable[[], None]], Callable[[], None]]) -> None:
+        """`guarded` makes an action safe for autograd to call."""
+        self._last_wait_hook = guarded(self._begin_last_wait)
+        self.is_inside = False  # a phase is running, and calls within it are its own
+        self.is_active = True
+        self._begin()
+
+    def _begin(self) -> None:
+        self._recorder, state.recorder.finder = state.recorder, self
+        self._thread, self._worked_at = threading.get_ident(), -_QUIET
+        self._batches, self._stepper, self._models = Batches(), Stepper(), tensors.Models()
+        self._device: object = None
+        self._unusable: set[object] = set()
+        self._running: PhaseCall | None = None
+        self._joining: dict[str, PhaseCall] = {}  # calls that their phase's next stretch joins
+        self._starting: Fetch | None = None  # it has made an iterator, and takes the next fetch too
+        self._optimizer: PhaseCall | None = None
+
+    def _admits(self, may_take_over: bool = False) -> bool:
+        if self.is_inside or not (self.is_active and state.settings.enabled):
+            return False
+        if is_compiling() or torch_private.is_converting_or_in_backward():
+            return False
+        if torch.utils.data.get_worker_info() is not None or spans.is_in_benchmark():
+            return False
+        if self._recorder is not state.recorder:  # the process has forked
+            self._begin()
+        now = time.monotonic()
+        if threading.get_ident() != self._thread:
+            if not (may_take_over and now > self._worked_at + _QUIET):
+                return False
+            self._thread = threading.get_ident()
+        self._worked_at = now
+        if self._optimizer is not None and self._optimizer.is_running:
+            if torch_private.optimizer_depth():
+                return False
+            self._abandon_optimizer()
+        return True
+
+    def _run(self, call: PhaseCall, device: object, hides: bool = True) -> None:
+        self._running, self.is_inside = call, hides
+        try:
+            call.run(HOST if self._unusable and device in self._unusable else device)
+        except DeviceUnavailableError:  # no adapter serves it, so only the host's time is known
+            self._unusable.add(device)
+            call.run(HOST)
+
+    def pause(self, result: object = FAILED) -> None:
+        """End the stretch that is running."""
+        running, self._running, self.is_inside = self._running, None, False
+        state.threads.stand_ins.pop(self._thread, None)
+        if running is not None:
+            running.pause(result is FAILED)
+
+    def recover(self) -> None:
+        """An error or an interrupt has come before a phase's end could be arranged."""
+        if threading.get_ident() == self._thread:
+            self.pause()
+
+    def _joined(self, name: str, role: str | None = None) -> PhaseCall:
+        if name not in self._joining:
+            self._joining[name] = PhaseCall(name, role=role)
+        return self._joining[name]
+
+    def _close(self, name: str) -> None:
+        if (call := self._joining.pop(name, None)) is not None:
+            call.close()
+
+    def _end_step(self) -> None:
+        while self._joining:
+            self._joining.popitem()[1].close()
+        self._batches.end_step()
+        self._stepper.end_step()
+
+    def _end_forward(self) -> None:
+        batches = self._batches
+        ends_a_step = batches.is_in_parts and not batches.has_trained
+        batches.end_forward()
+        self._close(CHECKPOINT)
+        if ends_a_step or self._stepper.has_updated_unseen():
+            self._end_step()
+
+    def _begin_training(self) -> None:
+        if not self._batches.has_trained:
+            self._batches.begin_training()
+            self._stepper.take_back()
+
+    # Data.
+
+    def begin_fetch(self, dataset: object, batch_size: object, is_start: bool) -> End | None:
+        if not self._admits() or spans.row_of(spans.open_span()).role == FETCH:
+            return None
+        self._end_forward()
+        fetch = self._batches.new_fetch(id(dataset), torch.is_grad_enabled())
+        starting, self._starting = self._starting, None
+        if starting is not None and starting.key == fetch.key and not is_start:
+            fetch = starting
+        elif starting is not None:
+            starting.call.forget()
+        self._run(fetch.call, HOST)
+        return functools.partial(self._end_fetch, fetch, batch_size, is_start)
+
+    def _end_fetch(self, fetch: Fetch, batch_size: object, is_start: bool, batch: object) -> None:
+        if self._running is not fetch.call:
+            return
+        self.pause(None)
+        if batch is FAILED:
+            self._batches.add_last_fetch(fetch)
+        elif is_start:
+            self._starting = fetch
+        else:
+            fetch.samples = tensors.samples_in(batch, batch_size)
+            self._batches.add_fetch(fetch)
+
+    # Forward.
+
+    def begin_forward(self, module: Any, inputs: object, is_part: bool) -> End | None:
+        batches = self._batches
+        if not self._admits(may_take_over=not batches.has_trained):
+            return None
+        batches, device = self._batches, self._models.device_of(module, inputs)
+        is_training = bool(getattr(module, "training", False))
+        called = Called(id(module), torch.is_grad_enabled(), is_training, is_part)
+        if device is None:  # a loss, a metric or a transform
+            if not batches.has_forward:
+                return None
+            self._run(batches.join_forward(None), self._device)
+            return self.pause
+        if not batches.continues_forward(called):
+            self._end_forward()
+            batches.begin_forward(called, tensors.samples_in(inputs, None))
+        self._device = device
+        self._run(batches.join_forward(called), device)
+        return self.pause if batches.has_trained or batches.is_in_parts else self._end_inference
+
+    def _end_inference(self, result: object) -> None:
+        self.pause(result)
+        if result is not FAILED:
+            self._end_step()
+
+    # Backward.
+
+    def begin_backward(self, outputs: Any, accumulates: bool) -> End | None:
+        """`torch.autograd.grad` accumulates no gradients, and so is no sign of training."""
+        if accumulates and not self._batches.has_trained:
+            self._worked_at = -_QUIET  # a thread that trains comes before one that infers
+        if not self._admits(may_take_over=accumulates):
+            return None
+        self._close(CHECKPOINT)
+        if accumulates:
+            self._begin_training()
+            if self._stepper.has_updated_unseen():
+                self._end_step()
+            self._batches.before_backward()
+            self._batches.seen.add(BACKWARD)
+            self._stepper.before_backward(outputs)
+        device = tensors.device_among(outputs)
+        self._device = self._device if device == HOST and self._device else device
+        unhook = None
+        if accumulates and torch_private.has_peers():
+            unhook = torch_private.first_after_backward(outputs, self._last_wait_hook)
+        self._run(self._joined(BACKWARD), self._device)
+        return functools.partial(self._end_backward, accumulates, unhook)
+
+    def _end_backward(self, accumulates: bool, unhook: Any, result: object) -> None:
+        self.pause(result)
+        if unhook is not None:
+            unhook()
+        if accumulates:
+            self._close(BACKWARD)
+            self._stepper.after_backward()
+
+    # Waits for other ranks. Each interrupts the phase that it falls in.
+
+    def _switch(self, call: PhaseCall, device: object) -> None:
+        """The caller may be one of autograd's threads, while the stepping thread waits for it."""
+        before = self._running.span if self._running else None
+        self.pause(None)
+        if before is not None:
+            spans.continue_under(before)
+        self._run(call, device)
+        if threading.get_ident() != self._thread:
+            state.threads.stand_ins[self._thread] = call.span
+
+    def _begin_last_wait(self) -> None:
+        """Only the callbacks are left, in which DDP and FSDP wait for the gradients."""
+        if self._running is not None and self._running.name == BACKWARD:
+            self._switch(self._joined(PEERS, PEERS), self._device)
+
+    def begin_wait(self, only_on_a_device: bool) -> End | None:
+        running = self._running
+        if only_on_a_device and self._device in (None, HOST):
+            return None
+        if running is None or running is self._optimizer:
+            if not (self._admits() or (running and threading.get_ident() == self._thread)):
+                return None
+            running = self._running
+        elif threading.get_ident() != self._thread and not (
+            running.name == BACKWARD and torch_private.is_in_backward()
+        ):
+            return None
+        if (running and running.name == PEERS) or not tensors.is_on_main_stream(self._device):
+            return None
+        if running is None:
+            self._run(self._joined(PEERS, PEERS), self._device)
+            return self.pause
+        if threading.get_ident() == self._thread and spans.open_span() is not running.span:
+            return None  # a span of the program's own is open inside the phase, and has this time
+        resume = functools.partial(self._end_wait, running, self.is_inside)
+        self._switch(self._joined(PEERS, PEERS), self._device)
+        return resume
+
+    def _end_wait(self, interrupted: PhaseCall, hid: bool, result: object) -> None:
+        if self._running is not None and self._running.name == PEERS:
+            is_on_host = interrupted.name in (DATA, CHECKPOINT)
+            self._switch(interrupted, HOST if is_on_host else self._device)
+            self.is_inside = hid
+
+    # The optimizer. torch's hooks do not report an exception, so the stack shows if it still runs.
+
+    def begin_optimizer(self, hides: bool) -> bool:
+        if not hides and torch_private.optimizer_depth() > 1:
+            return False
+        if not self.is_inside and threading.get_ident() == self._thread:
+            self._abandon_optimizer()
+        if not self._admits(may_take_over=True):
+            return False
+        self._stepper.has_seen_an_optimizer = True
+        self._begin_training()
+        self._batches.end_forward()
+        self._batches.end_evaluation()
+        self._batches.seen.add(OPTIMIZER)
+        self._optimizer = PhaseCall(OPTIMIZER)
+        self._run(self._optimizer, self._device, hides)
+        return True
+
+    def _abandon_optimizer(self) -> None:
+        call, self._optimizer = self._optimizer, None
+        if call is not None:
+            if self._running is call:
+                self.pause()
+            call.close()
+
+    def end_optimizer(self, optimizer: object, result: object) -> None:
+        call = self._optimizer
+        if call is not None and threading.get_ident() == self._thread:
+            if self._running is call:
+                self.pause(result)
+            self._abandon_optimizer()
+            if result is not FAILED and self._stepper.is_closer(optimizer):
+                self._end_step()
+
+    def begin_closure(self) -> End | None:
+        """A closure runs the forward and backward passes, which are not the optimizer's."""
+        if self._optimizer is None or self._running is not self._optimizer:
+            return None
+        self.pause(None)
+        return self._end_closure
+
+    def _end_closure(self, result: object) -> None:
+        if self._optimizer is not None and self._running is None and result is not FAILED:
+            self._batches.end_forward(before_backward=True)
+            self._run(self._optimizer, self._device, hides=False)
+
+    # Saving.
+
+    def begin_checkpoint(self) -> End | None:
+        if not self._admits():
+            return None
+        self._batches.settle()
+        self._run(self._joined(CHECKPOINT), HOST)
+        return self.pause
+
+    # What the recorder asks.
+
+    def settle(self) -> None:
+        if self._running is None and threading.get_ident() == self._thread:
+            if self._stepper.has_updated_unseen() or (
+                self._batches.is_in_parts and not self._batches.has_trained
+            ):
+                self._end_forward()
+            self._batches.settle()
+
+    def unseen(self) -> list[str]:
+        phases = (DATA, FORWARD, BACKWARD, OPTIMIZER)[: 4 if self._batches.has_trained else 2]
+        return [phase for phase in phases if phase not in self._batches.seen]
+
+    def stop(self) -> None:
+        self.is_active = False
+        self.pause()
+        self._abandon_optimizer()
+        self._batches.end_forward()
+        self._batches.end_evaluation()
+        for name in list(self._joining):
+            self._close(name)

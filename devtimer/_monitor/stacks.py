@@ -1,0 +1,80 @@
+"""A stalled thread's Python stack, as plain data."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import sys
+from types import FrameType
+
+from .._analysis.stalls import Frame, Waiting
+from .._origin import has_process_group
+from .._roles import means_peers
+from . import places
+
+_MOST_FRAMES, _LONGEST_LINE = 64, 200
+_CALL = re.compile(r"\b(?:dist|distributed|comm|\w*_comm|COMM_WORLD|world|hvd)\.(\w+)\(", re.I)
+_JOINS = {("multiprocessing.process", "join"), ("torch.multiprocessing.spawn", "join")}
+_OTHER_WAITS = {
+    *(("subprocess", "wait"), ("subprocess", "communicate"), ("multiprocessing.pool", "wait")),
+    *(("multiprocessing.pool", "next"), ("torch.distributed.run", "run")),
+}
+_MPI_WAITS = ("reduce", "gather", "gatherv", "scatter", "scatterv")
+
+
+def _frames(thread: int) -> list[tuple[str, Frame]]:
+    """Each frame's module and place, outermost first."""
+    stacks, found = places.all_stacks(), []
+    try:
+        frame: FrameType | None = stacks.get(thread)
+        while frame is not None:
+            code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+            found.append((module, Frame(code.co_filename, frame.f_lineno or 0, code.co_name)))
+            frame = frame.f_back
+    finally:
+        stacks.clear()
+    return found[::-1]
+
+
+def is_at_a_prompt(thread: int) -> bool:
+    """Whether a notebook or an interpreter is waiting for its user."""
+    if not (hasattr(sys, "ps1") or sys.flags.interactive or "IPython" in sys.modules):
+        return False
+    frames = _frames(thread)
+    modules = {module.partition(".")[0] for module, _ in frames}
+    if modules & {"ipykernel", "IPython", "_pyrepl", "code"}:
+        return not any(frame.function in ("run_code", "runcode") for _, frame in frames)
+    return not frames
+
+
+def waits_for_its_workers(thread: int, is_plain: bool) -> bool:
+    """A launcher does nothing while its workers run. A plain program has no spans and no steps."""
+    calls = {(module, frame.function) for module, frame in _frames(thread)}
+    return bool(calls & _JOINS or (is_plain and calls & _OTHER_WAITS))
+
+
+def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
+    """The frames, which of them has the program's own line, and whether it waits for peers."""
+    place, frames = places.place_of(thread), _frames(thread)
+    while frames and frames[0][0].partition(".")[0] in ("runpy", "devtimer", "__main__"):
+        if not any(module == "devtimer._cli.run" for module, _ in frames):
+            break
+        del frames[0]  # what `devtimer run` has below the program
+    stack = [frame for module, frame in frames if not module.startswith("devtimer._auto")]
+    stack = stack[-_MOST_FRAMES:]
+    for frame in stack:
+        frame.text = linecache.getline(frame.file, frame.line).strip()[:_LONGEST_LINE]
+    own = [at for at, f in enumerate(stack) if place and (f.file, f.line, f.function) == place[:3]]
+    calls = _CALL.findall(stack[-1].text) if stack else []
+    waiting: Waiting = "no"
+    if (place and place.in_collective) or any(
+        means_peers(call) or call.lower() in _MPI_WAITS for call in calls
+    ):
+        waiting = "yes"
+    elif has_process_group() and frames and frames[-1][0].startswith(_MAY_WAIT):
+        waiting = "maybe"
+    return stack, own[-1] if own else None, waiting
+
+
+# A backward pass waits for the gradients of other ranks in native code.
+_MAY_WAIT = ("torch.autograd", "torch.nn.parallel", "torch.distributed")

@@ -1,0 +1,111 @@
+"""The tables of a profile's report, as rows of text whose first row is the headings."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+
+from .._analysis.diagnosis import Diagnosis
+from .._analysis.hangs import Hang
+from .._analysis.lines import Line
+from .._analysis.sampled import CodeLine
+from .._analysis.stalls import Frame
+from .._analysis.summary import Summary
+from .._records import OUTSIDE, UNTIMED
+from .._text import duration
+
+Rows = list[list[str]]
+
+_HEADINGS = ("span", "on", "count", "median", "p99", "total", "self", "a step", "share", "bound")
+_SPREAD_HEADINGS = ("median by rank", "ranks", "fastest", "middle", "slowest")
+_DEEPEST_INDENT, _MOST_FRAMES = 12, 10
+_MOST_CODE_LINES, _LEAST_CODE_SHARE = 3, 0.02
+
+
+def _figure(seconds: float | None) -> str:
+    return "-" if seconds is None or math.isnan(seconds) else duration(seconds)
+
+
+def _short_devices(lines: list[Line]) -> dict[str, str]:
+    """Shorten the device labels, which would crowd out the names. The heading has them whole."""
+    labels = {line.device for line in lines}
+    short = {d: d if cell_len(d) <= 8 else f"{d[:5]}:{d.rpartition(':')[2][-3:]}" for d in labels}
+    return short if len(set(short.values())) == len(labels) else {d: d for d in labels}
+
+
+def _cells(line: Line, name: str, device: str) -> list[str]:
+    statistics = line.statistics
+    marks = {" *": statistics.host_timed, " ?": statistics.unconfirmed, " ~": statistics.untimed}
+    return [
+        name + "".join(mark for mark, count in marks.items() if count),
+        device,
+        str(statistics.count),
+        _figure(statistics.quantiles(0.5)[0]),
+        _figure(statistics.percentile_that_happened(0.99)),
+        *(_figure(line.sum_of(key)) if statistics.measured else "-" for key in ("total", "self")),
+        _figure(line.sum_of("per_step")),
+        "-" if line.share is None else f"{line.share:.0%}",
+        "peers" if line.common("peers") else line.common("bound") or "-",
+    ]
+
+
+def _grid(summary: Summary, cells: list[list[str]], with_devices: bool) -> list[list[str]]:
+    grid, share, step = [list(_HEADINGS), *cells], summary.outside, summary.diagnosis.step
+    if share is not None and step is not None:
+        rest = [(OUTSIDE, share), *[(UNTIMED, summary.untimed)] * (summary.untimed >= 0.005)]
+        grid += [[name, *[""] * 6, duration(each * step), f"{each:.0%}", ""] for name, each in rest]
+    left_out = {"on": not with_devices, "a step": share is None}
+    kept = [number for number, heading in enumerate(_HEADINGS) if not left_out.get(heading)]
+    return [[row[number] for number in kept] for row in grid]
+
+
+def spans_as_tree(summary: Summary) -> Rows:
+    devices = _short_devices(summary.lines)
+    cells = [
+        _cells(line, "  " * min(line.depth, _DEEPEST_INDENT) + line.name, devices[line.device])
+        for line in summary.lines
+    ]
+    return _grid(summary, cells, len(devices) > 1)
+
+
+def spans_by_path(summary: Summary) -> Rows:
+    """With whole paths and device labels, for the formats that have room for them."""
+    return _grid(summary, [_cells(line, line.path, line.device) for line in summary.lines], True)
+
+
+def _place(line: CodeLine | Frame) -> str:
+    folder, name = os.path.split(line.file)
+    file = os.path.join(os.path.basename(folder), name) if name.startswith("__") else name
+    return f"{file}:{line.line} in {line.function}"
+
+
+def code_lines(diagnosis: Diagnosis, most: int = _MOST_CODE_LINES) -> Iterator[Rows]:
+    for heading, lines in (
+        ("where the device ran dry", diagnosis.dry_lines),
+        ("where the host waited for the device", diagnosis.sync_lines),
+    ):
+        if lines := [each for each in lines[:most] if each.share >= _LEAST_CODE_SHARE]:
+            yield [[heading, "of the time"]] + [[_place(n), f"{n.share:.0%}"] for n in lines]
+
+
+def stacks(hang: Hang) -> Iterator[Rows]:
+    """The first culprit's stack or, without a culprit, that of the first rank with a stall."""
+    for rank, _, stall in (hang.culprits or [each for each in hang.ranks if each.stall])[:1]:
+        if stall is not None and stall.stack:
+            frames = [
+                frame
+                for at, frame in enumerate(stall.stack)
+                if at >= len(stall.stack) - _MOST_FRAMES or at == stall.own
+            ]
+            heading = [f"rank {rank}'s stack, innermost last", "code"]
+            yield [heading, *([_place(frame), frame.text] for frame in frames)]
+
+
+def spreads(summary: Summary) -> Rows:
+    return [list(_SPREAD_HEADINGS)] + [
+        [path, str(ranks), *(f"{duration(seconds)} (rank {rank})" for seconds, rank in figures)]
+        for path, ranks, *figures in summary.spreads
+    ]
