@@ -67,6 +67,7 @@ class Batches:
         self._was_eval: dict[Hashable, bool] = {}  # what each loader and module turned out to be
         self._trained_in_training_mode: set[int] = set()
         self._leader: int | None = None  # without a loader, this module's inputs are the samples
+        self._has_loader = False
         self._inferred_samples = 0
 
     @property
@@ -113,8 +114,9 @@ class Batches:
     def begin_forward(self, called: Called, samples: int) -> None:
         fetches, self._unclaimed = self._unclaimed, []
         if fetches:
-            samples, self._leader = sum(fetch.samples for fetch in fetches), 0
-        elif self._leader not in (None, called.module):
+            samples = sum(fetch.samples for fetch in fetches)
+            self._has_loader |= self._learns(called) or not self.has_trained
+        elif self._has_loader or self._leader not in (None, called.module):
             samples = 0
         call = PhaseCall(FORWARD, self._guess(called[:2], self._learns(called)))
         self._forward = forward = _Forward(call, called, fetches, samples)
@@ -204,15 +206,17 @@ class Batches:
     def end_step(self) -> None:
         self._leader = None
 
-    def begin_training(self) -> None:
-        """What the program has inferred so far was an evaluation."""
+    def begin_training(self, owns_rows: bool) -> None:
+        """What has been inferred so far was an evaluation. It moves, unless it shares its rows."""
         forward, earlier = self._forward, self._evaluation
         if forward is not None and not forward.has_gradients and earlier is not None:
             self.end_forward()
             forward = None
         self.has_trained, self.seen = True, set()
-        if earlier is None:
+        if earlier is None or not owns_rows:
+            self._evaluation = None
             return
+        self._has_loader = bool(self._unclaimed or (forward and forward.fetches))
         phases.turn_into_evaluation(earlier.above, (DATA, FORWARD))
         still_open = [
             fetch.call for fetch in self._unclaimed + (forward.fetches if forward else [])

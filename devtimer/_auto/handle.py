@@ -74,6 +74,8 @@ class _Phases:
             self.patches.undo()
             state.settings.default_budget, state.at_own_span = 1.0, None
             state.budget.time_everything()
+            if state.feed.steps.owner.ended_by_phases:
+                state.feed.steps.accounts.pause()
             state.refresh()
 
 

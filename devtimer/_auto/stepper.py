@@ -12,14 +12,16 @@ from .._recording.state import state
 from .._spans.steps import end_step
 
 _MOST_OPTIMIZERS = 16
+_PATIENCE = 8  # backward passes; a program may compile its optimizer after a few eager steps
 _TRIAL_SECONDS = 10.0  # subscribers wait this long for first steps, which may be taken back
 
 
 class Stepper:
     """With several optimizers, the last of their first round ends each step. It is the *closer*."""
 
-    def __init__(self) -> None:
-        self.has_seen_an_optimizer = False
+    def __init__(self, may_take_back: bool) -> None:
+        self.may_take_back = may_take_back  # that clears the history, so none may have come before
+        self._passes_left = 0  # until an optimizer that was seen counts as gone
         self._closer: weakref.ref[Any] | None = None
         self._first_round: set[int] | None = set()
         self._stepped: set[int] = set()
@@ -43,14 +45,16 @@ class Stepper:
         """The steps so far were only the beginning of the first."""
         log, owner = state.feed.steps, state.feed.steps.owner
         ended, self._ended = min(self._ended, owner.ended_by_phases), 0
-        if ended and not owner.program_steps:
+        if ended and self.may_take_back and not owner.program_steps:
             owner.ended_by_loaders -= ended
             owner.ended_by_phases -= ended
             log.retract(ended)
 
+    def note_optimizer(self) -> None:
+        self._passes_left, self._after_backward = _PATIENCE, None
+
     def is_closer(self, optimizer: object) -> bool:
         """Call it when an optimizer has stepped."""
-        self.has_seen_an_optimizer = True
         closer, key, first_round = self._closer and self._closer(), id(optimizer), self._first_round
         if first_round is not None and key not in first_round and (closer or not first_round):
             self._first_round = first_round | {key} if len(first_round) < _MOST_OPTIMIZERS else None
@@ -67,16 +71,18 @@ class Stepper:
     # Without an optimizer that can be seen, a parameter shows when it has been updated.
 
     def before_backward(self, outputs: Any) -> None:
-        if not (self.has_seen_an_optimizer or (self._witness and self._witness() is not None)):
+        if not (self._passes_left or (self._witness and self._witness() is not None)):
             leaf = torch_private.a_leaf_of(outputs)
             self._witness = None if leaf is None else weakref.ref(leaf)
 
     def after_backward(self) -> None:
-        if not self.has_seen_an_optimizer:
-            self._after_backward = [self._state_of_witness()]
+        if self._passes_left:
+            self._passes_left -= 1
+        else:
+            self._after_backward = [self._state_of_witness()] if self._witness else None
 
     def has_updated_unseen(self) -> bool:
-        if self._after_backward is None or self.has_seen_an_optimizer:
+        if self._after_backward is None:
             return False
         now = self._state_of_witness()
         return now is None or [now] != self._after_backward

@@ -59,7 +59,11 @@ class Models:
             parameter = next(torch.nn.Module.parameters(module), None)
             self._has_seen_parameters |= parameter is not None
             self._known[key] = None
-            if parameter is not None or not self._has_seen_parameters:
+            # A graph without parameters is a piece of a compiled function, which may do anything.
+            may_be_model = not (
+                self._has_seen_parameters or isinstance(module, torch.fx.GraphModule)
+            )
+            if parameter is not None or may_be_model:
                 device = HOST if parameter is None else _device(parameter)
                 self._known[key] = device_among(inputs) if device == HOST else device
         return self._known[key]

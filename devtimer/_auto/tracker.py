@@ -43,7 +43,9 @@ class Tracker:
     def _begin(self) -> None:
         self._recorder, state.recorder.finder = state.recorder, self
         self._thread, self._worked_at = threading.get_ident(), -_QUIET
-        self._batches, self._stepper, self._models = Batches(), Stepper(), tensors.Models()
+        self._is_first = not (state.table.rows() or state.feed.steps.count)  # to record anything
+        self._batches, self._models = Batches(), tensors.Models()
+        self._stepper = Stepper(may_take_back=not state.feed.steps.count)
         self._device: object = None
         self._unusable: set[object] = set()
         self._running: PhaseCall | None = None
@@ -117,7 +119,7 @@ class Tracker:
 
     def _begin_training(self) -> None:
         if not self._batches.has_trained:
-            self._batches.begin_training()
+            self._batches.begin_training(self._is_first and state.at_own_span is not None)
             self._stepper.take_back()
 
     # Data.
@@ -127,13 +129,16 @@ class Tracker:
             return None
         self._end_forward()
         fetch = self._batches.new_fetch(id(dataset), torch.is_grad_enabled())
-        starting, self._starting = self._starting, None
-        if starting is not None and starting.key == fetch.key and not is_start:
-            fetch = starting
-        elif starting is not None:
-            starting.call.forget()
+        if self._starting is not None and self._starting.key == fetch.key and not is_start:
+            fetch, self._starting = self._starting, None
+        self._forget_start()
         self._run(fetch.call, HOST)
         return functools.partial(self._end_fetch, fetch, batch_size, is_start)
+
+    def _forget_start(self) -> None:
+        starting, self._starting = self._starting, None
+        if starting is not None:
+            starting.call.forget()
 
     def _end_fetch(self, fetch: Fetch, batch_size: object, is_start: bool, batch: object) -> None:
         if self._running is not fetch.call:
@@ -163,10 +168,14 @@ class Tracker:
             return self.pause
         if not batches.continues_forward(called):
             self._end_forward()
+            self._forget_start()
             batches.begin_forward(called, tensors.samples_in(inputs, None))
         self._device = device
         self._run(batches.join_forward(called), device)
-        return self.pause if batches.has_trained or batches.is_in_parts else self._end_inference
+        may_train = batches.has_trained or (
+            called.has_gradients and not self._stepper.may_take_back
+        )
+        return self.pause if may_train or batches.is_in_parts else self._end_inference
 
     def _end_inference(self, result: object) -> None:
         self.pause(result)
@@ -260,7 +269,7 @@ class Tracker:
             self._abandon_optimizer()
         if not self._admits(may_take_over=True):
             return False
-        self._stepper.has_seen_an_optimizer = True
+        self._stepper.note_optimizer()
         self._begin_training()
         self._batches.end_forward()
         self._batches.end_evaluation()
