@@ -75,10 +75,11 @@ def find(processes: list[Process]) -> Hang | None:
     size = min(_MOST_SIZE, max(process.size for process in latest.values()))
     ranks += [Rank(number, "missing") for number in range(size) if number not in latest]
     culprits, verdict = _judge(ranks, latest)
-    sentences = [
-        verdict,
-        *_about_the_others([r for r in ranks if r not in culprits], bool(culprits)),
-    ]
+    at_fault = {each.rank for each in culprits}
+    for at, each in enumerate(ranks):
+        if culprits and each.stall and each.stall.waiting == "maybe" and each.rank not in at_fault:
+            ranks[at] = each._replace(state="waiting")
+    sentences = [verdict, *_about_the_others([r for r in ranks if r.rank not in at_fault])]
     seconds = max((now - rank.stall.began for rank in ranks if rank.stall), default=0.0)
     lead = [f"The job has made no progress for {long_duration(seconds)}."] * has_stall
     return Hang(ranks, culprits, " ".join(filter(None, lead + sentences)))
@@ -189,7 +190,7 @@ def _lead(one: Rank, other: Rank) -> int:
     return 0
 
 
-def _about_the_others(ranks: list[Rank], has_culprit: bool) -> Iterator[str]:
+def _about_the_others(ranks: list[Rank]) -> Iterator[str]:
     words = {
         "failed": "ended in an error or a signal",
         "finished": "exited",
@@ -203,7 +204,7 @@ def _about_the_others(ranks: list[Rank], has_culprit: bool) -> Iterator[str]:
         elif stall is None:
             yield f"{_numbers(group, 'has', 'have')} {words[first.state]}."
         else:
-            waits = first.state == "waiting" or (has_culprit and stall.waiting == "maybe")
+            waits = first.state == "waiting"
             device = f"; {stall.about_the_device()}" * bool(stall.device and not waits)
             verb = "waiting" if waits else "stalled"
             yield f"{_numbers(group)} {verb}{_place(stall)}, in step {stall.step}{device}."

@@ -111,7 +111,8 @@ class Batches:
         is_same_mode = called.is_in_training_mode == forward.first.is_in_training_mode
         return learns != forward.learns and is_same_mode
 
-    def begin_forward(self, called: Called, samples: int) -> None:
+    def begin_forward(self, called: Called, samples: int) -> bool:
+        """`samples` are those in its inputs. Return whether they are the ones that count."""
         fetches, self._unclaimed = self._unclaimed, []
         if fetches:
             samples = sum(fetch.samples for fetch in fetches)
@@ -124,6 +125,12 @@ class Batches:
             self._inferred_samples += samples * (not called.has_gradients)
             self._count_samples(forward)
             self.seen.update([FORWARD, DATA] if fetches else [FORWARD])
+        return bool(samples and not fetches)
+
+    def resume_forward(self, call: PhaseCall, called: Called) -> None:
+        """The forward began while the hooks were coasting."""
+        learns = self._learns(called)
+        self._forward = _Forward(call, called, [], 0, called.has_gradients, learns)
 
     def join_forward(self, called: Called | None) -> PhaseCall:
         """`called` is None for a module without parameters, whose mode says nothing."""

@@ -45,6 +45,8 @@ class _Phases:
     def _notice_own_span(self) -> None:
         """The program may read its own spans, so none of them goes untimed unless it says so."""
         state.settings.default_budget, state.at_own_span = 1.0, None
+        if self._tracker is not None:
+            self._tracker.stop_coasting()
         if not self.gives_way:
             state.budget.time_everything()
             return

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
+from threading import get_ident
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._errors import describe, pass_on_if_from_signal_handler
 from .._layers import torch_private
@@ -21,6 +24,7 @@ from .patches import Patches
 from .tracker import FAILED, End, Tracker
 
 Begin = Callable[[Any, Any], End | None]  # it gets a call's arguments and keywords
+KeyOf = Callable[[Any, Any], Hashable]
 
 _logged: set[type] = set()
 
@@ -40,10 +44,42 @@ def _safely(action: Callable[..., Any], *arguments: object) -> Any:
         set_frame_callback(callback)
 
 
-def _follow(tracker: Tracker, begin: Begin, function: Any, args: Any, kwargs: Any) -> Any:
-    was_inside, end = tracker.is_inside, None
+def _follow(
+    tracker: Tracker, key: Hashable, begin: Begin, function: Any, args: Any, kwargs: Any
+) -> Any:
+    """`key` tells the call from others in a step. It is None for a call that no routine has."""
+    routine, was_inside, end = tracker.routine, tracker.is_inside, None
+    if routine.is_coasting and not was_inside and get_ident() == tracker.thread:
+        event = routine.events[routine.at]
+        if event.key == key:
+            began = time.perf_counter()
+            try:
+                routine.at, tracker.is_inside = routine.at + 1, event.hides
+                result = function(*args, **kwargs)
+                tracker.is_inside = False
+            except BaseException:
+                tracker.is_inside = False
+                _safely(tracker.stop_coasting, True)
+                raise
+            if event.has_samples:
+                batch = result if event.called is None else (args[1:], kwargs)
+                first: Any = batch[0] if type(batch) is list and batch else batch
+                seconds = time.perf_counter() - began
+                # This is a usual fetch, without the calls that would cost as much as all the rest.
+                is_plain = type(first) is Tensor and seconds < routine.longest_fetch
+                if is_plain and first.shape[:1] == event.full_batch:
+                    routine.samples += event.batch_size
+                    routine.fetching += seconds
+                else:
+                    _safely(tracker.count_batch, event, began, batch)
+            if routine.is_coasting and routine.at == len(routine.events):
+                _safely(tracker.end_coasting_step)
+            return result
     try:
-        end = _safely(begin, args, kwargs)
+        if key is None:
+            end = _safely(begin, args, kwargs)
+        else:
+            end = _safely(tracker.begin_event, key, begin, args, kwargs)
         if end is None and tracker.is_inside and not was_inside:
             _safely(tracker.recover)
         result = function(*args, **kwargs)
@@ -58,14 +94,20 @@ def _follow(tracker: Tracker, begin: Begin, function: Any, args: Any, kwargs: An
     return result
 
 
-def _wrapper(tracker: Tracker, begin: Begin, function: Any) -> Any:
+def _wrapper(tracker: Tracker, key_of: KeyOf | None, begin: Begin, function: Any) -> Any:
     def followed(*args: Any, **kwargs: Any) -> Any:
         if is_being_traced():
             return function(*args, **kwargs)
-        return _follow(tracker, begin, function, args, kwargs)
+        key = None if key_of is None else key_of(args, kwargs)
+        return _follow(tracker, key, begin, function, args, kwargs)
 
-    never_compile(followed)
+    for each in filter(None, (followed, key_of)):
+        never_compile(each)
     return followed
+
+
+def _unusual(args: Any, kwargs: Any) -> Hashable:
+    return object()
 
 
 never_compile(_safely)
@@ -81,37 +123,42 @@ class Hooks:
         if torch.distributed.is_available():
             self._collectives()
 
-    def _wrap(self, owner: Any, name: str, begin: Begin) -> None:
-        self._patches.replace(
-            owner, name, lambda real: functools.wraps(real)(_wrapper(self.tracker, begin, real))
-        )
+    def _wrap(self, owner: Any, name: str, begin: Begin, key_of: KeyOf | None = None) -> None:
+        def wrap(real: Any) -> Any:
+            return functools.wraps(real)(_wrapper(self.tracker, key_of, begin, real))
+
+        self._patches.replace(owner, name, wrap)
 
     def _modules(self) -> None:
         """Global module hooks would cost more, and would make torch.compile warn and recompile."""
-        tracker = self.tracker
+        tracker, is_grad_enabled = self.tracker, torch.is_grad_enabled
 
         def begin(args: Any, kwargs: Any) -> End | None:
             return tracker.begin_forward(args[0], (args[1:], kwargs), _is_called_by_forward())
 
-        def wrap(real: Any) -> Any:
-            is_torchs = torch_private.is_dispatcher(real)
+        def follow(module: Any, args: Any, kwargs: Any) -> Any:
+            key = (id(module), is_grad_enabled(), module.__dict__.get("training"))
+            return _follow(tracker, key, begin, real, (module, *args), kwargs)
 
-            @functools.wraps(real)
-            def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-                if not (is_being_traced() or tracker.is_inside):
-                    return _follow(tracker, begin, real, (self, *args), kwargs)
-                if not is_torchs:
-                    return real(self, *args, **kwargs)
-                # The rest is torch's own function, spelt out so that layers pay for no extra call.
-                if self._compiled_call_impl is not None:
-                    return self._compiled_call_impl(*args, **kwargs)
-                return self._call_impl(*args, **kwargs)
+        # Every layer runs this, so it is torch's own function with one more question.
+        def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if not (is_being_traced() or tracker.is_inside):
+                return follow(self, args, kwargs)
+            if self._compiled_call_impl is not None:
+                return self._compiled_call_impl(*args, **kwargs)
+            return self._call_impl(*args, **kwargs)
 
-            never_compile(call)
-            torch_private.add_dispatcher(call)
-            return call
+        def call_anothers(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_being_traced() or tracker.is_inside:
+                return real(self, *args, **kwargs)
+            return follow(self, args, kwargs)
 
-        self._patches.replace(torch.nn.Module, "__call__", wrap)
+        real = torch.nn.Module.__call__
+        ours = functools.wraps(real)(call if torch_private.is_dispatcher(real) else call_anothers)
+        for function in follow, ours:
+            never_compile(function)
+        torch_private.add_dispatcher(call)
+        self._patches.replace(torch.nn.Module, "__call__", lambda _: ours)
 
     def _backward(self) -> None:
         """The program may hold `torch.autograd.backward` by name, but not what that calls."""
@@ -121,7 +168,8 @@ class Hooks:
             return self.tracker.begin_backward(outputs, kwargs.get("accumulate_grad", True))
 
         inner = "_engine_run_backward"  # from torch 2.3
-        self._wrap(torch.autograd, inner if hasattr(torch.autograd, inner) else "backward", begin)
+        name = inner if hasattr(torch.autograd, inner) else "backward"
+        self._wrap(torch.autograd, name, begin, lambda _, k: k.get("accumulate_grad", True))
 
     def _optimizers(self) -> None:
         tracker, module = self.tracker, sys.modules["torch.optim.optimizer"]
@@ -129,7 +177,7 @@ class Hooks:
         def begin(args: Any, kwargs: Any) -> Any:
             if not tracker.begin_optimizer(hides=False):
                 return None
-            around = functools.partial(_wrapper, tracker, lambda *_: tracker.begin_closure())
+            around = functools.partial(_wrapper, tracker, None, lambda *_: tracker.begin_closure())
             if _is_closure(kwargs.get("closure")):
                 return args, kwargs | {"closure": around(kwargs["closure"])}
             if args[1:] and _is_closure(args[1]):
@@ -140,12 +188,26 @@ class Hooks:
             if not tracker.is_inside and torch_private.optimizer_depth() <= 1:
                 tracker.end_optimizer(optimizer, None)
 
+        def coasts(key: Hashable) -> bool:
+            routine = tracker.routine
+            if not routine.is_coasting or tracker.is_inside or get_ident() != tracker.thread:
+                return False
+            event = routine.events[routine.at]
+            if event.key != key:
+                return False
+            routine.at += 1
+            if routine.at == len(routine.events):
+                _safely(tracker.end_coasting_step)
+            return True
+
         def before(optimizer: object, args: Any, kwargs: Any) -> Any:
-            return None if is_being_traced() else _safely(begin, args, kwargs)
+            if is_being_traced() or coasts(key := ("before", id(optimizer))):
+                return None
+            return _safely(tracker.begin_event, key, begin, args, kwargs)
 
         def after(optimizer: object, args: Any, kwargs: Any) -> None:
-            if not is_being_traced():
-                _safely(end, optimizer)
+            if not (is_being_traced() or coasts(key := ("after", id(optimizer)))):
+                _safely(tracker.begin_event, key, end, optimizer)
 
         def begin_scaled(args: Any, kwargs: Any) -> End | None:
             """A scaler skips the optimizer after an overflow, and that is a step all the same."""
@@ -154,22 +216,25 @@ class Hooks:
             optimizer = args[1] if args[1:] else kwargs.get("optimizer")
             return functools.partial(tracker.end_optimizer, optimizer)
 
-        never_compile(before)
-        never_compile(after)
+        for function in coasts, before, after:
+            never_compile(function)
         self._patches.on_undo(module.register_optimizer_step_pre_hook(before).remove)
         self._patches.on_undo(module.register_optimizer_step_post_hook(after).remove)
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        self._wrap(scaler, "step", begin_scaled)
+        self._wrap(scaler, "step", begin_scaled, lambda args, _: ("scaled", *map(id, args)))
 
     def _data(self) -> None:
         def begin_loader(args: Any, kwargs: Any) -> End | None:
             return self.tracker.begin_fetch(args[0].dataset, None, is_start=True)
 
+        def key_of(args: Any, kwargs: Any) -> Hashable:
+            return id(vars(args[0]).get("_dataset")), torch.is_grad_enabled()
+
         def begin_fetch(args: Any, kwargs: Any) -> End | None:
             return self.tracker.begin_fetch(*torch_private.source_of(args[0]), is_start=False)
 
-        self._wrap(torch.utils.data.DataLoader, "__iter__", begin_loader)
-        self._wrap(torch_private.loader_iterator_class(), "__next__", begin_fetch)
+        self._wrap(torch.utils.data.DataLoader, "__iter__", begin_loader, _unusual)
+        self._wrap(torch_private.loader_iterator_class(), "__next__", begin_fetch, key_of)
 
     def _saving(self) -> None:
         def begin(args: Any, kwargs: Any) -> End | None:
@@ -180,11 +245,11 @@ class Hooks:
         def wrap_all(*names: str) -> Callable[[Any], None]:
             def wrap(module: Any) -> None:
                 for name in names:
-                    self._wrap(module, name, begin)
+                    self._wrap(module, name, begin, _unusual)
 
             return wrap
 
-        self._wrap(torch.serialization, "save", begin)
+        self._wrap(torch.serialization, "save", begin, _unusual)
         self._patches.replace(torch, "save", lambda _: torch.serialization.save)
         after_import = self._patches.after_import
         after_import("safetensors.torch", wrap_all("save_file", "serialize_file"))
@@ -225,6 +290,6 @@ def _is_closure(value: object) -> bool:
 
 def _is_called_by_forward() -> bool:
     frame = sys._getframe().f_back
-    while frame is not None and frame.f_globals is globals():
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     return frame is not None and frame.f_code.co_name == "forward"

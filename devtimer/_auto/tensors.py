@@ -26,8 +26,8 @@ def device_among(values: object) -> object:
 def samples_in(batch: Any, batch_size: object) -> int:
     """The length of the first tensor's first dimension, but at most the loader's batch size."""
     first = batch
-    while type(first) in (tuple, list) and first:
-        first = first[0]
+    while type(first) in (tuple, list, dict) and first:
+        first = next(iter(first.values())) if type(first) is dict else first[0]
     if not isinstance(first, torch.Tensor) or not first.ndim:
         first = next((tensor for tensor in tensors_in(batch) if tensor.ndim), None)
     length = 0 if first is None else int(first.size(0))

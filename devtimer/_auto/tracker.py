@@ -9,21 +9,24 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 
 from .._errors import DeviceUnavailableError
 from .._layers import torch_private
+from .._recording.row import Row
 from .._recording.state import state
 from .._records import HOST
 from .._roles import FETCH, PEERS
 from .._spans import span as spans
 from .._spans.compiling import is_compiling
 from .._spans.phases import PhaseCall
+from .._spans.steps import end_quickly
 from . import tensors
-from .batches import DATA, FORWARD, Batches, Called, Fetch
+from .batches import DATA, FORWARD, SAMPLES, Batches, Called, Fetch
+from .routine import Event, Routine
 from .stepper import Stepper
 
 BACKWARD, OPTIMIZER, CHECKPOINT = "backward", "optimizer", "checkpoint"
@@ -42,7 +45,7 @@ class Tracker:
 
     def _begin(self) -> None:
         self._recorder, state.recorder.finder = state.recorder, self
-        self._thread, self._worked_at = threading.get_ident(), -_QUIET
+        self.thread, self._worked_at = threading.get_ident(), -_QUIET
         self._is_first = not (state.table.rows() or state.feed.steps.count)  # to record anything
         self._batches, self._models = Batches(), tensors.Models()
         self._stepper = Stepper(may_take_back=not state.feed.steps.count)
@@ -52,6 +55,7 @@ class Tracker:
         self._joining: dict[str, PhaseCall] = {}  # calls that their phase's next stretch joins
         self._starting: Fetch | None = None  # it has made an iterator, and takes the next fetch too
         self._optimizer: PhaseCall | None = None
+        self.routine = Routine()
 
     def _admits(self, may_take_over: bool = False) -> bool:
         if self.is_inside or not (self.is_active and state.settings.enabled):
@@ -63,10 +67,10 @@ class Tracker:
         if self._recorder is not state.recorder:  # the process has forked
             self._begin()
         now = time.monotonic()
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self.thread:
             if not (may_take_over and now > self._worked_at + _QUIET):
                 return False
-            self._thread = threading.get_ident()
+            self.thread = threading.get_ident()
         self._worked_at = now
         if self._optimizer is not None and self._optimizer.is_running:
             if torch_private.optimizer_depth():
@@ -76,6 +80,7 @@ class Tracker:
 
     def _run(self, call: PhaseCall, device: object, hides: bool = True) -> None:
         self._running, self.is_inside = call, hides
+        self.routine.note(call)
         try:
             call.run(HOST if self._unusable and device in self._unusable else device)
         except DeviceUnavailableError:  # no adapter serves it, so only the host's time is known
@@ -85,13 +90,13 @@ class Tracker:
     def pause(self, result: object = FAILED) -> None:
         """End the stretch that is running."""
         running, self._running, self.is_inside = self._running, None, False
-        state.threads.stand_ins.pop(self._thread, None)
+        state.threads.stand_ins.pop(self.thread, None)
         if running is not None:
             running.pause(result is FAILED)
 
     def recover(self) -> None:
         """An error or an interrupt has come before a phase's end could be arranged."""
-        if threading.get_ident() == self._thread:
+        if threading.get_ident() == self.thread:
             self.pause()
 
     def _joined(self, name: str, role: str | None = None) -> PhaseCall:
@@ -103,11 +108,13 @@ class Tracker:
         if (call := self._joining.pop(name, None)) is not None:
             call.close()
 
-    def _end_step(self) -> None:
+    def _end_step(self, is_at_a_call: bool = False) -> None:
         while self._joining:
             self._joining.popitem()[1].close()
         self._batches.end_step()
+        self.routine.end_step(is_at_a_call and not self._batches.has_forward)
         self._stepper.end_step()
+        self._coast_if_possible()
 
     def _end_forward(self) -> None:
         batches = self._batches
@@ -121,6 +128,82 @@ class Tracker:
         if not self._batches.has_trained:
             self._batches.begin_training(self._is_first and state.at_own_span is not None)
             self._stepper.take_back()
+
+    # Coasting.
+
+    def _coast_if_possible(self) -> None:
+        """The program's own spans would need those of the phases, to nest in."""
+        log, untimed = state.feed.steps, state.budget.untimed_paths
+        ends_steps = not (log.owner.program_steps or log.owner.loops)
+        is_plain = state.at_own_span is not None and not state.settings.annotate
+        self.routine.longest_fetch = state.budget.step_length
+        self.routine.is_coasting = bool(
+            untimed and ends_steps and is_plain and self.routine.may_coast(untimed)
+        )
+
+    def begin_event(self, key: Hashable, begin: Callable[..., Any], *arguments: object) -> Any:
+        """Follow a call in full, with one of the `begin_` methods, and record it."""
+        if self.is_inside or not self.is_active or threading.get_ident() != self.thread:
+            return begin(*arguments)
+        self.stop_coasting()
+        event = self.routine.record(key)
+        result = begin(*arguments)
+        event.hides, event.running = self.is_inside, self._running
+        return result
+
+    def count_batch(self, event: Event, began: float, batch: object) -> None:
+        """While coasting: `batch` is what a fetch has given, or a forward has taken."""
+        routine = self.routine
+        routine.samples += tensors.samples_in(batch, event.batch_size)
+        if event.called is None:
+            routine.fetching += (seconds := time.perf_counter() - began)
+            if seconds > routine.longest_fetch:
+                state.journal.entries.append((event.rows[0], began, began + seconds, None, None))
+
+    def end_coasting_step(self) -> None:
+        routine = self.routine
+        routine.at, routine.rounds = 0, routine.rounds + 1
+        if not (state.feed.steps.accounts.quick_left and end_quickly(None)):
+            self._count_coasting(with_this_step=False)
+            self._worked_at = time.monotonic()
+            self._stepper.end_step()
+            self._coast_if_possible()
+
+    def _count_coasting(self, with_this_step: bool) -> None:
+        routine, log = self.routine, state.feed.steps
+        routine.count(with_this_step)
+        samples, routine.samples = routine.samples, 0
+        if samples:
+            log.counts.add_found(log.current.counts, SAMPLES, samples)
+
+    def stop_coasting(self, has_failed: bool = False) -> None:
+        """Count what the routine has done, and take up the calls that are not over."""
+        routine = self.routine
+        if not routine.is_coasting:
+            return
+        done, routine.is_coasting = routine.events[: routine.at], False
+        if has_failed and done and done[-1].running and done[-1].running.name == DATA:
+            routine.at -= 1  # the loader was used up
+            done.pop()
+        self._count_coasting(with_this_step=True)
+        if done:
+            routine.spoil()
+        forward = None
+        for event in done:
+            name = event.running.name if event.running else None
+            if event.called is not None or name in (DATA, BACKWARD):
+                forward = event if event.called else None
+            if event.running and name == OPTIMIZER and not event.hides:
+                self._optimizer = event.running.again()
+        if forward and forward.running and forward.called:
+            self._batches.resume_forward(forward.running.again(), forward.called)
+
+    def phase_in(self, thread: int) -> Row | None:
+        routine = self.routine
+        event = routine.events[routine.at - 1] if routine.is_coasting and routine.at else None
+        if event is None or thread != self.thread or event.running is None:
+            return None
+        return event.running.counted_in if self.is_inside or not event.hides else None
 
     # Data.
 
@@ -151,6 +234,9 @@ class Tracker:
         else:
             fetch.samples = tensors.samples_in(batch, batch_size)
             self._batches.add_fetch(fetch)
+            for event in self.routine.recorded[-1:]:
+                event.has_samples, event.batch_size = True, batch_size
+                event.full_batch = (batch_size,)
 
     # Forward.
 
@@ -169,7 +255,9 @@ class Tracker:
         if not batches.continues_forward(called):
             self._end_forward()
             self._forget_start()
-            batches.begin_forward(called, tensors.samples_in(inputs, None))
+            has_samples = batches.begin_forward(called, tensors.samples_in(inputs, None))
+            for event in self.routine.recorded[-1:]:
+                event.called, event.has_samples = called, has_samples
         self._device = device
         self._run(batches.join_forward(called), device)
         may_train = batches.has_trained or (
@@ -180,7 +268,9 @@ class Tracker:
     def _end_inference(self, result: object) -> None:
         self.pause(result)
         if result is not FAILED:
-            self._end_step()
+            if state.budget.regular_paths:  # by now it is plain that the program only infers
+                self._batches.end_forward()
+            self._end_step(is_at_a_call=True)
 
     # Backward.
 
@@ -223,8 +313,8 @@ class Tracker:
         if before is not None:
             spans.continue_under(before)
         self._run(call, device)
-        if threading.get_ident() != self._thread:
-            state.threads.stand_ins[self._thread] = call.span
+        if threading.get_ident() != self.thread:
+            state.threads.stand_ins[self.thread] = call.span
 
     def _begin_last_wait(self) -> None:
         """Only the callbacks are left, in which DDP and FSDP wait for the gradients."""
@@ -233,13 +323,13 @@ class Tracker:
 
     def begin_wait(self, only_on_a_device: bool) -> End | None:
         running = self._running
-        if only_on_a_device and self._device in (None, HOST):
+        if self.routine.is_coasting or (only_on_a_device and self._device in (None, HOST)):
             return None
         if running is None or running is self._optimizer:
-            if not (self._admits() or (running and threading.get_ident() == self._thread)):
+            if not (self._admits() or (running and threading.get_ident() == self.thread)):
                 return None
             running = self._running
-        elif threading.get_ident() != self._thread and not (
+        elif threading.get_ident() != self.thread and not (
             running.name == BACKWARD and torch_private.is_in_backward()
         ):
             return None
@@ -248,7 +338,7 @@ class Tracker:
         if running is None:
             self._run(self._joined(PEERS, PEERS), self._device)
             return self.pause
-        if threading.get_ident() == self._thread and spans.open_span() is not running.span:
+        if threading.get_ident() == self.thread and spans.open_span() is not running.span:
             return None  # a span of the program's own is open inside the phase, and has this time
         resume = functools.partial(self._end_wait, running, self.is_inside)
         self._switch(self._joined(PEERS, PEERS), self._device)
@@ -265,7 +355,7 @@ class Tracker:
     def begin_optimizer(self, hides: bool) -> bool:
         if not hides and torch_private.optimizer_depth() > 1:
             return False
-        if not self.is_inside and threading.get_ident() == self._thread:
+        if not self.is_inside and threading.get_ident() == self.thread:
             self._abandon_optimizer()
         if not self._admits(may_take_over=True):
             return False
@@ -287,12 +377,12 @@ class Tracker:
 
     def end_optimizer(self, optimizer: object, result: object) -> None:
         call = self._optimizer
-        if call is not None and threading.get_ident() == self._thread:
+        if call is not None and threading.get_ident() == self.thread:
             if self._running is call:
                 self.pause(result)
             self._abandon_optimizer()
             if result is not FAILED and self._stepper.is_closer(optimizer):
-                self._end_step()
+                self._end_step(is_at_a_call=True)
 
     def begin_closure(self) -> End | None:
         """A closure runs the forward and backward passes, which are not the optimizer's."""
@@ -318,7 +408,8 @@ class Tracker:
     # What the recorder asks.
 
     def settle(self) -> None:
-        if self._running is None and threading.get_ident() == self._thread:
+        if self._running is None and threading.get_ident() == self.thread:
+            self.stop_coasting()
             if self._stepper.has_updated_unseen() or (
                 self._batches.is_in_parts and not self._batches.has_trained
             ):
@@ -330,6 +421,7 @@ class Tracker:
         return [phase for phase in phases if phase not in self._batches.seen]
 
     def stop(self) -> None:
+        self.stop_coasting()
         self.is_active = False
         self.pause()
         self._abandon_optimizer()

@@ -2,6 +2,9 @@
 
 The program only notes its spans in a journal. Each `step()` cuts the journal into a *segment*,
 which waits until the device has run its markers, and is then swept into the history.
+
+A *quick* step is an untimed one of usual length, in which nothing was noted. Only its end is kept,
+and a run of them makes one segment.
 """
 
 from __future__ import annotations
@@ -9,7 +12,7 @@ from __future__ import annotations
 import enum
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -25,6 +28,9 @@ from .sweep import Entry, Tally, ended_within, sweep
 LONGEST_SEGMENT = 4096  # spans
 _MOST_WAITING_SEGMENTS, _MOST_WAITING_SPANS = 16384, 65536
 _MOST_LANES = 4
+_MOST_QUICK_STEPS, _LONGEST_QUICK_RUN = 64, 1.0  # the second is in seconds
+_UNUSUAL = 1.5  # times the usual step
+_LAG, _LAG_MEMORY = 0.1, 16  # a device this far behind, in so many steps, needs a marker in each
 _MEMORY = 0.9  # of a lane's busyness, from one segment to the next
 
 
@@ -35,6 +41,7 @@ class Cut(enum.Enum):
     FIRST_STEP = enum.auto()  # it gets a length, but is seldom typical, so the history omits it
     PART = enum.auto()  # the journal was full, and the step goes on
     GAP = enum.auto()  # its time belongs to no step
+    QUICK = enum.auto()  # it holds several quick steps
 
 
 class Journal:
@@ -45,6 +52,12 @@ class Journal:
     def __init__(self) -> None:
         self.thread: int | None = None  # the stepping thread, or None while there are no steps
         self.entries: list[Entry] = []
+
+
+class _QuickSteps(NamedTuple):
+    first: int  # the first one's place and number
+    number: int
+    ends: list[tuple[float, Any]]  # each one's time on the host, and any mark
 
 
 class _Segment(NamedTuple):
@@ -70,12 +83,17 @@ class Accounts:
         self._main: Lane | None = None
         self._cut_at = self._frontier = self._step_began = -math.inf
         self._tally, self._spans_waiting = Tally(), 0
+        self.quick_left = 0  # how many more steps may be quick
+        self._quick = _QuickSteps(0, 0, [])
+        self._quick_until = self._longest_quick = 0.0
+        self.lagging = 0
         self.history = History()
         self._estimates = Estimates(self.history)
 
     def clear(self) -> None:
         self.journal.thread, self.journal.entries = None, []
         self._waiting, self._spans_waiting = deque(), 0
+        self.quick_left, self._quick = 0, _QuickSteps(0, 0, [])
         self.history = History()
         self._estimates = Estimates(self.history)
         self.budget.clear()
@@ -89,6 +107,7 @@ class Accounts:
     def cut(self, cut: Cut, now: float, still_open: Iterable[Entry], step: Any = None) -> None:
         """End a segment. `still_open` has the caller's open spans, and any closing mark."""
         journal = self.journal
+        self.end_quick_steps()
         if journal.thread is None:
             cut, self._cut_at = Cut.GAP, now
         self.gaps += cut is Cut.GAP
@@ -109,8 +128,41 @@ class Accounts:
             journal.thread = get_ident()
         self.advance()
 
+    def allow_quick_steps(self, index: int, number: int) -> None:
+        """The last step of a run is not quick, so that it does the upkeep and takes the counts."""
+        if (run := self.budget.untimed_run(index)) > 1:
+            usual = self.budget.step_length
+            self._quick, self._longest_quick = _QuickSteps(index, number, []), _UNUSUAL * usual
+            self._quick_until = self._cut_at + self._longest_quick
+            self.quick_left = min(run - 1, _MOST_QUICK_STEPS, int(_LONGEST_QUICK_RUN / usual))
+
+    def end_quickly(self, now: float, mark: Callable[[], Any]) -> bool:
+        """End a step while `quick_left` allows it. Return False if it must be cut after all."""
+        if now > self._quick_until or self.journal.entries:
+            return False
+        self._quick.ends.append((now, mark() if self.lagging else None))
+        self._quick_until = now + self._longest_quick
+        self.quick_left -= 1
+        return True
+
+    def end_quick_steps(self) -> None:
+        quick, self._quick, self.quick_left = self._quick, _QuickSteps(0, 0, []), 0
+        if quick.ends:
+            began, self._cut_at = self._cut_at, quick.ends[-1][0]
+            lanes = {self._main} if self._main and self.lagging else set()
+            self.budget.untimed_steps += len(quick.ends)
+            sampling = (False, self.budget.group)
+            self._waiting.append(
+                _Segment(Cut.QUICK, began, self._cut_at, [], lanes, quick, Events(), *sampling)
+            )
+
+    @property
+    def untimed_steps(self) -> int:
+        return self.budget.untimed_steps + len(self._quick.ends)
+
     def pause(self) -> None:
         """The time until the next cut belongs to no step."""
+        self.end_quick_steps()
         self.journal.thread, self.journal.entries = None, []
 
     def is_waiting_for(self, moment: float) -> bool:
@@ -146,9 +198,8 @@ class Accounts:
                 len(waiting) > _MOST_WAITING_SEGMENTS or self._spans_waiting > _MOST_WAITING_SPANS
             )
             is_judged = all(lane.has_judged(segment.ended) for lane in segment.lanes)
-            if not (
-                is_crowded or (is_judged and not (segment.step and segment.step.counts.awaited))
-            ):
+            awaits_counts = segment.cut is Cut.STEP and segment.step.counts.awaited
+            if not is_crowded and (awaits_counts or not is_judged):
                 return
             self._sweep(segment, history)
             waiting.popleft()
@@ -161,6 +212,9 @@ class Accounts:
         segment.entries.append(_SWEPT)
         if was_interrupted:
             self._step_began = self._frontier = max(self._frontier, segment.ended)
+            return
+        if segment.cut is Cut.QUICK:
+            self._enter_quick_steps(segment, history)
             return
         began, ended = segment.began, segment.ended
         if not segment.is_timed:  # a span around many steps would take the untimed spans' time
@@ -177,7 +231,25 @@ class Accounts:
             if segment.cut is Cut.STEP:
                 history.note_roles(entries, tally)
                 is_behind = self._frontier - ended > length
+                lags = self._frontier - ended > _LAG * length
+                self.lagging = _LAG_MEMORY if lags else max(0, self.lagging - 1)
                 self._enter_step(segment, entries, tally, is_behind)
+
+    def _enter_quick_steps(self, segment: _Segment, history: History) -> None:
+        quick, frontier, lengths, behind = segment.step, self._frontier, [], 0
+        for ended, mark in quick.ends:
+            finished = max(frontier, ended, getattr(mark, "at", 0.0))
+            lengths.append(finished - frontier)
+            behind += finished - ended > finished - frontier
+            frontier = finished
+        self._step_began = self._frontier = frontier
+        history.note_length(*lengths)
+        if segment.group != self._estimates.group:
+            self._estimates.move_to(segment.group)
+        self._estimates.add_quick(quick.first, quick.number, lengths, behind)
+        longest = max(lengths)
+        number = quick.number + lengths.index(longest)
+        history.note_if_slow(number, longest, {UNTIMED: longest}, Events())
 
     def _enter_step(
         self, segment: _Segment, entries: list[Entry], tally: Tally, is_behind: bool

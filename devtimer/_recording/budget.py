@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from .._clocks.lane import Lane
 from .._settings import Settings
+from .row import Row
 from .sweep import Entry, ended_within
 
 FIRST_STEPS = 100  # these are all timed
@@ -20,7 +21,7 @@ _WARM_UP, _REVIEW_EVERY = 32, 128  # steps
 _WIDEST = 4096
 _KEPT_STEPS, _REGULAR = 32, 1 / 8  # a regular path is in this share of the recent timed steps
 # What timing costs with cold caches. Fixed figures, unlike measured ones, are equal on all ranks.
-_STEP_COST, _HOST_SPAN_COST, _DEVICE_SPAN_COST = 150e-6, 20e-6, 80e-6
+_STEP_COST, _HOST_SPAN_COST, _DEVICE_SPAN_COST, _PHASE_COST = 600e-6, 30e-6, 100e-6, 300e-6
 _RECORDS_A_SPAN = 4  # a span on a slow runtime costs about this many times its first call there
 _FOR_TIMED_STEPS = 0.5  # of the budget; the rest is for the other steps, and for the monitor
 _MASK = 2**64 - 1
@@ -30,6 +31,7 @@ class _Timed(NamedTuple):
     paths: set[str]
     on_host: int
     on_device: int
+    of_phases: int
     record_cost: float
     waits: bool  # its spans wait for the device, and so cost all the overlap with it
 
@@ -80,6 +82,11 @@ class Budget:
             self._begin_group(following, now)
         self.untimed_paths = frozenset() if following == self._chosen else self.regular_paths
 
+    def untimed_run(self, index: int) -> int:
+        """How many steps from this one on are untimed, in this group."""
+        end = self._chosen if self._chosen >= index else self._group_end
+        return end - index if self.untimed_paths else 0
+
     def _begin_group(self, first: int, now: float) -> None:
         if first >= self._review_at:
             self._review(first, now)
@@ -109,6 +116,7 @@ class Budget:
         doublings = math.ceil(math.log2(max(1.0, slow / _DEVICE_SPAN_COST)))
         device_span = _DEVICE_SPAN_COST * 2.0**doublings
         spans = sum(_HOST_SPAN_COST * step.on_host + device_span * step.on_device for step in steps)
+        spans += _PHASE_COST * sum(step.of_phases for step in steps)
         return _STEP_COST + spans / len(steps) + self.step_length / 2 * steps[-1].waits
 
 
@@ -119,6 +127,7 @@ def _summary(entries: list[Entry]) -> _Timed:
         {entry[0].path for entry in entries},
         len(entries) - len(on_device),
         len(on_device),
+        sum(type(entry[0]) is not Row for entry in entries),
         min((each.began - each.start.submitted for _, each in on_device), default=0.0),
         any(reading.fenced or type(lane) is not Lane for lane, reading in on_device),
     )

@@ -7,7 +7,7 @@ in one timed step is not multiplied by the number of steps that it stands for.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from .sweep import Tally
 
 _MODELS = 16
 _ALIKE = 1.25  # a group's own timed step is the model for steps within this ratio of it
-_MOST_STRETCH = 1.5  # time beyond this multiple of the nearest model belongs to no known path
+_MOST_STRETCH = 1.5  # a model is not stretched further than this
 
 
 class _Model(NamedTuple):
@@ -35,13 +35,14 @@ class Estimates:
 
     def _begin(self, group: int | None) -> None:
         self.group = group
-        self._steps: list[Any] = []
+        self._run: Run | None = None
+        self._amounts: Counter[str] = Counter()
         self._unknown: list[float] = []  # of each untimed step, the seconds in no timed span
         self._tally, self._behind = Tally(), 0
 
     def add_timed(self, step: Any, tally: Tally, is_behind: bool, rare: Collection[str]) -> None:
         """The `rare` paths are timed in every step, so a model must not bring them in again."""
-        self._note(step, is_behind)
+        self._note(step, True, is_behind)
         self._tally.add(tally)
         model = Tally()
         model.add(tally, without=rare)
@@ -50,44 +51,53 @@ class Estimates:
 
     def add_untimed(self, step: Any, known: Tally | None, is_behind: bool) -> None:
         """`known` has the spans that were timed all the same."""
-        self._note(step, is_behind)
+        self._note(step, False, is_behind)
         self._unknown.append(step.elapsed if known is None else known.cost[OUTSIDE])
         if known is not None:
             self._tally.add(known, without=[OUTSIDE])
 
-    def _note(self, step: Any, is_behind: bool) -> None:
-        self._steps.append(step)
+    def add_quick(self, first: int, number: int, lengths: list[float], behind: int) -> None:
+        self._extend(Run(first, first + len(lengths) - 1, number, len(lengths), 0, sum(lengths)))
+        self._unknown += lengths
+        self._behind += behind
+
+    def _note(self, step: Any, is_timed: bool, is_behind: bool) -> None:
+        self._extend(Run(step.index, step.index, step.number, 1, int(is_timed), step.elapsed))
+        self._amounts.update(step.counts.totals())
         self._behind += is_behind
+
+    def _extend(self, run: Run) -> None:
+        self._run = run if self._run is None else self._run.joined(run)
 
     def move_to(self, group: int | None) -> None:
         """Finish the present group, and begin another."""
-        steps, unknown, tally, behind = self._steps, self._unknown, self._tally, self._behind
+        run, unknown, tally = self._run, self._unknown, self._tally
+        behind, amounts = self._behind, self._amounts
         self._begin(group)
-        if not steps:
-            return
-        guess = self._guess(unknown)
-        tally.add(guess)
-        amounts: Counter[str] = Counter()
-        for step in steps:
-            amounts.update(step.counts.totals())
-        seconds, timed = sum(step.elapsed for step in steps), len(steps) - len(unknown)
-        run = Run(steps[0].index, steps[-1].index, steps[0].number, len(steps), timed, seconds)
-        self._history.add_run(run, tally, behind, amounts, estimated=guess.own())
+        if run is not None:
+            tally.add(guess := self._guess(unknown))
+            self._history.add_run(run, tally, behind, amounts, estimated=guess.own())
 
     def _guess(self, lengths: list[float]) -> Tally:
-        guess, models = Tally(), list(self._models)
-        weights: dict[int, float] = defaultdict(float)
+        guess, models = Tally(), list(self._models)[::-1]
+        if not models:
+            guess.cost[UNTIMED] = sum(lengths)
+            return guess
+        latest, weights = models[0].seconds, [0.0] * len(models)
         for seconds in filter(None, lengths):
-            explained = 0.0
-            if models:
-                ratios = [seconds / models[-1].seconds]
-                if not 1 / _ALIKE <= ratios[0] <= _ALIKE:
-                    ratios = [seconds / model.seconds for model in reversed(models)]
-                age = min(range(len(ratios)), key=lambda at: max(ratios[at], 1 / ratios[at]))
-                weights[age] += ratios[age] if ratios[age] <= _MOST_STRETCH else 1.0
-                explained = seconds if ratios[age] <= _MOST_STRETCH else models[-1 - age].seconds
-            if explained < seconds:
-                guess.cost[UNTIMED] += seconds - explained
-        for age, weight in weights.items():
-            guess.add(models[-1 - age].tally, weight)
+            if latest / _ALIKE <= seconds <= latest * _ALIKE:
+                weights[0] += seconds / latest
+                continue
+            ratios = [seconds / model.seconds for model in models]
+            distances = [max(ratio, 1 / ratio) for ratio in ratios]
+            nearest = distances.index(min(distances))
+            if ratios[nearest] <= _MOST_STRETCH:
+                weights[nearest] += ratios[nearest]
+            else:  # it is a stall like no other, so only the shortest model's part of it is known
+                shortest = ratios.index(max(ratios))
+                weights[shortest] += 1.0
+                guess.cost[UNTIMED] += seconds - models[shortest].seconds
+        for model, weight in zip(models, weights, strict=True):
+            if weight:
+                guess.add(model.tally, weight)
         return guess

@@ -42,6 +42,9 @@ class Run(NamedTuple):
     timed: int  # how many of them were timed
     seconds: float
 
+    def joined(self, later: Run) -> Run:
+        return Run(self.first, later.last, self.number, *map(add, self[3:], later[3:]))
+
 
 class _Window(NamedTuple):
     run: Run
@@ -63,9 +66,7 @@ def _sum(older: array[float], newer: array[float]) -> array[float]:
 
 
 def _joined(older: _Window, newer: _Window) -> _Window:
-    a, b = older.run, newer.run
-    run = Run(a.first, b.last, a.number, *map(add, a[3:], b[3:]))
-    amounts = dict(older.amounts)
+    run, amounts = older.run.joined(newer.run), dict(older.amounts)
     _add_to(amounts, newer.amounts)
     return _Window(run, _sum(older.cost, newer.cost), _sum(older.own, newer.own), amounts)
 
@@ -90,8 +91,8 @@ class History:
         self._unmerged = 0
         self.estimated: dict[str, float] = {}  # each path's own time in untimed steps
 
-    def note_length(self, seconds: float) -> None:
-        self._lengths.append(seconds)
+    def note_length(self, *seconds: float) -> None:
+        self._lengths.extend(seconds)
         if len(self._lengths) > _LENGTH_BATCH:
             self.lengths()
 

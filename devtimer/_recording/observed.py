@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .launchers import Job
+from .recorder import Recorder
 from .step_log import StepLog
 from .table import Table
 from .threads import Threads
@@ -16,10 +17,16 @@ if TYPE_CHECKING:
 
 class ObservedProgram:
     def __init__(
-        self, log: StepLog, table: Table, threads: Threads, job: Job, open_in: Callable[[Any], Any]
+        self,
+        log: StepLog,
+        table: Table,
+        threads: Threads,
+        job: Job,
+        recorder: Recorder,
+        open_in: Callable[[Any], Any],
     ) -> None:
         self._log, self._table, self._threads, self._open_in = log, table, threads, open_in
-        self.rank = job.rank
+        self.rank, self._recorder = job.rank, recorder
 
     def stepping_thread(self) -> int | None:
         return self._log.accounts.journal.thread
@@ -32,7 +39,9 @@ class ObservedProgram:
 
     def open_spans(self, thread: int) -> OpenSpans:
         spans: OpenSpans = self._open_in(self._threads.current_in(thread))
-        return spans
+        finder = self._recorder.finder
+        row = None if spans or finder is None else finder.phase_in(thread)
+        return spans if row is None else [(row, None)]
 
     def open_path(self, thread: int) -> str | None:
         for row, _ in self.open_spans(thread):

@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from threading import get_ident
 from typing import TYPE_CHECKING, Protocol
 
 from .._clocks import host
@@ -19,6 +20,7 @@ from .feed import Feed
 from .launchers import Job
 from .memory import MemoryLog
 from .monitoring import Monitoring
+from .row import Row
 from .table import Table, ancestry
 
 if TYPE_CHECKING:
@@ -29,6 +31,9 @@ class Finder(Protocol):
     """What finds a program's phases without its help."""
 
     def settle(self) -> None: ...
+    def phase_in(self, thread: int) -> Row | None:
+        """The row of a phase that is running without a span."""
+
     def unseen(self) -> list[str]: ...
 
 
@@ -55,6 +60,8 @@ class Recorder:
         """Wait, for `patience` seconds at most, for the spans that have ended."""
         if self.finder is not None:
             self.finder.settle()
+        if self._feed.steps.accounts.journal.thread == get_ident():
+            self._feed.steps.accounts.end_quick_steps()
         self._gate.call(lambda: self._settle_devices(patience))
         self.look_for_a_device()
         self._feed.steps.on_trial_until = -math.inf
@@ -111,7 +118,7 @@ class Recorder:
         accounts = self._feed.steps.accounts
         history = accounts.history
         self._estimate(process, history.estimated.copy())
-        process.untimed_steps, process.size = accounts.budget.untimed_steps, self._job.size()
+        process.untimed_steps, process.size = accounts.untimed_steps, self._job.size()
         process.counts, process.memory = (
             self._feed.steps.counts.in_all.totals(),
             self._memory.copy(),

@@ -122,7 +122,7 @@ class State:
 
         self.selector.registry.adapters()
         program = ObservedProgram(
-            self.feed.steps, self.table, self.threads, self.job, self._open_in
+            self.feed.steps, self.table, self.threads, self.job, self.recorder, self._open_in
         )
         probes = Probes(self.gate, self.devices, self.routes, self.selector, self.exit_before)
         watchdog = Watchdog(self.settings, probes, program, self.lifecycle.save_now)
@@ -134,6 +134,7 @@ class State:
     def refresh(self) -> None:
         """Call this whenever a setting changes, or a listener comes or goes."""
         settings = self.settings
+        self.feed.steps.accounts.quick_left = 0
         self.feed.keep_trace(settings.trace)
         self.is_listening = self.feed.is_listening
         saving = self.lifecycle.refresh()

@@ -32,7 +32,7 @@ def _row(above: Row, name: str, device: str) -> Row:
 
 class PhaseCall:
     __slots__ = (
-        *("name", "role", "is_eval", "began", "ended", "seconds", "span", "above"),
+        *("name", "role", "is_eval", "began", "ended", "seconds", "span", "above", "counted_in"),
         *("_end", "_opened", "_home", "_call"),
     )
 
@@ -41,6 +41,7 @@ class PhaseCall:
         self.began, self.ended, self.seconds = math.inf, -math.inf, 0.0  # all on the host
         self.span: spans.Span | None = None  # the latest stretch
         self.above: Row | None = None  # the row of the program's span around it, or the root
+        self.counted_in: Row | None = None  # set when it is closed
         self._end: Callable[..., None] | None = None
         self._home: Row | None = None  # the row that counts it
         self._call: _PhaseRow | None = None  # None if it is only counted
@@ -71,7 +72,13 @@ class PhaseCall:
     def close(self) -> None:
         if self._call is not None:
             self._call.closed = True
-        self._home = self._call = None
+        self.counted_in, self._home, self._call = self._home or self.counted_in, None, None
+
+    def again(self) -> PhaseCall:
+        """Another call like this closed one, which has been counted already and is untimed."""
+        call = PhaseCall(self.name, self.is_eval, self.role)
+        call.above, call._home = self.above, self.counted_in
+        return call
 
     def forget(self) -> None:
         """Do not count it. Its time is still a cost of its path."""
@@ -79,6 +86,7 @@ class PhaseCall:
             self._call.drop()
         elif self._home is not None:
             self._home.untimed -= 1
+        self._home = None
         self.close()
 
     def move(self, is_eval: bool) -> None:

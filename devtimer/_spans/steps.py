@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from .._clocks import host
+from .._clocks.reading import Mark
 from .._recording.accounts import Cut
 from .._recording.state import state
 from .._recording.sweep import Entry
@@ -32,6 +33,8 @@ def step(number: int | None = None) -> None:
 
 def end_step(number: int | None = None) -> None:
     feed = state.feed
+    if feed.steps.accounts.quick_left and end_quickly(number):
+        return
     if not state.settings.enabled:
         feed.steps.skip(time.perf_counter(), number, keep=bool(feed.step_subscribers))
         return
@@ -51,7 +54,24 @@ def end_step(number: int | None = None) -> None:
     feed.end_step(now, number, straddlers, still_open)
     poll_for_subscribers()
     upkeep(now, spans.aside)
+    if not state.is_listening:
+        feed.steps.accounts.allow_quick_steps(feed.steps.count, feed.steps.current.number)
     give_notices()
+
+
+def end_quickly(number: int | None) -> bool:
+    log = state.feed.steps
+    is_next = number is None or number == log.current.number
+    if not (is_next and log.accounts.end_quickly(time.perf_counter(), _mark)):
+        return False
+    log.count += 1
+    log.current.number += 1
+    return True
+
+
+def _mark() -> Mark | None:
+    lane = state.feed.steps.accounts.main_lane()
+    return None if lane is None else state.gate.call(lane.mark_step)
 
 
 def begin_steps(ago: float) -> None:

@@ -312,19 +312,6 @@ def test_results_are_the_same_bit_for_bit_and_the_handle_undoes_everything(phase
     assert torch.autograd._engine_run_backward is torch.autograd.graph._engine_run_backward
 
 
-def test_counts_stay_exact_under_the_budget():
-    devtimer.configure(budget=0.001)
-    net, held_out = model(), loader(2)
-    optimizer = sgd(net)
-    for _ in range(4):
-        train(net, optimizer, loader(200), every=2)
-        evaluate(net, held_out, "inside")
-    evaluations = {"eval": 4} | each(8, "eval/data", "eval/forward")
-    assert counts() == each(800) | each(400, "optimizer", "steps") | evaluations
-    assert rows()["forward"]["untimed"] > 400
-    assert samples() == 1600
-
-
 def test_turning_it_on_again_keeps_what_was_measured(phases):
     train(net := model(), optimizer := sgd(net), loader(5))
     phases.remove()

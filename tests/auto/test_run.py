@@ -123,7 +123,7 @@ RANKS = """
 WRAPS = {
     "ddp": "net = nn.parallel.DistributedDataParallel(net)",
     "ddp with buffers": "net = nn.parallel.DistributedDataParallel(net.append(nn.BatchNorm1d(1)))",
-    "fsdp2": "from torch.distributed.fsdp import fully_shard; fully_shard(net[0]); fully_shard(net)",
+    "fsdp2": "from torch.distributed.fsdp import fully_shard as f; f(net[0]), f(net)",
 }
 
 
@@ -166,7 +166,8 @@ TRAINERS = {
         from accelerate import Accelerator
         accelerator, net = Accelerator(gradient_accumulation_steps=2, cpu=True), model()
         optimizer = torch.optim.AdamW(net.parameters())
-        net, optimizer, batches, held_out = accelerator.prepare(net, optimizer, loader(6), loader(2))
+        net, optimizer, batches = accelerator.prepare(net, optimizer, loader(6))
+        held_out = accelerator.prepare(loader(2))
         for epoch in range(2):
             for x, y in batches:
                 with accelerator.accumulate(net):

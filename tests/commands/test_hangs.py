@@ -16,7 +16,7 @@ from devtimer import Profile
 JOB = """
 import os, time, torch, torch.distributed as dist
 rank = int(os.environ["RANK"])
-dist.init_process_group("gloo", init_method="file://" + os.path.abspath("store"), rank=rank, world_size=2)
+dist.init_process_group("gloo", f"file://{{os.getcwd()}}/store", rank=rank, world_size=2)
 class Data(torch.utils.data.Dataset):
     def __len__(self):
         return 8
