@@ -1,5 +1,10 @@
-"""The profiler's budgets: flat memory, a quick report, linear merging and a bounded history."""
+"""The profiler's budgets: flat memory, a quick report, linear merging and a bounded history.
 
+python benchmarks/profiles.py [week | equal_ranks | report | merge | views | memory ...]
+"""
+
+import contextlib
+import dataclasses
 import io
 import random
 import sys
@@ -11,7 +16,7 @@ from types import SimpleNamespace
 import common
 
 import devtimer
-from devtimer import Profile
+from devtimer import Profile, _cli
 from devtimer._recording.disturbances import Events
 from devtimer._recording.state import state
 from devtimer._recording.sweep import Tally
@@ -108,6 +113,31 @@ def week(steps=7 * 24 * 36_000):
     common.verdict("its file", f"{size:.2f} MB", "2 MB", size < 2)
 
 
+def views():
+    """Each rank has a full history of 20 spans. For `top`, every file has changed."""
+    sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
+    import jobs
+
+    rng = random.Random(0)
+    names = [f"span {number}x{number}" for number in range(19)] + ["all_reduce"]
+    kinds = [
+        jobs.process_of({name: rng.expovariate(300) for name in names} for _ in range(20_000))
+        for _ in range(8)
+    ]
+    processes = [dataclasses.replace(rng.choice(kinds), rank=rank) for rank in range(1024)]
+    with tempfile.TemporaryDirectory() as folder:
+        for process in processes[:256]:
+            Profile([process]).save(Path(folder, f"run-{process.rank}.json"))
+        began = time.perf_counter()
+        with contextlib.redirect_stdout(io.StringIO()):
+            _cli.main(["top", "--once", folder])
+    seconds = time.perf_counter() - began
+    common.verdict("top, refreshing 256 ranks", f"{seconds:.2f} s", "2 s", seconds < 2)
+    Profile(processes).report(page := io.StringIO(), format="html")
+    size = len(page.getvalue()) / 1e6
+    common.verdict("the HTML page of 1,024 ranks", f"{size:.2f} MB", "5 MB", size < 5)
+
+
 def equal_ranks():
     sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
     import jobs
@@ -121,9 +151,7 @@ def equal_ranks():
 
 
 if __name__ == "__main__":
-    week()
-    equal_ranks()
-    report()
-    merge()
-    memory()
+    for case in week, equal_ranks, report, merge, views, memory:
+        if case.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            case()
     common.finish()

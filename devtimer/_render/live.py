@@ -49,7 +49,15 @@ def _trend(summary: Summary, can_draw: bool) -> Iterator[terminal.Part]:
     shares = summary.outermost_shares()
     kept = sorted(shares, key=lambda name: -shares[name])[:_MOST_PHASES]
     mark = " ~" * any(process.untimed_steps for process in summary.processes)
-    rows = [["phase" + mark, f"lately{whose}", "whole run", "share", " " * _BAR]]
+    rows = [
+        [
+            "phase" + mark,
+            f"lately{whose}",
+            f"whole run{', all ranks' * bool(whose)}",
+            "share",
+            " " * _BAR,
+        ]
+    ]
     for name in sorted((name for name in shares if name in kept), key=OUTSIDE.__eq__):
         bar = (("█" if can_draw else "#") * round(_BAR * shares[name])).ljust(_BAR)
         whole = shares[name] * (summary.diagnosis.step or 0.0)
