@@ -145,6 +145,8 @@ def gather(comm: object = None, *, root: int | None = None) -> Profile | None:
 
 def reset() -> None:
     """Forget every span begun so far. What is known about the clocks is kept."""
+    if state.recorder.finder is not None:
+        state.recorder.finder.settle()
     now = time.perf_counter()
     forget_unending_spans()
     state.table.clear()

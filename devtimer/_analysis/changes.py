@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
-from .._records import STEP, item_by_name
+from .._records import STEP, UNTIMED, item_by_name
 from .data import Process
 from .paths import Names, in_tree_order, parents
 from .steps import Steps, summed
@@ -51,6 +51,7 @@ def find(
     with_history.sort(key=lambda each: each[0] not in slow_ranks)
     histories = [steps for _, steps in with_history[: _MOST_RANKS + min(len(slow_ranks), 8)]]
     shifts = [shift for steps in histories for shift in _Bins(steps, names).shifts()]
+    shifts = [shift for shift in shifts if shift.change.path != UNTIMED]
     near = max((_LASTING / 2 * steps.count + 2 for steps in histories), default=0)
     moments: list[list[_Shift]] = []
     for shift in sorted(shifts):

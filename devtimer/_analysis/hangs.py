@@ -121,7 +121,9 @@ def _judge(ranks: list[Rank], latest: dict[int, Process]) -> tuple[list[Rank], s
             "with no stall and no exit, as when a process is killed or can no longer run Python."
         )
     if on_host := [each for each, stall in hung if not stall.device and stall.waiting == "no"]:
-        group = _groups(on_host)[0]
+        *others, group = _groups(on_host)
+        if others and len(others[-1]) == len(group):  # one may be a wait that was not recognised
+            return [], "Ranks stand at different places, and nothing shows which waits for which."
         return group, f"{_numbers(group)} hung{_place(group[0].stall)}."
     if len(stalled) < len(ranks):
         for state, words in ("failed", "ended in an error or a signal"), ("finished", "exited"):

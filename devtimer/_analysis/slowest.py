@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .._records import OUTSIDE
+from .._records import OUTSIDE, UNTIMED
 from .data import Process
 
 _MOST = 10
@@ -33,6 +33,7 @@ def find(processes: list[Process], waits: Collection[str]) -> list[Slow]:
             continue
         count = steps.count
         means = {path: sum(column) / count for path, column in steps.window_cost.items()}
+        means[UNTIMED] = steps.mean  # such a step's usual work is under that name too
         for each in steps.slowest:
             excess = {path: seconds - means.get(path, 0.0) for path, seconds in each.cost.items()}
             path = max(excess, key=excess.__getitem__, default=OUTSIDE)

@@ -117,7 +117,7 @@ def summarise(
         memory=memory,
         throughput=list(throughput.sentences(amounts, memory, several)),
         processes=processes,
-        waits=analysis.waits,
+        waits=(analysis.waits - set(analysis.ranks.assumed)) or analysis.waits,
     )
 
 
@@ -179,7 +179,7 @@ def _change_notes(changes: list[Change]) -> Iterator[str]:
 def _slow_step_notes(steps: list[slowest.Slow], times: Statistics, several: bool) -> Iterator[str]:
     usual = times.quantiles(0.5)[0]
     for slow in steps[:3]:
-        if slow.seconds > _SLOW * usual + 1e-3:
+        if slow.seconds > _SLOW * usual + 1e-3 and slow.excess > 0:
             events = [f"{duration(slow.collecting)} of garbage collection"] * (
                 slow.collecting >= max(_LEAST_COLLECTION, 0.05 * (slow.seconds - usual))
             ) + ["a recompile"] * (slow.compiles > 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,23 +32,32 @@ class MemoryUse(NamedTuple):
     to_step: int | None
 
 
+def _running_time(processes: list[Process]) -> float:
+    """Of one rank's processes. Its attempts follow each other, and its workers may overlap."""
+    lengths = [(each.saved_at, sum(each.history.seconds)) for each in processes if each.history]
+    if not any(each.is_helper for each in processes):
+        return sum(seconds for _, seconds in lengths)
+    total, covered = 0.0, -math.inf
+    for began, ended in sorted((ended - seconds, ended) for ended, seconds in lengths):
+        total += max(0.0, ended - max(began, covered))
+        covered = max(covered, ended)
+    return total
+
+
 def amounts_of(processes: list[Process]) -> list[Amount]:
-    """Ranks run side by side, so their rates add up. One rank's attempts follow each other."""
+    """Ranks run side by side, so their rates add up."""
     totals: dict[str, float] = defaultdict(float)
-    seconds: dict[object, float] = defaultdict(float)
-    in_steps: dict[str, dict[object, float]] = defaultdict(lambda: defaultdict(float))
-    for number, process in enumerate(processes):
+    rates: dict[str, float] = defaultdict(float)
+    by_rank = defaultdict(list)
+    for process in processes:
+        by_rank[process.rank].append(process)
         for name, amount in process.counts.items():
             totals[name] += amount
-        if process.history:
-            runner = (process.rank, number) if process.is_helper else process.rank
-            seconds[runner] += sum(process.history.seconds)
-            for name, column in process.history.amounts.items():
-                in_steps[name][runner] += sum(column)
-    rates = {
-        name: sum(amount / seconds[runner] for runner, amount in each.items() if seconds[runner])
-        for name, each in in_steps.items()
-    }
+    for of_rank in by_rank.values():
+        seconds = _running_time(of_rank)
+        for history in (each.history for each in of_rank if each.history and seconds):
+            for name, column in history.amounts.items():
+                rates[name] += sum(column) / seconds
     return [Amount(name, total, rates.get(name)) for name, total in totals.items() if total]
 
 

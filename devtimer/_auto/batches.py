@@ -7,6 +7,7 @@ before it. In a program that trains, a forward that could not lead to a backward
 
 from __future__ import annotations
 
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +18,8 @@ from .._roles import FETCH
 from .._spans import phases
 from .._spans.phases import PhaseCall
 
-DATA, FORWARD, SAMPLES = "data", "forward", "samples"
+DATA, FORWARD, BACKWARD = "data", "forward", "backward"
+OPTIMIZER, CHECKPOINT, SAMPLES = "optimizer", "checkpoint", "samples"
 _MOST_UNCLAIMED, _MOST_REMEMBERED = 1024, 256
 
 
@@ -46,6 +48,7 @@ class _Forward:
     samples: int
     has_gradients: bool = False
     learns: bool = False
+    models: int = 0  # how many calls of modules with parameters it has
 
 
 class _Evaluation:
@@ -67,7 +70,7 @@ class Batches:
         self._was_eval: dict[Hashable, bool] = {}  # what each loader and module turned out to be
         self._trained_in_training_mode: set[int] = set()
         self._leader: int | None = None  # without a loader, this module's inputs are the samples
-        self._has_loader = False
+        self._has_loader = self._had_one_model = False
         self._inferred_samples = 0
 
     @property
@@ -77,6 +80,23 @@ class Batches:
     @property
     def is_in_parts(self) -> bool:
         return self._forward is not None and self._forward.first.is_part
+
+    @property
+    def infers_in_one_call(self) -> bool:
+        """Whether the present forward is over, if it is like the last."""
+        return self._had_one_model and self._forward is not None and not self._forward.has_gradients
+
+    def has_seen(self, phase: str) -> bool:
+        return phase in self.seen or (phase == DATA and bool(self._unclaimed))
+
+    def add_coasted(self, samples: int) -> None:
+        log = state.feed.steps
+        if samples:
+            log.counts.add_found(log.current.counts, SAMPLES, samples)
+        if not self.has_trained and self._evaluation is not None:
+            self._inferred_samples += samples
+            now, evaluation = time.perf_counter(), self._evaluation
+            evaluation.ended, evaluation.inner = now, evaluation.inner + now - evaluation.ended
 
     def _guess(self, key: Hashable, learns: bool) -> bool:
         return self.has_trained and self._was_eval.get(key, not learns)
@@ -139,6 +159,7 @@ class Batches:
         if called is not None:
             forward.has_gradients |= called.has_gradients
             forward.learns |= self._learns(called)
+            forward.models += 1
         return forward.call
 
     def end_forward(self, before_backward: bool = False) -> None:
@@ -146,6 +167,7 @@ class Batches:
         if forward is None:
             return
         first, trains = forward.first, forward.learns
+        self._had_one_model = forward.models == 1
         if before_backward:
             trains = forward.has_gradients or self._evaluation is None
             if first.has_gradients and first.is_in_training_mode:
@@ -229,7 +251,7 @@ class Batches:
             fetch.call for fetch in self._unclaimed + (forward.fetches if forward else [])
         ]
         for call in still_open + ([forward.call] if forward else []):
-            call.move(is_eval=False)
+            call.return_from_evaluation()
         state.feed.steps.counts.take_back(SAMPLES, self._inferred_samples)
         self.end_evaluation()
 

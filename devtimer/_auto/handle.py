@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import time
 from types import NoneType
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,13 @@ _START = (
 )
 
 
+def _end_cell(result: object) -> None:
+    """The time between a notebook's cells belongs to no step."""
+    if state.recorder.finder is not None and state.feed.steps.owner.ended_by_phases:
+        state.recorder.finder.settle()
+        state.feed.steps.accounts.pause()
+
+
 class _Phases:
     """The hooks of a process, which all its handles share."""
 
@@ -36,6 +44,9 @@ class _Phases:
         state.settings.default_budget, state.at_own_span = _BUDGET, self._notice_own_span
         state.refresh()
         self.patches.after_import("torch", self._hook)
+        if shell := getattr(sys.modules.get("IPython"), "get_ipython", NoneType)():
+            shell.events.register("post_run_cell", _end_cell)
+            self.patches.on_undo(lambda: shell.events.unregister("post_run_cell", _end_cell))
 
     def _hook(self, torch: object) -> None:
         from .hooks import Hooks

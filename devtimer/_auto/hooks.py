@@ -1,123 +1,27 @@
-"""The hooks through which the tracker sees a torch program.
-
-No hook may change what torch.compile does. While Dynamo traces one, it only calls what it wraps.
-While it runs, Dynamo skips its frame, and its frame callback is unset for devtimer's own code.
-"""
+"""Where torch is hooked, so that the tracker sees a program's phases."""
 
 from __future__ import annotations
 
 import functools
 import sys
-import time
 from collections.abc import Callable, Hashable
 from threading import get_ident
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from .._errors import describe, pass_on_if_from_signal_handler
 from .._layers import torch_private
-from .._layers.torch_private import is_being_traced, never_compile, set_frame_callback
-from .._notices import log_now
+from .._layers.torch_private import is_being_traced, never_compile
+from .following import Begin, KeyOf, follow, guarded, safely, unusual, wrapper
 from .patches import Patches
-from .tracker import FAILED, End, Tracker
-
-Begin = Callable[[Any, Any], End | None]  # it gets a call's arguments and keywords
-KeyOf = Callable[[Any, Any], Hashable]
-
-_logged: set[type] = set()
-
-
-def _safely(action: Callable[..., Any], *arguments: object) -> Any:
-    """Run devtimer's own code, whose errors must not reach the program."""
-    callback = set_frame_callback(None)
-    try:
-        return action(*arguments)
-    except Exception as error:
-        pass_on_if_from_signal_handler(error)
-        if type(error) not in _logged:
-            _logged.add(type(error))
-            log_now("WARNING", f"devtimer may miss some phases: {describe(error)}")
-        return None
-    finally:
-        set_frame_callback(callback)
-
-
-def _follow(
-    tracker: Tracker, key: Hashable, begin: Begin, function: Any, args: Any, kwargs: Any
-) -> Any:
-    """`key` tells the call from others in a step. It is None for a call that no routine has."""
-    routine, was_inside, end = tracker.routine, tracker.is_inside, None
-    if routine.is_coasting and not was_inside and get_ident() == tracker.thread:
-        event = routine.events[routine.at]
-        if event.key == key:
-            began = time.perf_counter()
-            try:
-                routine.at, tracker.is_inside = routine.at + 1, event.hides
-                result = function(*args, **kwargs)
-                tracker.is_inside = False
-            except BaseException:
-                tracker.is_inside = False
-                _safely(tracker.stop_coasting, True)
-                raise
-            if event.has_samples:
-                batch = result if event.called is None else (args[1:], kwargs)
-                first: Any = batch[0] if type(batch) is list and batch else batch
-                seconds = time.perf_counter() - began
-                # This is a usual fetch, without the calls that would cost as much as all the rest.
-                is_plain = type(first) is Tensor and seconds < routine.longest_fetch
-                if is_plain and first.shape[:1] == event.full_batch:
-                    routine.samples += event.batch_size
-                    routine.fetching += seconds
-                else:
-                    _safely(tracker.count_batch, event, began, batch)
-            if routine.is_coasting and routine.at == len(routine.events):
-                _safely(tracker.end_coasting_step)
-            return result
-    try:
-        if key is None:
-            end = _safely(begin, args, kwargs)
-        else:
-            end = _safely(tracker.begin_event, key, begin, args, kwargs)
-        if end is None and tracker.is_inside and not was_inside:
-            _safely(tracker.recover)
-        result = function(*args, **kwargs)
-        if end is not None:
-            _safely(end, result)
-    except BaseException:
-        if end is not None:
-            _safely(end, FAILED)
-        if tracker.is_inside and not was_inside:
-            _safely(tracker.recover)
-        raise
-    return result
-
-
-def _wrapper(tracker: Tracker, key_of: KeyOf | None, begin: Begin, function: Any) -> Any:
-    def followed(*args: Any, **kwargs: Any) -> Any:
-        if is_being_traced():
-            return function(*args, **kwargs)
-        key = None if key_of is None else key_of(args, kwargs)
-        return _follow(tracker, key, begin, function, args, kwargs)
-
-    for each in filter(None, (followed, key_of)):
-        never_compile(each)
-    return followed
-
-
-def _unusual(args: Any, kwargs: Any) -> Hashable:
-    return object()
-
-
-never_compile(_safely)
-never_compile(_follow)
+from .tracker import End, Tracker
 
 
 class Hooks:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
-        self.tracker = Tracker(_guarded)
+        self.tracker = Tracker(guarded)
         for hook in self._modules, self._backward, self._optimizers, self._data, self._saving:
             hook()
         if torch.distributed.is_available():
@@ -125,7 +29,7 @@ class Hooks:
 
     def _wrap(self, owner: Any, name: str, begin: Begin, key_of: KeyOf | None = None) -> None:
         def wrap(real: Any) -> Any:
-            return functools.wraps(real)(_wrapper(self.tracker, key_of, begin, real))
+            return functools.wraps(real)(wrapper(self.tracker, key_of, begin, real))
 
         self._patches.replace(owner, name, wrap)
 
@@ -136,14 +40,14 @@ class Hooks:
         def begin(args: Any, kwargs: Any) -> End | None:
             return tracker.begin_forward(args[0], (args[1:], kwargs), _is_called_by_forward())
 
-        def follow(module: Any, args: Any, kwargs: Any) -> Any:
+        def outermost(module: Any, args: Any, kwargs: Any) -> Any:
             key = (id(module), is_grad_enabled(), module.__dict__.get("training"))
-            return _follow(tracker, key, begin, real, (module, *args), kwargs)
+            return follow(tracker, key, begin, real, (module, *args), kwargs)
 
         # Every layer runs this, so it is torch's own function with one more question.
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
             if not (is_being_traced() or tracker.is_inside):
-                return follow(self, args, kwargs)
+                return outermost(self, args, kwargs)
             if self._compiled_call_impl is not None:
                 return self._compiled_call_impl(*args, **kwargs)
             return self._call_impl(*args, **kwargs)
@@ -151,11 +55,11 @@ class Hooks:
         def call_anothers(self: Any, *args: Any, **kwargs: Any) -> Any:
             if is_being_traced() or tracker.is_inside:
                 return real(self, *args, **kwargs)
-            return follow(self, args, kwargs)
+            return outermost(self, args, kwargs)
 
         real = torch.nn.Module.__call__
         ours = functools.wraps(real)(call if torch_private.is_dispatcher(real) else call_anothers)
-        for function in follow, ours:
+        for function in outermost, ours:
             never_compile(function)
         torch_private.add_dispatcher(call)
         self._patches.replace(torch.nn.Module, "__call__", lambda _: ours)
@@ -177,7 +81,7 @@ class Hooks:
         def begin(args: Any, kwargs: Any) -> Any:
             if not tracker.begin_optimizer(hides=False):
                 return None
-            around = functools.partial(_wrapper, tracker, None, lambda *_: tracker.begin_closure())
+            around = functools.partial(wrapper, tracker, None, lambda *_: tracker.begin_closure())
             if _is_closure(kwargs.get("closure")):
                 return args, kwargs | {"closure": around(kwargs["closure"])}
             if args[1:] and _is_closure(args[1]):
@@ -192,22 +96,21 @@ class Hooks:
             routine = tracker.routine
             if not routine.is_coasting or tracker.is_inside or get_ident() != tracker.thread:
                 return False
-            event = routine.events[routine.at]
-            if event.key != key:
+            if routine.at >= len(routine.events) or routine.events[routine.at].key != key:
                 return False
             routine.at += 1
             if routine.at == len(routine.events):
-                _safely(tracker.end_coasting_step)
+                safely(tracker.coasting.end_step)
             return True
 
         def before(optimizer: object, args: Any, kwargs: Any) -> Any:
             if is_being_traced() or coasts(key := ("before", id(optimizer))):
                 return None
-            return _safely(tracker.begin_event, key, begin, args, kwargs)
+            return safely(tracker.begin_event, key, begin, args, kwargs)
 
         def after(optimizer: object, args: Any, kwargs: Any) -> None:
             if not (is_being_traced() or coasts(key := ("after", id(optimizer)))):
-                _safely(tracker.begin_event, key, end, optimizer)
+                safely(tracker.begin_event, key, end, optimizer)
 
         def begin_scaled(args: Any, kwargs: Any) -> End | None:
             """A scaler skips the optimizer after an overflow, and that is a step all the same."""
@@ -233,7 +136,7 @@ class Hooks:
         def begin_fetch(args: Any, kwargs: Any) -> End | None:
             return self.tracker.begin_fetch(*torch_private.source_of(args[0]), is_start=False)
 
-        self._wrap(torch.utils.data.DataLoader, "__iter__", begin_loader, _unusual)
+        self._wrap(torch.utils.data.DataLoader, "__iter__", begin_loader, unusual)
         self._wrap(torch_private.loader_iterator_class(), "__next__", begin_fetch, key_of)
 
     def _saving(self) -> None:
@@ -245,11 +148,11 @@ class Hooks:
         def wrap_all(*names: str) -> Callable[[Any], None]:
             def wrap(module: Any) -> None:
                 for name in names:
-                    self._wrap(module, name, begin, _unusual)
+                    self._wrap(module, name, begin, unusual)
 
             return wrap
 
-        self._wrap(torch.serialization, "save", begin, _unusual)
+        self._wrap(torch.serialization, "save", begin, unusual)
         self._patches.replace(torch, "save", lambda _: torch.serialization.save)
         after_import = self._patches.after_import
         after_import("safetensors.torch", wrap_all("save_file", "serialize_file"))
@@ -274,18 +177,10 @@ class Hooks:
         self._patches.after_import(torch_private.FSDP_GROUPS, wrap_fsdp)
 
 
-def _guarded(action: Callable[[], None]) -> Callable[[], None]:
-    def hook() -> None:
-        if not is_being_traced():
-            _safely(action)
-
-    never_compile(hook)
-    return hook
-
-
 def _is_closure(value: object) -> bool:
-    """A custom optimizer may take a model in that place, and use its attributes."""
-    return callable(value) and not isinstance(value, torch.nn.Module)
+    """A custom optimizer may take any object in that place, and use its attributes."""
+    is_function = type(value) in (FunctionType, MethodType, functools.partial)
+    return is_function and not getattr(value, "__dict__", {}).keys() - {"__wrapped__"}
 
 
 def _is_called_by_forward() -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from .._recording.row import Row
+from .._roles import FETCH
 from .._spans.phases import PhaseCall
 from .batches import Called
 
@@ -100,6 +101,7 @@ class Routine:
         for number, event in enumerate(self.events):
             for row in event.rows:
                 row.untimed += rounds + (number < at)
-            if fetching and event.running is not None and event.running.role and event.rows:
+                row.unclocked += (rounds + (number < at)) * (row.role != FETCH)
+            if fetching and event.rows and event.rows[0].role == FETCH:
                 event.rows[0].untimed_seconds += fetching
                 fetching = 0.0

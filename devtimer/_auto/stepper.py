@@ -12,7 +12,7 @@ from .._recording.state import state
 from .._spans.steps import end_step
 
 _MOST_OPTIMIZERS = 16
-_PATIENCE = 8  # backward passes; a program may compile its optimizer after a few eager steps
+_PATIENCE = 64  # backward passes; a program may compile its optimizer after a few eager steps
 _TRIAL_SECONDS = 10.0  # subscribers wait this long for first steps, which may be taken back
 
 
@@ -22,10 +22,10 @@ class Stepper:
     def __init__(self, may_take_back: bool) -> None:
         self.may_take_back = may_take_back  # that clears the history, so none may have come before
         self._passes_left = 0  # until an optimizer that was seen counts as gone
+        self._passes = self._longest_step = 0  # in backward passes
         self._closer: weakref.ref[Any] | None = None
         self._first_round: set[int] | None = set()
         self._stepped: set[int] = set()
-        self._ended = 0  # steps that may still be taken back
         self._witness: weakref.ref[Any] | None = None  # a parameter that gets gradients
         self._after_backward: object = None  # its state then, until a step ends
 
@@ -36,22 +36,20 @@ class Stepper:
         if not (log.owner.program_steps or log.owner.loops):
             if not log.count:
                 log.on_trial_until = time.perf_counter() + _TRIAL_SECONDS
-            self._ended += 1
-            log.owner.ended_by_loaders += 1
             log.owner.ended_by_phases += 1
             end_step()
 
     def take_back(self) -> None:
         """The steps so far were only the beginning of the first."""
         log, owner = state.feed.steps, state.feed.steps.owner
-        ended, self._ended = min(self._ended, owner.ended_by_phases), 0
-        if ended and self.may_take_back and not owner.program_steps:
-            owner.ended_by_loaders -= ended
-            owner.ended_by_phases -= ended
+        if owner.ended_by_phases and self.may_take_back and not owner.program_steps:
+            ended, owner.ended_by_phases = owner.ended_by_phases, 0
             log.retract(ended)
 
     def note_optimizer(self) -> None:
-        self._passes_left, self._after_backward = _PATIENCE, None
+        self._longest_step = max(self._longest_step, self._passes)
+        self._passes_left, self._passes = _PATIENCE + 4 * self._longest_step, 0
+        self._after_backward = None
 
     def is_closer(self, optimizer: object) -> bool:
         """Call it when an optimizer has stepped."""
@@ -75,9 +73,10 @@ class Stepper:
             leaf = torch_private.a_leaf_of(outputs)
             self._witness = None if leaf is None else weakref.ref(leaf)
 
-    def after_backward(self) -> None:
+    def after_backward(self, in_closure: bool) -> None:
+        self._passes += 1
         if self._passes_left:
-            self._passes_left -= 1
+            self._passes_left -= not in_closure
         else:
             self._after_backward = [self._state_of_witness()] if self._witness else None
 

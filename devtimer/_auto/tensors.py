@@ -48,7 +48,16 @@ class Models:
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, type], object] = {}
+        self._is_batch_first: dict[tuple[int, type], bool] = {}
         self._has_seen_parameters = False
+
+    def is_batch_first(self, module: Any) -> bool:
+        """torch's recurrent and attention layers take the sequence first, unless told otherwise."""
+        key = (id(module), type(module))
+        if key not in self._is_batch_first:
+            layers = torch.nn.Module.modules(module)
+            self._is_batch_first[key] = all(vars(each).get("batch_first", True) for each in layers)
+        return self._is_batch_first[key]
 
     def device_of(self, module: Any, inputs: object) -> object:
         """None for a module without parameters, in a program that has a model with some."""
@@ -56,14 +65,11 @@ class Models:
         if not (state.budget.untimed_paths and key in self._known):
             if len(self._known) > _MOST_MODELS:
                 self._known.clear()
+                self._is_batch_first.clear()
             parameter = next(torch.nn.Module.parameters(module), None)
             self._has_seen_parameters |= parameter is not None
             self._known[key] = None
-            # A graph without parameters is a piece of a compiled function, which may do anything.
-            may_be_model = not (
-                self._has_seen_parameters or isinstance(module, torch.fx.GraphModule)
-            )
-            if parameter is not None or may_be_model:
+            if parameter is not None or not self._has_seen_parameters:
                 device = HOST if parameter is None else _device(parameter)
                 self._known[key] = device_among(inputs) if device == HOST else device
         return self._known[key]

@@ -16,6 +16,7 @@ import torch
 
 from .._errors import DeviceUnavailableError
 from .._layers import torch_private
+from .._monitor import places
 from .._recording.row import Row
 from .._recording.state import state
 from .._records import HOST
@@ -23,13 +24,12 @@ from .._roles import FETCH, PEERS
 from .._spans import span as spans
 from .._spans.compiling import is_compiling
 from .._spans.phases import PhaseCall
-from .._spans.steps import end_quickly
 from . import tensors
-from .batches import DATA, FORWARD, SAMPLES, Batches, Called, Fetch
-from .routine import Event, Routine
+from .batches import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, Batches, Called, Fetch
+from .coasting import Coasting
+from .routine import Routine
 from .stepper import Stepper
 
-BACKWARD, OPTIMIZER, CHECKPOINT = "backward", "optimizer", "checkpoint"
 FAILED = object()
 End = Callable[[object], None]
 _QUIET = 1.0  # another thread takes over from one that has had no phase for this long
@@ -56,6 +56,7 @@ class Tracker:
         self._starting: Fetch | None = None  # it has made an iterator, and takes the next fetch too
         self._optimizer: PhaseCall | None = None
         self.routine = Routine()
+        self.coasting = Coasting(self.routine, self._batches, self._stepper)
 
     def _admits(self, may_take_over: bool = False) -> bool:
         if self.is_inside or not (self.is_active and state.settings.enabled):
@@ -68,8 +69,10 @@ class Tracker:
             self._begin()
         now = time.monotonic()
         if threading.get_ident() != self.thread:
-            if not (may_take_over and now > self._worked_at + _QUIET):
+            is_quiet = now > self._worked_at + _QUIET and not self.routine.is_coasting
+            if not (may_take_over and (is_quiet or places.is_idle(self.thread))):
                 return False
+            self.stop_coasting()
             self.thread = threading.get_ident()
         self._worked_at = now
         if self._optimizer is not None and self._optimizer.is_running:
@@ -79,6 +82,8 @@ class Tracker:
         return True
 
     def _run(self, call: PhaseCall, device: object, hides: bool = True) -> None:
+        if self._running is not None:  # an interrupt has kept it from ending
+            self.pause()
         self._running, self.is_inside = call, hides
         self.routine.note(call)
         try:
@@ -89,10 +94,11 @@ class Tracker:
 
     def pause(self, result: object = FAILED) -> None:
         """End the stretch that is running."""
-        running, self._running, self.is_inside = self._running, None, False
-        state.threads.stand_ins.pop(self.thread, None)
-        if running is not None:
+        self.is_inside = False
+        if (running := self._running) is not None:
             running.pause(result is FAILED)
+        state.threads.stand_ins.pop(self.thread, None)
+        self._running = None
 
     def recover(self) -> None:
         """An error or an interrupt has come before a phase's end could be arranged."""
@@ -114,7 +120,7 @@ class Tracker:
         self._batches.end_step()
         self.routine.end_step(is_at_a_call and not self._batches.has_forward)
         self._stepper.end_step()
-        self._coast_if_possible()
+        self.coasting.start_if_possible()
 
     def _end_forward(self) -> None:
         batches = self._batches
@@ -131,16 +137,6 @@ class Tracker:
 
     # Coasting.
 
-    def _coast_if_possible(self) -> None:
-        """The program's own spans would need those of the phases, to nest in."""
-        log, untimed = state.feed.steps, state.budget.untimed_paths
-        ends_steps = not (log.owner.program_steps or log.owner.loops)
-        is_plain = state.at_own_span is not None and not state.settings.annotate
-        self.routine.longest_fetch = state.budget.step_length
-        self.routine.is_coasting = bool(
-            untimed and ends_steps and is_plain and self.routine.may_coast(untimed)
-        )
-
     def begin_event(self, key: Hashable, begin: Callable[..., Any], *arguments: object) -> Any:
         """Follow a call in full, with one of the `begin_` methods, and record it."""
         if self.is_inside or not self.is_active or threading.get_ident() != self.thread:
@@ -151,52 +147,10 @@ class Tracker:
         event.hides, event.running = self.is_inside, self._running
         return result
 
-    def count_batch(self, event: Event, began: float, batch: object) -> None:
-        """While coasting: `batch` is what a fetch has given, or a forward has taken."""
-        routine = self.routine
-        routine.samples += tensors.samples_in(batch, event.batch_size)
-        if event.called is None:
-            routine.fetching += (seconds := time.perf_counter() - began)
-            if seconds > routine.longest_fetch:
-                state.journal.entries.append((event.rows[0], began, began + seconds, None, None))
-
-    def end_coasting_step(self) -> None:
-        routine = self.routine
-        routine.at, routine.rounds = 0, routine.rounds + 1
-        if not (state.feed.steps.accounts.quick_left and end_quickly(None)):
-            self._count_coasting(with_this_step=False)
-            self._worked_at = time.monotonic()
-            self._stepper.end_step()
-            self._coast_if_possible()
-
-    def _count_coasting(self, with_this_step: bool) -> None:
-        routine, log = self.routine, state.feed.steps
-        routine.count(with_this_step)
-        samples, routine.samples = routine.samples, 0
-        if samples:
-            log.counts.add_found(log.current.counts, SAMPLES, samples)
-
     def stop_coasting(self, has_failed: bool = False) -> None:
-        """Count what the routine has done, and take up the calls that are not over."""
-        routine = self.routine
-        if not routine.is_coasting:
-            return
-        done, routine.is_coasting = routine.events[: routine.at], False
-        if has_failed and done and done[-1].running and done[-1].running.name == DATA:
-            routine.at -= 1  # the loader was used up
-            done.pop()
-        self._count_coasting(with_this_step=True)
-        if done:
-            routine.spoil()
-        forward = None
-        for event in done:
-            name = event.running.name if event.running else None
-            if event.called is not None or name in (DATA, BACKWARD):
-                forward = event if event.called else None
-            if event.running and name == OPTIMIZER and not event.hides:
-                self._optimizer = event.running.again()
-        if forward and forward.running and forward.called:
-            self._batches.resume_forward(forward.running.again(), forward.called)
+        if self.routine.is_coasting:
+            self._worked_at = time.monotonic()
+            self._optimizer = self.coasting.stop(has_failed)
 
     def phase_in(self, thread: int) -> Row | None:
         routine = self.routine
@@ -241,8 +195,8 @@ class Tracker:
     # Forward.
 
     def begin_forward(self, module: Any, inputs: object, is_part: bool) -> End | None:
-        batches = self._batches
-        if not self._admits(may_take_over=not batches.has_trained):
+        may_take_over = not self._batches.has_trained or torch.is_grad_enabled()
+        if torch_private.is_compiled_graph(module) or not self._admits(may_take_over):
             return None
         batches, device = self._batches, self._models.device_of(module, inputs)
         is_training = bool(getattr(module, "training", False))
@@ -255,7 +209,8 @@ class Tracker:
         if not batches.continues_forward(called):
             self._end_forward()
             self._forget_start()
-            has_samples = batches.begin_forward(called, tensors.samples_in(inputs, None))
+            samples = tensors.samples_in(inputs, None) * self._models.is_batch_first(module)
+            has_samples = batches.begin_forward(called, samples)
             for event in self.routine.recorded[-1:]:
                 event.called, event.has_samples = called, has_samples
         self._device = device
@@ -268,7 +223,7 @@ class Tracker:
     def _end_inference(self, result: object) -> None:
         self.pause(result)
         if result is not FAILED:
-            if state.budget.regular_paths:  # by now it is plain that the program only infers
+            if state.budget.regular_paths and self._batches.infers_in_one_call:  # so it can coast
                 self._batches.end_forward()
             self._end_step(is_at_a_call=True)
 
@@ -302,7 +257,7 @@ class Tracker:
             unhook()
         if accumulates:
             self._close(BACKWARD)
-            self._stepper.after_backward()
+            self._stepper.after_backward(in_closure=self._optimizer is not None)
 
     # Waits for other ranks. Each interrupts the phase that it falls in.
 
@@ -416,9 +371,12 @@ class Tracker:
                 self._end_forward()
             self._batches.settle()
 
+    def after_fork(self) -> None:
+        self.routine.is_coasting = False
+
     def unseen(self) -> list[str]:
         phases = (DATA, FORWARD, BACKWARD, OPTIMIZER)[: 4 if self._batches.has_trained else 2]
-        return [phase for phase in phases if phase not in self._batches.seen]
+        return [phase for phase in phases if not self._batches.has_seen(phase)]
 
     def stop(self) -> None:
         self.stop_coasting()

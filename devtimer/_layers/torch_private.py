@@ -240,3 +240,10 @@ def a_leaf_of(outputs: Any) -> Any:
 def versions_of(leaf: Any) -> tuple[int, int | None]:
     """They change when a tensor is updated in place, and when its gradient is cleared."""
     return leaf._version, None if leaf.grad is None else leaf.grad._version
+
+
+def is_compiled_graph(module: Any) -> bool:
+    """Whether this is a piece of a compiled function, which may do anything, and is no model."""
+    return isinstance(module, torch.fx.GraphModule) and (
+        "compile_subgraph_reason" in vars(module) or next(module.parameters(), None) is None
+    )

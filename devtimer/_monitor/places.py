@@ -119,6 +119,15 @@ def working_thread(preferred: int | None) -> int:
         stacks.clear()
 
 
+def is_idle(thread: int) -> bool:
+    """Whether the thread has ended, or is waiting for another."""
+    stacks = all_stacks()
+    try:
+        return thread not in stacks or _waits_for_a_thread(stacks[thread])
+    finally:
+        stacks.clear()
+
+
 def _waits_for_a_thread(frame: FrameType | None) -> bool:
     while frame is not None and frame.f_code.co_filename.startswith(_STANDARD_LIBRARY):
         if frame.f_code.co_name in ("join", "_shutdown", "result", "as_completed"):

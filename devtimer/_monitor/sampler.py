@@ -126,6 +126,7 @@ class Sampler:
             while not self._stopping:
                 last = self._take_one(last)
                 self.watchdog.look(may_poll=True)
+            self.watchdog.finish()
         except Exception as error:
             self._notices.log(f"devtimer's monitor has stopped after an error: {error!r}")
         finally:

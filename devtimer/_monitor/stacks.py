@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 import sys
+from itertools import takewhile
 from types import FrameType
 
 from .._analysis.stalls import Frame, Waiting
@@ -14,11 +15,14 @@ from . import places
 
 _MOST_FRAMES, _LONGEST_LINE = 64, 200
 _CALL = re.compile(r"\b(?:dist|distributed|comm|\w*_comm|COMM_WORLD|world|hvd)\.(\w+)\(", re.I)
-_JOINS = {("multiprocessing.process", "join"), ("torch.multiprocessing.spawn", "join")}
-_OTHER_WAITS = {
-    *(("subprocess", "wait"), ("subprocess", "communicate"), ("multiprocessing.pool", "wait")),
-    *(("multiprocessing.pool", "next"), ("torch.distributed.run", "run")),
+_WAITS_FOR_WORKERS = {
+    *(("multiprocessing.process", "join"), ("torch.multiprocessing.spawn", "join")),
+    *(("subprocess", "wait"), ("subprocess", "communicate"), ("torch.distributed.run", "run")),
+    *(("multiprocessing.pool", "wait"), ("multiprocessing.pool", "next")),
 }
+_WAITS_FOR_CHILDREN = re.compile(r"\bos\.(system|wait\w*)\(")
+# A backward pass and a functional collective wait for other ranks in native code.
+_MAY_WAIT = ("torch.autograd", "torch.nn.parallel", "torch.distributed", "torch.futures")
 _MPI_WAITS = ("reduce", "gather", "gatherv", "scatter", "scatterv")
 
 
@@ -47,10 +51,17 @@ def is_at_a_prompt(thread: int) -> bool:
     return not frames
 
 
-def waits_for_its_workers(thread: int, is_plain: bool) -> bool:
-    """A launcher does nothing while its workers run. A plain program has no spans and no steps."""
-    calls = {(module, frame.function) for module, frame in _frames(thread)}
-    return bool(calls & _JOINS or (is_plain and calls & _OTHER_WAITS))
+def waits_for_its_workers(thread: int) -> bool:
+    """A launcher does nothing while other processes do its work."""
+    frames = _frames(thread)
+    calls = {(module, frame.function) for module, frame in frames}
+    has_pool = "concurrent.futures.process" in sys.modules
+    lines = (linecache.getline(frame.file, frame.line) for _, frame in frames[-1:])
+    return bool(
+        calls & _WAITS_FOR_WORKERS
+        or (has_pool and any(module == "concurrent.futures._base" for module, _ in calls))
+        or any(map(_WAITS_FOR_CHILDREN.search, lines))
+    )
 
 
 def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
@@ -65,16 +76,16 @@ def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
     for frame in stack:
         frame.text = linecache.getline(frame.file, frame.line).strip()[:_LONGEST_LINE]
     own = [at for at, f in enumerate(stack) if place and (f.file, f.line, f.function) == place[:3]]
+    modules = [module for module, _ in frames]
     calls = _CALL.findall(stack[-1].text) if stack else []
     waiting: Waiting = "no"
     if (place and place.in_collective) or any(
         means_peers(call) or call.lower() in _MPI_WAITS for call in calls
     ):
         waiting = "yes"
-    elif has_process_group() and frames and frames[-1][0].startswith(_MAY_WAIT):
-        waiting = "maybe"
+    elif has_process_group() and stack:
+        # These are the modules from the innermost frame out to the first that is not torch's.
+        inner = takewhile(lambda each: each.startswith(("torch", "devtimer")), modules[::-1])
+        if ".wait()" in stack[-1].text or any(each.startswith(_MAY_WAIT) for each in inner):
+            waiting = "maybe"
     return stack, own[-1] if own else None, waiting
-
-
-# A backward pass waits for the gradients of other ranks in native code.
-_MAY_WAIT = ("torch.autograd", "torch.nn.parallel", "torch.distributed")

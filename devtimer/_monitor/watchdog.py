@@ -40,6 +40,7 @@ class Watchdog:
         self._place: object = None
         self._front: Front | None = None
         self._markers_seen = 0
+        self._used = self._ran_at = 0.0  # the thread's processor time, and when that last grew
 
     @property
     def _is_stalled(self) -> bool:
@@ -54,21 +55,39 @@ class Watchdog:
         try:
             # If nobody has looked for long, the whole process was suspended.
             was_away, self._looked_at = now - self._looked_at > max(10.0, patience / 2), now
-            thread = places.working_thread(self._program.stepping_thread())
+            thread = self._working_thread()
             if self._has_moved(thread) or (was_away and not self._is_stalled):
                 self._note_progress(now)
                 return
             if self._is_stalled or now - self._since < patience:
                 return
-            if stacks.waits_for_its_workers(thread, is_plain=not any(self._sign)):
+            stall = self._describe(thread, now)
+            # Without spans or steps, a loop that spends its time in one call looks as if it stood.
+            is_working = not any(self._sign) and now - self._ran_at < patience / 2
+            is_held_up = stall.device or stall.waiting != "no"
+            if (is_working and not is_held_up) or stacks.waits_for_its_workers(thread):
                 self._note_progress(now)
                 return
-            stall = self._describe(thread, now)
             self.stalls = [*self.stalls[1 - _KEPT_STALLS :], stall]
         finally:
             self._turn.release()
         self._save()  # first, since the stuck thread may hold a lock that logging needs
         log_now("ERROR", stall.message(self._program.rank()))
+
+    def finish(self) -> None:
+        """The program has got as far as stopping the monitor."""
+        self._note_progress(time.monotonic())
+
+    def _working_thread(self) -> int:
+        stepping = self._program.stepping_thread()
+        is_idle = stepping is None or places.is_idle(stepping)
+        thread = places.working_thread(None if is_idle else stepping)
+        # Only the main thread is sure to last, and asking about one that has ended can crash.
+        if thread != threading.main_thread().ident or not hasattr(time, "pthread_getcpuclockid"):
+            self._ran_at = time.monotonic()
+        elif (used := time.clock_gettime(time.pthread_getcpuclockid(thread))) != self._used:
+            self._used, self._ran_at = used, time.monotonic()
+        return thread
 
     def _has_moved(self, thread: int) -> bool:
         """A span or a step is progress, and so is reaching code that is new since the last one.
@@ -101,7 +120,7 @@ class Watchdog:
 
     def _look_at_the_device(self) -> None:
         """This is done well before the stall is reported, so a blocked poll cannot delay that."""
-        thread = places.working_thread(self._program.stepping_thread())
+        thread = self._working_thread()
         try:
             front = self._probes.front(self._program.open_spans(thread))
         except LeftAloneError:

@@ -81,7 +81,7 @@ class Feed:
             log.ended.clear()
         log.current.ledger = [{}]
         log.counts.drop_found(log.current.counts)
-        log.owner.ended_by_loaders = log.owner.ended_by_phases = 0
+        log.owner.ended_by_phases = 0
         log.retract(steps)
 
     def note(

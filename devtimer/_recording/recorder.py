@@ -15,6 +15,7 @@ from .._clocks.gate import Gate, interrupted_an_import
 from .._clocks.load import NO_OCCUPANCY
 from .._records import HOST
 from .._settings import Settings
+from .._statistics import Statistics
 from ..backends._selection import Selector
 from .feed import Feed
 from .launchers import Job
@@ -31,10 +32,17 @@ class Finder(Protocol):
     """What finds a program's phases without its help."""
 
     def settle(self) -> None: ...
+    def after_fork(self) -> None: ...
     def phase_in(self, thread: int) -> Row | None:
         """The row of a phase that is running without a span."""
 
     def unseen(self) -> list[str]: ...
+
+
+def _estimate_of(row: Statistics, from_history: float, spans: int) -> float:
+    """The history lacks steps that were taken back, and those that it has yet to be given."""
+    each = from_history / row.untimed if from_history and row.untimed else row.after_first()[0]
+    return each * spans
 
 
 class Recorder:
@@ -137,16 +145,18 @@ class Recorder:
         return process
 
     def _estimate(self, process: Process, own: dict[str, float]) -> None:
-        """Untimed spans on a device get their time from the history, with their children's."""
-        whole: dict[str, float] = defaultdict(float)
-        rows = [row for row in self._table.rows() if row.untimed]
+        """Untimed spans that no clock has read get their time from the history."""
+        whole: dict[str, float] = defaultdict(float)  # with the children's
+        rows = [row for row in self._table.rows() if row.untimed > 0]
         for row in {row.path: row for row in rows}.values():
             for each in ancestry(row):
                 whole[each.path] += own.get(row.path, 0.0)
         for row in rows:
             statistics = process.rows.get((row.path, row.device))
-            if statistics and row.device != HOST:
-                statistics.estimated = whole[row.path]
+            if statistics and row.device == HOST:
+                statistics.estimated += _estimate_of(statistics, whole[row.path], row.unclocked)
+            elif statistics:
+                statistics.estimated = _estimate_of(statistics, whole[row.path], row.untimed)
                 outer = row.parent and process.rows.get((row.parent.path, row.device))
                 if outer and not outer.untimed:
                     outer.inner += statistics.estimated

@@ -42,7 +42,7 @@ class Row:
         *("parent", "name", "path", "device", "children", "known"),
         *("cycle", "in_cycle", "inner_calls", "is_inner", "generator", "role"),
         *("ledger", "batch", "fold_at", "inbox", "first"),
-        *("inner", "ended", "host_total", "bounds", "untimed", "untimed_seconds"),
+        *("inner", "ended", "host_total", "bounds", "untimed", "untimed_seconds", "unclocked"),
     )
     may_go_untimed = True
 
@@ -70,6 +70,7 @@ class Row:
         self.host_total = 0.0  # this and the next are only for spans on a device
         self.bounds: dict[str | None, int] = {"host": 0, "device": 0, None: 0}
         self.untimed, self.untimed_seconds = 0, 0.0  # spans only counted, and their host time
+        self.unclocked = 0  # those of them that are not in that time
 
     def waits_for_peers(self) -> bool:
         """The innermost span that has a role or a telling name decides."""
@@ -87,7 +88,7 @@ class Row:
 
     def hand_over(self, empty: Row) -> None:
         """Give all that it has to a row that has nothing."""
-        for name in "ledger", "first", "untimed", "untimed_seconds":
+        for name in "ledger", "first", "untimed", "untimed_seconds", "unclocked":
             mine, theirs = getattr(self, name), getattr(empty, name)
             setattr(self, name, theirs)
             setattr(empty, name, mine)

@@ -175,6 +175,8 @@ class State:
         """A child keeps the settings and the adapters, but no spans and no subscribers."""
         self.lifecycle.after_fork(in_child=True)
         self.monitoring.abandon()
+        if self.recorder.finder is not None:
+            self.recorder.finder.after_fork()
         if self.devices.all():
             import ctypes
 

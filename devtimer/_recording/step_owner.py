@@ -33,7 +33,7 @@ class StepOwner:
     def clear(self) -> None:
         self.program_steps = False  # it calls `step()`, so no loader ends a step unless told to
         self.ended_by_loaders = 0  # of the steps that loaders ended without being told to
-        self.ended_by_phases = 0  # of those, the ones that automatic phases ended
+        self.ended_by_phases = 0  # steps that automatic phases ended
         self.peeks = 0  # how many loops in a row were dropped after a peek
         self._calls = self._calls_in_loops = 0
         self._has_trained = False
@@ -48,7 +48,7 @@ class StepOwner:
             return 0
         self._calls_in_loops += 1
         self.program_steps = self._calls_in_loops > is_numbered
-        return self.ended_by_loaders * self.program_steps
+        return (self.ended_by_loaders + self.ended_by_phases) * self.program_steps
 
     def is_inside_another(self, loader: int) -> bool:
         me = get_ident()

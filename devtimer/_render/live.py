@@ -119,5 +119,7 @@ def screen(
     parts += problems[:_MOST_NOTES]
     if problems[_MOST_NOTES:]:
         parts.append(f"{len(problems) - _MOST_NOTES} more files cannot be read.")
-    room = None if size is None else size[1] - terminal.height_of(parts, size[0]) - 4
+    room = None
+    while size and (room := size[1] - terminal.height_of(parts, size[0]) - 3) < 3 and parts[2:]:
+        parts.pop()  # in a small terminal, the ranks come before the details
     return [*parts, "", *_ranks(summary, ages, now, room)]

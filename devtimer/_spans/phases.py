@@ -61,13 +61,11 @@ class PhaseCall:
             raise
 
     def pause(self, failing: bool = False) -> None:
-        end, self._end = self._end, None
-        if end is not None:
-            try:
-                end(Exception if failing else None, None, None)
-            finally:
-                self.ended = time.perf_counter()
-                self.seconds += self.ended - self._opened
+        if self._end is not None and self.span is not None:
+            if spans.is_open(self.span):  # after an interrupt this runs again
+                self._end(Exception if failing else None, None, None)
+            self._end, self.ended = None, time.perf_counter()
+            self.seconds += self.ended - self._opened
 
     def close(self) -> None:
         if self._call is not None:
@@ -101,6 +99,13 @@ class PhaseCall:
             for row, sign in (old, -1), (new, 1):
                 row.untimed += sign
                 row.untimed_seconds += sign * self.seconds
+
+    def return_from_evaluation(self) -> None:
+        """`turn_into_evaluation` has taken it along with the rest of its row."""
+        if self._home is not None and self.above is not None:
+            self.is_eval = True
+            self._home = self._find_home(self.above, self._home.device)
+            self.move(is_eval=False)
 
     def _find_home(self, above: Row, device: str) -> Row:
         home = _row(_row(above, EVAL, HOST) if self.is_eval else above, self.name, device)

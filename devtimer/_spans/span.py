@@ -1063,11 +1063,13 @@ def close_layer(span: Any, failing: bool = False) -> None:
 def open_stretch(owner: StretchOwner, device: object, name: str) -> None:
     span: Any = new_span(device, name, None, Stretch)
     span._owner = owner
-    owner.hold(span, span._exit)
     try:
+        owner.hold(span, span._exit)
         span.__enter__()
-    finally:
         del span._owner
+    except BaseException:
+        span._disown()
+        raise
     if span._kind not in (_OFF, _UNTIMED) and span._row is not state.table.unread:
         span._move_to(owner.row_if_timed(span._row))
 

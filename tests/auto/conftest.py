@@ -6,9 +6,9 @@ import devtimer
 @pytest.fixture
 def phases(caplog):
     """Automatic phases, with every step timed. An error that the hooks swallow fails the test."""
-    from devtimer._auto import hooks
+    from devtimer._auto import following
 
-    hooks._logged.clear()
+    following._logged.clear()
     devtimer.configure(budget="off")
     with devtimer.auto(monitor=False) as handle:
         yield handle

@@ -2,6 +2,8 @@
 
 import io
 import random
+import sys
+import threading
 
 import pytest
 import torch
@@ -100,3 +102,100 @@ def test_a_stalled_fetch_in_an_untimed_step_is_named_and_seen_by_the_monitor(clo
     assert seen[300].path == "data"
     assert "Slow step 300: 3.00 s, with 2.99 s extra in 'data'" in str(devtimer.snapshot())
     assert rows()["data"]["total"] == pytest.approx(3.8, rel=0.01)
+
+
+def two_models():
+    first, second = nn.Linear(4, 4), model()
+    with torch.no_grad():
+        for _ in range(300):
+            second(first(X))
+
+
+def evaluation_first():
+    net = model()
+    with torch.no_grad():
+        for x, _ in loader(400):
+            net(x)
+    train(net, sgd(net), loader(200))
+
+
+def own_steps():
+    net = model()
+    optimizer = sgd(net)
+    for _ in range(3):
+        train(net, optimizer, loader(300))
+        devtimer.step()
+
+
+def nested_batches():
+    net = model()
+    optimizer, data = sgd(net), [X[0]] * 600
+    for x in torch.utils.data.DataLoader(data, 2, collate_fn=torch.nested.nested_tensor):
+        net(x.to_padded_tensor(0)).sum().backward(), optimizer.step()
+
+
+def reset_and_threads():
+    """A thread takes over at its first forward, so the fetch before that is not seen."""
+    net = model()
+    optimizer = sgd(net)
+    train(net, optimizer, loader(200))
+    devtimer.reset()
+    (thread := threading.Thread(target=train, args=(net, optimizer, loader(200)))).start()
+    thread.join()
+    train(net, optimizer, loader(100))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize(
+    ("program", "forwards", "steps", "samples"),
+    [
+        (two_models, 300, 600, 900),
+        (evaluation_first, 200, 200, 400),
+        (own_steps, 900, 3, 1800),
+        (nested_batches, 300, 300, 600),
+        (reset_and_threads, 300, 300, 596),
+    ],
+)
+def test_loops_that_change_after_coasting_has_begun(program, forwards, steps, samples):
+    with devtimer.auto(monitor=False):
+        program()
+    assert (counts()["forward"], counts()["steps"]) == (forwards, steps)
+    assert devtimer.snapshot()._processes[0].counts == {"samples": samples}
+
+
+def test_totals_cover_the_steps_that_coasted(clock):
+    net = model()
+    net.register_forward_hook(lambda *_: clock.advance(0.004))
+    with devtimer.auto(monitor=False):
+        train(net, sgd(net), loader(1000))
+    found = rows()["forward"]
+    assert found["untimed"] > 800
+    assert (found["total"], found["mean"]) == pytest.approx((4.0, 0.004), rel=0.02)
+
+
+def test_an_interrupt_at_any_line_of_the_hooks_harms_no_later_step():
+    net, rng = model(), random.Random(0)
+    optimizer, batch, left = sgd(net), [(X, X[:, :1])], 0
+
+    def trace(frame, event, argument):
+        nonlocal left
+        if "devtimer" not in frame.f_globals.get("__name__", ""):
+            return None
+        if event == "line" and not (left := left - 1):
+            raise KeyboardInterrupt
+        return trace
+
+    with devtimer.auto(monitor=False):
+        for _ in range(600):
+            left = rng.randint(1, 80 if state.recorder.finder.routine.is_coasting else 900)
+            sys.settrace(trace)
+            try:
+                train(net, optimizer, batch)
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+            train(net, optimizer, batch * 4)
+    found = counts()
+    assert found.keys() == {"forward", "backward", "optimizer", "steps"}
+    assert all(2400 <= count <= 3000 for count in found.values())

@@ -135,7 +135,9 @@ def test_a_step_that_the_scaler_skips_is_a_step():
 @pytest.mark.parametrize("by_keyword", [False, True])
 def test_a_closures_passes_are_not_the_optimizers(clock, by_keyword):
     net, calls = model(), []
-    optimizer = torch.optim.LBFGS(net.parameters(), max_iter=3)
+    optimizer = torch.optim.LBFGS(
+        net.parameters(), max_iter=100, tolerance_grad=0, tolerance_change=-1
+    )
 
     def closure():
         calls.append(clock.advance(1.0))
@@ -319,3 +321,34 @@ def test_turning_it_on_again_keeps_what_was_measured(phases):
         train(net, optimizer, loader(4))
     assert counts() == each(9)
     assert devtimer.snapshot()._processes[0].history.count == 7  # without each run's first step
+
+
+def test_a_closure_that_is_an_object_reaches_its_optimizer():
+    class Mine(torch.optim.Optimizer):
+        def step(self, closure):
+            return closure
+
+    given = type("Closure", (), {"__call__": lambda _: None})()
+    assert Mine(model().parameters(), {}).step(given) is given
+
+
+def test_a_sequence_is_not_taken_for_a_batch():
+    with torch.no_grad():
+        nn.LSTM(4, 4)(torch.ones(50, 3, 4))
+    assert devtimer.snapshot()._processes[0].counts == {}
+
+
+def test_the_time_between_cells_is_no_step(phases, clock, monkeypatch):
+    import IPython
+    from IPython.core.events import EventManager, available_events
+
+    phases.remove()
+    shell = type("Shell", (), {"events": EventManager(None, available_events)})
+    monkeypatch.setattr(IPython, "get_ipython", lambda: shell)
+    with devtimer.auto(monitor=False):
+        for _ in range(2):
+            train(net := model(), sgd(net), loader(5))
+            shell.events.trigger("post_run_cell", None)
+            clock.advance(60)
+    assert devtimer.snapshot().diagnosis().step < 1
+    assert not shell.events.callbacks["post_run_cell"]

@@ -43,6 +43,8 @@ def profile_of(*ranks):
         ((WAITS, stalled(7), WAITS), [1], "Rank 1 is hung at job.py:7 in main."),
         ((IN_BACKWARD, IN_BACKWARD, stalled(7)), [2], "Rank 2 is hung at"),
         ((stalled(waiting="maybe"), stalled(7)), [1], "Rank 0 is waiting at"),
+        ((stalled(7), stalled(9)), [], "Rank 1 is stalled at job.py:9"),
+        ((stalled(7), stalled(9), stalled(7)), [1], "Rank 1 is hung"),
         ((WAITS, SILENT, WAITS), [1], "Rank 1 is dead"),
         ((FAILED, SILENT), [1], "Rank 1 is dead"),
         ((WAITS, ENDED), [1], "Rank 1 has exited"),
@@ -92,9 +94,10 @@ class Watched:
     """The watchdog without its thread, with a made-up place for the program."""
 
     def __init__(self, monkeypatch):
-        self.now, self.line = 0.0, 1
+        self.now, self.line, self.used = 0.0, 1, 0.0
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
         monkeypatch.setattr(places, "working_thread", lambda _: threading.get_ident())
+        monkeypatch.setattr(time, "clock_gettime", lambda _: self.used)
         place = places.NOWHERE._replace(file="job.py")
         monkeypatch.setattr(places, "place_of", lambda _: place._replace(line=self.line))
         self.watchdog = state._new_sampler().watchdog
@@ -138,6 +141,7 @@ def test_new_code_is_progress_and_a_polling_loop_is_not(watched):
 
 def test_a_program_without_spans_is_stalled_only_if_it_stands_still(watched):
     assert watched.stalls_after(1000, watched.go_round) == 0
+    assert watched.stalls_after(1000, lambda second: setattr(watched, "used", second)) == 0
     assert watched.stalls_after(400) == 1
 
 
