@@ -69,7 +69,7 @@ class Process:
     stalls: list[Stall] = field(default_factory=list)  # the last few, oldest first
     saved_at: float = 0.0  # in seconds since 1970
     saves_every: float = 0.0  # if set, it saves again within this time for as long as it lives
-    size: int = 1  # how many ranks its job has, at least
+    size: int = 0  # how many ranks its job has at least, or 0 if that is unknown
     is_helper: bool = False  # it is a worker that shares its parent's rank
 
     @property

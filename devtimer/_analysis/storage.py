@@ -82,7 +82,7 @@ class _Process(Struct):
     stalls: list[Stall] = field(default_factory=list)
     saved_at: Seconds = 0.0
     saves_every: Seconds = 0.0
-    size: Count = 1
+    size: Count = 0
     is_helper: bool = False
 
     def __post_init__(self) -> None:

@@ -41,7 +41,7 @@ class _View:
     @property
     def has_ended(self) -> bool:
         processes = self.followed.processes
-        size = max((process.size for process in processes), default=1)
+        size = max([1, *(process.size for process in processes)])
         return len({p.rank for p in processes}) >= size and not any(p.periodic for p in processes)
 
     def parts(self, size: tuple[int, int] | None) -> list[Part]:

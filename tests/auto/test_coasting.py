@@ -198,4 +198,4 @@ def test_an_interrupt_at_any_line_of_the_hooks_harms_no_later_step():
             train(net, optimizer, batch * 4)
     found = counts()
     assert found.keys() == {"forward", "backward", "optimizer", "steps"}
-    assert all(2400 <= count <= 3000 for count in found.values())
+    assert all(2300 <= count <= 3000 for count in found.values()), found

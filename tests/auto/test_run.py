@@ -15,6 +15,8 @@ SETUP = """
 import os, sys, time, torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+
+pytestmark = pytest.mark.slow
 torch.manual_seed(0)
 def model():
     return nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))

@@ -10,6 +10,8 @@ from support import caught, rows, work
 
 import devtimer
 
+pytestmark = pytest.mark.slow
+
 PERIOD = 344.0
 
 

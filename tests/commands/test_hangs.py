@@ -13,6 +13,8 @@ from support import ROOT, cli, output
 
 from devtimer import Profile
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 import os, time, torch, torch.distributed as dist
 rank = int(os.environ["RANK"])

@@ -8,6 +8,8 @@ from support import ROOT, cli, output, python, rows, run
 
 from devtimer import Profile
 
+pytestmark = pytest.mark.slow
+
 SPAN = "import devtimer\nwith devtimer.timed('cpu', 'work'): pass\n"
 SELF_PORTRAIT = (
     "import sys, pickle, __main__\nclass Mine: pass\npickle.dumps(Mine())\n"

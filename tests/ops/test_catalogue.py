@@ -12,6 +12,8 @@ from devtimer.ops._plan import Case
 from devtimer.ops._runner import prepare
 from tools import opperf_page
 
+pytestmark = pytest.mark.slow
+
 OPS = dict(BUILT_IN)
 SAMPLERS = [name for name in OPS if name.startswith(("random_", "sample_"))]
 ON_GPU = [

@@ -13,6 +13,8 @@ import devtimer
 from devtimer._analysis.data import Process
 from devtimer._statistics import Statistics
 
+pytestmark = pytest.mark.slow
+
 STEP = {"data": 0.005, "forward": 0.01, "grads": 0.02, "update": 0.005}
 
 

@@ -114,7 +114,7 @@ def test_a_stream_that_takes_only_ascii(nasty_names):
 def test_nothing_timed_and_a_wrong_format():
     assert printed() == "No span has been timed.\n"
     assert printed(format="csv").startswith("path,device,count,total,self,")
-    with pytest.raises(ValueError, match="use table, json, csv or markdown"):
+    with pytest.raises(ValueError, match="use table, json, csv, markdown or html"):
         printed(format="xml")
 
 

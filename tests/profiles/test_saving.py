@@ -14,7 +14,10 @@ from support import ROOT, output, python, rows, work
 import devtimer
 from devtimer.testing import SimulatedDevice
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="needs signals and fork"),
+]
 
 PRELUDE = """
 import ctypes, multiprocessing, os, signal, sys, threading, time, devtimer

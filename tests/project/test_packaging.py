@@ -7,6 +7,8 @@ import zipfile
 import pytest
 from support import ROOT, output, run
 
+pytestmark = pytest.mark.slow
+
 # Without site-packages, which may hold an editable install of the checkout.
 BARE_PYTHON = (sys.executable, "-S")
 USE = """

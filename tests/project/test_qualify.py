@@ -10,6 +10,8 @@ from support import ROOT, run
 sys.path.insert(0, str(ROOT / "tools"))
 import qualify
 
+pytestmark = pytest.mark.slow
+
 HOST = {"versions": {"Python": "3"}, "adapters": ["cupy"], "installed": []}
 GPU = {"devices": ["cupy:0"], "facts": {"name": "A100"}, "place": "hardware"}
 
@@ -88,7 +90,14 @@ def test_the_survey_calls_a_cpu_device_what_it_is(sycl):
     is_cpu = all(device.is_cpu for device in sycl[0].get_devices())
     assert found["place"] == ("cpu" if is_cpu else "hardware")
     titles = [each.title.partition(",")[0] for each in qualify.plan({"dpctl": found})]
-    assert titles == ["doctor --long", "Tests", "Soak for false alarms", "Overhead", "Operators"]
+    assert titles == [
+        "doctor --long",
+        "Tests",
+        "Soak for false alarms",
+        "Monitor",
+        "Overhead",
+        "Operators",
+    ]
 
 
 def test_a_report_that_cannot_be_written_is_refused_before_the_run(tmp_path):

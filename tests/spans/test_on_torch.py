@@ -13,6 +13,8 @@ from devtimer import timed
 from devtimer._recording.state import state
 from devtimer._spans.compiling import quick_compiler
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["torch first", "devtimer first"])
 def torch(request, monkeypatch):
