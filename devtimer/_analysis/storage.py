@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Annotated, Any
 
@@ -187,3 +188,13 @@ def processes_in(document: _files.Document, origin: _files.PathLike) -> list[Pro
 
 def load(path: _files.PathLike) -> list[Process]:
     return processes_in(_files.read(path), path)
+
+
+def load_without_histograms(path: _files.PathLike) -> list[Process]:
+    """This is over twice as quick to load and merge. The rows' percentiles then mean nothing."""
+    document = _files.read(path)
+    with contextlib.suppress(KeyError, TypeError):  # the check below names whatever is damaged
+        for row in (row for process in document["processes"] for row in process["rows"]):
+            row["counts"] = [sum(row["counts"])] * bool(row["buckets"])
+            row["buckets"] = row["buckets"][:1]
+    return processes_in(document, path)

@@ -46,7 +46,7 @@ class Hooks:
 
         # Every layer runs this, so it is torch's own function with one more question.
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if not (is_being_traced() or tracker.is_inside):
+            if not tracker.is_inside and not is_being_traced():
                 return outermost(self, args, kwargs)
             if self._compiled_call_impl is not None:
                 return self._compiled_call_impl(*args, **kwargs)
@@ -62,6 +62,7 @@ class Hooks:
         for function in outermost, ours:
             never_compile(function)
         torch_private.add_dispatcher(call)
+        torch_private.trace_instead(call, real)  # or Dynamo would guard on `is_inside`
         self._patches.replace(torch.nn.Module, "__call__", lambda _: ours)
 
     def _backward(self) -> None:

@@ -65,7 +65,7 @@ class Followed:
         if earlier is not None and earlier.stamp == stamp:
             return earlier
         try:
-            processes = storage.load(path)
+            processes = storage.load_without_histograms(path)
         except (OSError, ValueError) as error:  # it may be half copied, so what it last held stays
             last = earlier or _Read(stamp, status.st_mtime, [], "")
             return last._replace(stamp=stamp, problem=str(error))

@@ -72,6 +72,11 @@ def never_compile(function: Any) -> None:
         raise _unsupported(error) from error
 
 
+def trace_instead(function: Any, other: Any) -> None:
+    """Make Dynamo trace the other function wherever compiled code calls this one."""
+    function._torchdynamo_inline = other
+
+
 def has_compiled_anything() -> bool:
     codes = getattr(sys.modules.get("torch._dynamo.convert_frame"), "output_codes", None)
     return bool(getattr(codes, "seen", None))
