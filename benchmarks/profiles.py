@@ -114,12 +114,17 @@ def week(steps=7 * 24 * 36_000):
 
 
 def views():
-    """Each rank has a full history of 20 spans. For `top`, every file has changed."""
+    for spans in 6, 20:
+        views_of(spans)
+
+
+def views_of(spans):
+    """Each rank has a full history. For `top`, every file has changed."""
     sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
     import jobs
 
     rng = random.Random(0)
-    names = [f"span {number}x{number}" for number in range(19)] + ["all_reduce"]
+    names = [f"span {number}x{number}" for number in range(spans - 1)] + ["all_reduce"]
     kinds = [
         jobs.process_of({name: rng.expovariate(300) for name in names} for _ in range(20_000))
         for _ in range(8)
@@ -132,7 +137,7 @@ def views():
         with contextlib.redirect_stdout(io.StringIO()):
             _cli.main(["top", "--once", folder])
     seconds = time.perf_counter() - began
-    common.verdict("top, refreshing 256 ranks", f"{seconds:.2f} s", "2 s", seconds < 2)
+    common.verdict(f"top, refreshing 256 ranks of {spans} spans", f"{seconds:.2f} s", "2 s", seconds < 2)
     Profile(processes).report(page := io.StringIO(), format="html")
     size = len(page.getvalue()) / 1e6
     common.verdict("the HTML page of 1,024 ranks", f"{size:.2f} MB", "5 MB", size < 5)
