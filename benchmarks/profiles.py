@@ -137,7 +137,9 @@ def views_of(spans):
         with contextlib.redirect_stdout(io.StringIO()):
             _cli.main(["top", "--once", folder])
     seconds = time.perf_counter() - began
-    common.verdict(f"top, refreshing 256 ranks of {spans} spans", f"{seconds:.2f} s", "2 s", seconds < 2)
+    common.verdict(
+        f"top, refreshing 256 ranks of {spans} spans", f"{seconds:.2f} s", "2 s", seconds < 2
+    )
     Profile(processes).report(page := io.StringIO(), format="html")
     size = len(page.getvalue()) / 1e6
     common.verdict("the HTML page of 1,024 ranks", f"{size:.2f} MB", "5 MB", size < 5)

@@ -100,11 +100,14 @@ def test_starting_and_stopping_after_a_compile_causes_no_other(way):
 def test_a_function_that_runs_inside_and_outside_a_phase_is_compiled_once():
     torch._dynamo.reset()
     net, outer, graphs = model(), nn.Linear(4, 4), []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
     net.register_forward_hook(lambda *_: None)  # so that Dynamo traces the module's call
     with devtimer.auto(monitor=False):
-        function = torch.compile(
-            lambda x: net(x), backend=lambda g, _: graphs.append(g) or g.forward
-        )  # noqa: PLW0108
+        function = torch.compile(lambda x: net(x) + 1, backend=backend)
         outer.forward = function
         function(torch.ones(2, 4)), outer(torch.ones(2, 4))
     assert len(graphs) == 1
