@@ -110,6 +110,7 @@ class Probes:
             raise LeftAloneError("the spans are on a stream that another library or thread owns")
         now = time.perf_counter()
         is_left = not any(now < lane.used_at + LEFT_AFTER or _has_open_span(lane) for lane in lanes)
+        is_left = is_left and not self._selector.is_importing()
         if is_left and (choice := self._selector.by_default()) is not ON_HOST:
             device, stream = self._routes.open(choice)
             default = (device, device.backend.stream_key(stream), stream)

@@ -120,6 +120,7 @@ class Selector:
             or not isinstance(error, _NAME_IS_GONE)
             or sys.is_finalizing()
             or _is_half_imported(cls)
+            or (type(error) is KeyError and error.args[:1] in [(name,) for name in cls.modules])
         ):
             return
         self._unreadable.add(cls)
@@ -258,6 +259,10 @@ class Selector:
         if backend is None:
             return ON_HOST
         return self.by_text(next(iter(self._named(backend))), backend)
+
+    def is_importing(self) -> bool:
+        """Whether a thread is in the middle of importing a framework."""
+        return any(map(_is_half_imported, self.registry.adapters().values()))
 
     def any_is_at_work(self) -> bool:
         """Whether the program has put an accelerator to work."""

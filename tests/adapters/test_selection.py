@@ -164,3 +164,15 @@ def test_the_built_in_adapters_are_the_declared_entry_points():
     section = (ROOT / "pyproject.toml").read_text().split('"devtimer.backends"]\n')[1]
     lines = section.split("\n\n")[0].replace('"', "").splitlines()
     assert dict(line.split(" = ") for line in lines) == _registry.BUILT_IN
+
+
+def test_a_framework_that_is_being_listed_again_gives_no_warning(sim, recwarn):
+    """Python takes a module out of `sys.modules` for a moment, at the end of its import."""
+
+    def look(cls):
+        raise KeyError("json")
+
+    sim.backend.modules, sim.backend.initialized_device = ("json",), classmethod(look)
+    with devtimer.timed():
+        pass
+    assert not recwarn.list

@@ -11,12 +11,12 @@ from support import cli, output, rows, run
 
 from devtimer import Profile
 
+pytestmark = pytest.mark.slow
+
 SETUP = """
 import os, sys, time, torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-
-pytestmark = pytest.mark.slow
 torch.manual_seed(0)
 def model():
     return nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
