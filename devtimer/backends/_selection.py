@@ -262,7 +262,9 @@ class Selector:
 
     def is_importing(self) -> bool:
         """Whether a thread is in the middle of importing a framework."""
-        return any(map(_is_half_imported, self.registry.adapters().values()))
+        names = {name for cls in self.registry.adapters().values() for name in cls.modules}
+        specs = (getattr(sys.modules.get(name), "__spec__", None) for name in names)
+        return any(getattr(spec, "_initializing", False) for spec in specs)
 
     def any_is_at_work(self) -> bool:
         """Whether the program has put an accelerator to work."""
