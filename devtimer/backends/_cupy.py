@@ -263,8 +263,7 @@ class CupyBackend(Backend):
 
     def memory(self) -> tuple[int, int] | None:
         """The pool keeps no peak. Its size stands for one, since it shrinks only when told to."""
-        usage = _cupy_devices.usage
-        return usage.allocated(self.index) if usage.has_data(self.index) else None
+        return _cupy_devices.usage.memory(self.index)
 
     def facts(self) -> dict[str, str]:
         return {

@@ -34,6 +34,11 @@ class Usage:
                 self.with_data.add(index)
         return index in self.with_data
 
+    def memory(self, index: int) -> tuple[int, int] | None:
+        """The answer of `Backend.memory`. Asking does not change which device counts as in use."""
+        figures = self.allocated(index)
+        return figures if figures and figures[1] > _WARM_UP_BYTES else None
+
     def expect_own_block(self, index: int, size: int) -> None:
         """Call this before devtimer itself allocates, so that it is not taken for the program."""
         self.has_data(index)

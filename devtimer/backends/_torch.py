@@ -205,7 +205,7 @@ class TorchBackend(Backend):
         return flush
 
     def memory(self) -> tuple[int, int] | None:
-        return self._allocated(self.index) if self._usage.has_data(self.index) else None
+        return self._usage.memory(self.index)
 
     def facts(self) -> dict[str, str]:
         return {
