@@ -269,10 +269,10 @@ def test_benchmarks_warm_and_cold(gpu):
 
 
 def test_repeated_spans_follow_the_current_device_and_stream(two_gpus):
-    gpu, places = two_gpus, []
+    gpu, places, data = two_gpus, [], []
     for index in 0, 1:
         with gpu.on_device(index):
-            gpu.array(index)
+            data.append(gpu.array(index))  # a freed one could pass for devtimer's own
             places += [(index, gpu.current_stream()), (index, gpu.new_stream())]
     lanes = {place: set() for place in range(len(places))}
     for place in [0, 0, 0, 1, 1, 2, 2, 3, 3, 0, 2, 1, 3, 0] * 2:
