@@ -103,7 +103,9 @@ def test_on_a_terminal_it_waits_follows_and_leaves_at_ctrl_c(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "devtimer", "top", "--interval", "0.1", str(tmp_path)]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "34"}
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it
     process = subprocess.Popen(command, stdout=theirs, cwd=ROOT, env=environment)
+    signal.signal(signal.SIGINT, before)
 
     def read_until(text):
         seen = b""
