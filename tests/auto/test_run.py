@@ -140,7 +140,8 @@ def test_the_wait_for_a_late_rank_is_a_peers_row(tmp_path, wrap):
     assert (
         found["peers"]["p50"] > 0.03 > max(found[name]["p50"] for name in ("forward", "backward"))
     )
-    assert early.merge(late).stragglers()[0][:2] == (1, "(outside any span)")
+    assert rows(late)["peers"]["p50"] < 0.03
+    assert 0 not in [each.rank for each in early.merge(late).stragglers()]
 
 
 def test_under_mpiexec(tmp_path):
