@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ._auto.handle import Auto, auto
     from ._benchmarking.harness import bench, compare
     from ._benchmarking.results import Comparison, Measurement
+    from ._benchmarking.sweep_results import Sweep
+    from ._benchmarking.sweeping import sweep
     from ._clocks.selftest import ClockCheck
     from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
     from ._layers.watching import Watch, watch
@@ -54,6 +56,8 @@ else:
         "compare": "_benchmarking.harness",
         "Comparison": "_benchmarking.results",
         "Measurement": "_benchmarking.results",
+        "sweep": "_benchmarking.sweeping",
+        "Sweep": "_benchmarking.sweep_results",
         "BadClockWarning": "_errors",
         "DeviceUnavailableError": "_errors",
         "UntimedWorkWarning": "_errors",
@@ -121,6 +125,7 @@ __all__ = [
     "SpanRecord",
     "StepRecord",
     "Straggler",
+    "Sweep",
     "UntimedWorkWarning",
     "Verdict",
     "Watch",
@@ -143,6 +148,7 @@ __all__ = [
     "step",
     "steps",
     "subscribe",
+    "sweep",
     "timed",
     "warmup",
     "watch",

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, median, stdev
+from operator import truediv
+from statistics import NormalDist, fmean, median, stdev
 from typing import Literal
 
 Interval = tuple[float, float]
 Outcome = Literal["faster", "slower", "same", "inconclusive"]
+Tail = Literal["faster", "slower"]
 
 _BLOCKS = 8  # runs of successive samples, whose medians show how much the timings drift
 # Student's t for 7 degrees of freedom at 97.5% confidence. The margin over 95% makes up for
 # stopping as soon as the interval looks tight, and for drift that lasts longer than a block.
 _BLOCK_T = 2.84
 _SETTLED = 0.02  # timings that fall by less than this share count as warmed up
+_FAR = (1.1, 1.5, 2.5)  # factors by which a pair's ratio may stand off from the median ratio
+HINT_OF_A_TAIL = 2.0  # standard deviations that justify more samples
+_SURE_TAIL = 3.3  # standard deviations; chance reaches it in under 1% of comparisons
+_HEAVIER = 0.25  # the least difference between two high percentiles that is worth a word
 
 
 def median_rank(count: int, confidence: float) -> int | None:
@@ -76,6 +82,67 @@ def outcome_of(interval: Interval, threshold: float) -> Outcome:
     return "same" if low >= 1 / (1 + threshold) and high <= 1 + threshold else "inconclusive"
 
 
+def paired_outcome(ratio: float, interval: Interval, threshold: float) -> Outcome:
+    """The outcome for the second of two functions whose samples were paired.
+
+    Pairing cancels whatever slows both functions. "faster" and "slower" therefore need only an
+    interval that leaves out 1, and a median ratio beyond the threshold.
+    """
+    direction = outcome_of(interval, 0.0)
+    if direction == outcome_of((ratio, ratio), threshold) != "same":
+        return direction
+    return outcome_of(interval, threshold)
+
+
+def tail_score(ratios: Sequence[float]) -> float:
+    """By how many standard deviations the pairs far above the median outnumber those far below.
+
+    Whatever disturbs the machine is as likely to fall on one of a pair as on the other. So for
+    equal rivals the two counts differ only as a coin's heads and tails do.
+    """
+    middle, scores = median(ratios), []
+    for factor in _FAR:
+        above = sum(ratio > middle * factor for ratio in ratios)
+        below = sum(ratio < middle / factor for ratio in ratios)
+        scores.append((above - below) / math.sqrt(max(1, above + below)))
+    return max(scores, key=abs)
+
+
+def tail_of(a: Sequence[float], b: Sequence[float], threshold: float) -> Tail | None:
+    """Whether b's slow samples are clearly slower or faster than a's. The samples are paired."""
+    a, b = a[: len(b)], b[: len(a)]
+    score = tail_score(list(map(truediv, b, a)))
+    if abs(score) < _SURE_TAIL:
+        return None
+    light, heavy = map(sorted, (a, b) if score > 0 else (b, a))
+    places = (len(a) * 9 // 10, len(a) * 99 // 100)
+    matters = fmean(heavy) > (1 + threshold) * fmean(light) or any(
+        heavy[place] > (1 + max(threshold, _HEAVIER)) * light[place] for place in places
+    )
+    return ("slower" if score > 0 else "faster") if matters else None
+
+
+def student_t(chance: float, freedom: int) -> float:
+    """The value that Student's t exceeds with this chance, which is below a half."""
+
+    def inside(angle: float) -> float:
+        """The chance that t lies within sqrt(freedom) * tan(angle) of zero."""
+        cosine, is_odd = math.cos(angle), freedom % 2
+        term, total = cosine if is_odd else 1.0, 0.0
+        for power in range(is_odd, freedom - 1, 2):
+            total += term
+            term *= cosine**2 * (power + 1) / (power + 2)
+        return (
+            (angle + math.sin(angle) * total) * 2 / math.pi if is_odd else math.sin(angle) * total
+        )
+
+    low, high = 0.0, math.pi / 2
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if inside(middle) < 1 - 2 * chance else (low, middle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
 class PairedTest:
     """Decides whether one function is faster, from the ratios of pairs of samples.
 
@@ -103,13 +170,4 @@ class PairedTest:
         return sign_interval(self.ratios, 0.975) or (0.0, math.inf)
 
     def outcome(self, interval: Interval) -> Outcome:
-        """The outcome for the second function.
-
-        Pairing cancels whatever slows both functions. "faster" and "slower" therefore need only an
-        interval that leaves out 1, and a median ratio beyond the threshold.
-        """
-        direction = outcome_of(interval, 0.0)
-        ratio = median(self.ratios)
-        if direction == outcome_of((ratio, ratio), self._threshold) != "same":
-            return direction
-        return outcome_of(interval, self._threshold)
+        return paired_outcome(median(self.ratios), interval, self._threshold)

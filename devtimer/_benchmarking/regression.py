@@ -1,124 +1,176 @@
-"""Compares the medians of two saved runs, to find what became slower or faster."""
+"""Compares saved runs, to find what became slower or faster.
+
+The samples of one run say little about the next run, because the machine changes in between. So
+the range of each ratio comes from how the runs of a side differ, where there are several, and
+otherwise from how much the machine may have changed.
+"""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from statistics import fmean, median
 
-from .._text import duration
-from .intervals import Interval, Outcome, outcome_of
-from .results import Measurement
-
-_FEWEST = 3  # samples on each side, below which the outcome is inconclusive
-_CAVEAT = (
-    "Separate runs are not paired, so a change of load or clock speed between them looks like a "
-    "change in the code. A verdict needs the two intervals more than {:g}% apart; "
-    "devtimer.compare(a, b) is the surer test."
+from .entries import Entry, Medians
+from .findings import (
+    UNKNOWN,
+    Finding,
+    Report,
+    Rules,
+    differing_conditions,
+    differing_facts,
+    qualified,
 )
+from .intervals import Interval, outcome_of, student_t
+
+_FEWEST = 3  # samples in a run, below which only a gross change counts
+_GROSS, _GROSS_IF_LONG, _LONG = 10.0, 1.5, 0.5  # a call of _LONG seconds averages its own noise
+_FALSE_ALARM = 0.025  # for all the entries together
+_PROCESS_BIAS = 1.07  # two processes on a steady machine can differ by this for their whole lives
+_WIDEST_SWING = 2.5  # of a shared machine's speed
+_HEAVIER_TAIL = 1.5
 
 
-class Entry(NamedTuple):
-    """The median time of one benchmark, span or operator."""
+class Baseline:
+    """The old side, against which any benchmark can be judged."""
 
-    median: float
-    interval: Interval
-    sample_count: int
-    conditions: dict[str, str]  # such as the device; a fair comparison needs them to be equal
+    def __init__(self, runs: Sequence[Medians]) -> None:
+        self.runs = runs
+        self.names = dict.fromkeys(name for run in runs for name in run.entries)
+        self.broken = {name: cause for run in runs for name, cause in run.broken.items()}
 
+    def findings(self, new: Sequence[Medians], rules: Rules) -> list[Finding]:
+        now, swing = Baseline(new), swing_of([*self.runs, *new])
+        names = dict.fromkeys([*now.names, *now.broken, *self.names])
+        return [self.judge(name, now, rules.threshold_of(name), swing) for name in names]
 
-@dataclass
-class Medians:
-    """What is compared of a saved run, whatever the kind of its file."""
+    def report(self, new: Sequence[Medians], rules: Rules, findings: list[Finding]) -> Report:
+        report = Report("saved", rules, findings)
+        if names := [finding.name for finding in report.compared]:
+            report.notes = self._notes(Baseline(new), names)
+        return report
 
-    entries: dict[str, Entry] = field(default_factory=dict)
-    facts: dict[str, str] = field(default_factory=dict)  # versions, drivers and the like
+    def entries(self, name: str) -> list[Entry]:
+        return [run.entries[name] for run in self.runs if name in run.entries]
 
-    def add_facts(self, facts: dict[str, str]) -> None:
-        """Where the parts of a run disagree on a fact, up to four of its values are kept."""
-        for key, value in facts.items():
-            title = "device name" if key == "name" else key
-            known = filter(None, self.facts.get(title, "").split(" and "))
-            self.facts[title] = " and ".join(sorted({*known, value})[:4])
+    def judge(self, name: str, now: Baseline, threshold: float, swing: float) -> Finding:
+        old, new = self.entries(name), now.entries(name)
+        if name in now.broken:
+            worked = bool(old) and name not in self.broken
+            return Finding(
+                name, "broken" if worked else "failing", threshold, reason=now.broken[name]
+            )
+        if not (old and new):
+            return Finding(name, "missing" if old else "new", threshold)
+        was, has_become = (_typical(entry.median for entry in side) for side in (old, new))
+        if not (was and has_become):
+            return Finding(name, "inconclusive", threshold, was, has_become, 1.0)
+        ratio = has_become / was
+        low, high = _envelope(old, new, swing, self.runs[0].are_benchmarks)
+        if len(old) + len(new) >= 4:
+            at_least, at_most = _between_runs(old, new, _FALSE_ALARM / len(self.names))
+            low, high = min(ratio, max(low, at_least)), max(ratio, min(high, at_most))
+        outcome = outcome_of((low, high), threshold)
+        finding = Finding(name, outcome, threshold, was, has_become, ratio, (low, high))
+        if finding.is_suspect and self.runs[0].are_benchmarks and _few(new) and not _few(old):
+            return finding._replace(outcome="broken", reason="it has become too slow to sample")
+        if outcome == "same" and (tail := _heavier_tail(old, new)):
+            reason = f"its median is the same, but its p90 is {tail:.2f}x the old one"
+            finding = finding._replace(outcome="inconclusive", reason=reason)
+        partial = (any(entry.is_partial for entry in side) for side in (old, new))
+        return qualified(finding, any(entry.is_limited for entry in (*old, *new)), *partial)
 
-
-class Change(NamedTuple):
-    name: str
-    old: float
-    new: float
-    interval: Interval
-    outcome: Outcome
-
-
-def of_measurements(measurements: list[Measurement]) -> Medians:
-    medians = Medians()
-    for each in measurements:
-        cache = "cold" if each.cold else "warm"
-        conditions = {"device": each.device, "clock source": each.source, "cache": cache}
-        conditions["work on other streams"] = "left out" if each.untimed else "none"
-        medians.entries[each.name] = Entry(
-            each.median, each.interval, len(each.samples), conditions
+    def _notes(self, now: Baseline, names: list[str]) -> list[str]:
+        conditions = {
+            name: (self.entries(name)[-1].conditions, now.entries(name)[-1].conditions)
+            for name in names
+        }
+        facts = Medians(), Medians()
+        for whole, side in zip(facts, (self, now), strict=True):
+            for run in side.runs:
+                whole.add_facts(run.facts)
+        notes = [*differing_conditions(conditions), *differing_facts(*(f.facts for f in facts))]
+        shifts = [_shift(self.entries(name), now.entries(name)) for name in names]
+        if shifts and not 1 / 1.1 < (shift := median(shifts)) < 1.1:
+            notes.append(f"The host's speed changed: a fixed task took {shift:.2f}x as long.")
+        counts = len(self.runs), len(now.runs)
+        basis = (
+            "The ranges allow for how the {} old and {} new runs differ".format(*counts)
+            if sum(counts) >= 4
+            else "With so few runs, the ranges can only allow for the host's changing speed"
         )
-        medians.add_facts(each.environment)
-    return medians
+        advice = " Five runs a side say more, and `devtimer compare --run` the most."
+        caveat = f"Separate runs are not paired. {basis}."
+        return [*notes, caveat + advice * (min(counts) < 5)]
 
 
-def change(name: str, old: Entry, new: Entry, threshold: float) -> Change:
-    if min(old.sample_count, new.sample_count) < _FEWEST or min(old.interval[0], old.median) <= 0:
-        return Change(name, old.median, new.median, (0.0, math.inf), "inconclusive")
-    interval = (new.interval[0] / old.interval[1], new.interval[1] / old.interval[0])
-    return Change(name, old.median, new.median, interval, outcome_of(interval, threshold))
+def _typical(medians: Iterable[float]) -> float:
+    values = list(medians)
+    return math.exp(fmean(map(math.log, values))) if min(values) > 0 else 0.0
 
 
-def changes(old: Medians, new: Medians, threshold: float) -> list[Change]:
-    shared = [name for name in new.entries if name in old.entries]
-    return [change(name, old.entries[name], new.entries[name], threshold) for name in shared]
+def _few(side: list[Entry]) -> bool:
+    return any(entry.sample_count < _FEWEST for entry in side)
 
 
-def blocks(old: Medians, new: Medians, threshold: float) -> list[Any]:
-    found = changes(old, new, threshold)
-    table = [["name", "old", "new", "ratio", "range", "outcome"]] + [
-        [
-            each.name,
-            duration(each.old),
-            duration(each.new),
-            f"{each.new / each.old:.2f}x" if each.old else "-",
-            "{:.2f} to {:.2f}".format(*each.interval) if each.interval[1] < math.inf else "-",
-            each.outcome,
-        ]
-        for each in found
-    ]
-    notes = [
-        f"Only in the {side} run: {', '.join(alone)}."
-        for side, mine, theirs in (("old", old, new), ("new", new, old))
-        if (alone := [repr(name) for name in mine.entries if name not in theirs.entries])
-    ]
-    differing: dict[tuple[str, str, str], list[str]] = {}
-    for each in found:
-        for key, was in old.entries[each.name].conditions.items():
-            if (now := new.entries[each.name].conditions.get(key, was)) != was:
-                differing.setdefault((key, was, now), []).append(repr(each.name))
-    for (key, was, now), names in differing.items():
-        which = "all" if len(names) == len(found) else ", ".join(names)
-        notes.append(f"Different {key} for {which}: {was}, then {now}.")
-    for key in dict.fromkeys([*old.facts, *new.facts]):
-        was, now = (run.facts.get(key, "unknown") for run in (old, new))
-        if was != now:
-            notes.append(f"Different {key}: {was}, then {now}.")
-    tally = Counter(each.outcome for each in found)
-    summary = ", ".join(f"{count} {outcome}" for outcome, count in tally.most_common())
-    ending = f"{summary}." if found else "The two runs have nothing in common."
-    return [*([table] if found else []), *notes, _CAVEAT.format(threshold * 100), ending]
+def swing_of(runs: Iterable[Medians]) -> float:
+    """The host's slowest pace over its quickest, at any time in these runs."""
+    paces = [entry.pace for run in runs for entry in run.entries.values() if entry.pace]
+    return max(p.slow for p in paces) / min(p.quick for p in paces) if paces else 1.0
 
 
-def parse_threshold(text: str) -> float:
-    """Read a share such as "0.05", or a percentage such as "5%"."""
-    try:
-        value = float(text.strip().removesuffix("%"))
-    except ValueError:
-        value = math.nan
-    is_percentage = text.strip().endswith("%")
-    if not 0 <= value < (math.inf if is_percentage else 1):
-        raise ValueError(f"threshold {text!r} is not valid: write five percent as 0.05 or 5%")
-    return value / 100 if is_percentage else value
+def _weight(entries: list[Entry]) -> float:
+    return max(entry.pace.weight if entry.pace else float(entry.on_host) for entry in entries)
+
+
+def _allowance(entries: list[Entry], swing: float) -> float:
+    """The factor by which the host alone may have changed these times."""
+    paces = [entry.pace for entry in entries if entry.pace]
+    if len(paces) == len(entries):
+        own = max(pace.slow for pace in paces) / min(pace.quick for pace in paces)
+        swing = max(own, min(swing, _WIDEST_SWING))
+    else:  # what varies within a run varies more between runs, and a sleep does neither
+        spread = max(e.deciles[1] / e.deciles[0] if e.deciles[0] else math.inf for e in entries)
+        swing = min(_WIDEST_SWING, min(spread, _WIDEST_SWING) ** 4)
+    return 1 + _weight(entries) * (swing * _PROCESS_BIAS - 1)
+
+
+def _envelope(old: list[Entry], new: list[Entry], swing: float, are_benchmarks: bool) -> Interval:
+    """A range that holds every run's interval, whatever the host did."""
+    allowance = _allowance([*old, *new], swing)
+    for side in filter(_few, (old, new)):
+        if not are_benchmarks:
+            return UNKNOWN
+        allowance *= _GROSS_IF_LONG if min(entry.median for entry in side) > _LONG else _GROSS
+    (old_low, old_high), (new_low, new_high) = (
+        (min(entry.interval[0] for entry in side), max(entry.interval[1] for entry in side))
+        for side in (old, new)
+    )
+    if old_low <= 0:
+        return UNKNOWN
+    return new_low / old_high / allowance, new_high / old_low * allowance
+
+
+def _shift(old: list[Entry], new: list[Entry]) -> float:
+    """How much of a change the host's pace could explain."""
+    was, now = ([entry.pace.typical for entry in side if entry.pace] for side in (old, new))
+    return 1 + _weight([*old, *new]) * (_typical(now) / _typical(was) - 1) if was and now else 1.0
+
+
+def _between_runs(old: list[Entry], new: list[Entry], chance: float) -> Interval:
+    """Student's interval on the runs' medians, widened by any change in the host's pace."""
+    logs = [[math.log(entry.median) for entry in side] for side in (old, new)]
+    means, freedom = list(map(fmean, logs)), len(old) + len(new) - 2
+    squares = sum((x - mean) ** 2 for side, mean in zip(logs, means, strict=True) for x in side)
+    # Runs that happen to agree are still no surer than their own intervals.
+    within = median((e.interval[1] - e.interval[0]) / e.median / 4 for e in (*old, *new))
+    error = max(math.sqrt(squares / freedom), within) * math.sqrt(1 / len(old) + 1 / len(new))
+    reach = math.exp(min(100.0, student_t(chance, freedom) * error))
+    ratio, shift = math.exp(means[1] - means[0]), _shift(old, new)
+    return ratio / reach / max(1.0, shift), ratio * reach / min(1.0, shift)
+
+
+def _heavier_tail(old: list[Entry], new: list[Entry]) -> float | None:
+    factor = min(entry.deciles[1] for entry in new) / max(entry.deciles[1] or 1e18 for entry in old)
+    is_known = min(entry.sample_count for entry in (*old, *new)) >= 30
+    return factor if is_known and factor > _HEAVIER_TAIL else None

@@ -13,7 +13,8 @@ from .. import _files
 from .._files import PathLike, check_amount, check_seconds
 from .._text import duration, printable, rate
 from .._verdict import Verdict
-from .intervals import Interval, Outcome, median_interval
+from .intervals import Interval, Outcome, Tail, median_interval
+from .pace import Pace
 
 KIND = "benchmark"
 HEADINGS = ["name", "median", "95% interval", "p90", "first", "samples", "clock"]
@@ -24,6 +25,7 @@ _STOPPED = {
     "runs": "stopped after the runs asked for",
     "decided": "stopped when the comparison was decided",
 }
+HIDE_IT = "hide_launch=True times the device's work alone."
 _LIMITS = {
     "launch": "Limited by launch cost, or a call that blocks: the host took as long as the device.",
     "markers": "Limited by the markers: the call takes little longer than an empty span.",
@@ -55,6 +57,9 @@ class Measurement:
     bytes: float | None = None
     flops: float | None = None
     environment: dict[str, str] = field(default_factory=dict)
+    hide_launch: bool = False
+    pace: Pace | None = None
+    """How fast the host was meanwhile. It lets `devtimer compare` allow for the machine."""
 
     def __post_init__(self) -> None:
         if not self.samples or not 0 < min(self.samples) <= max(self.samples) < 1e18:
@@ -63,6 +68,10 @@ class Measurement:
     @property
     def median(self) -> float:
         return statistics.median(self.samples)
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.samples)
 
     @property
     def interval(self) -> Interval:
@@ -106,10 +115,11 @@ class Measurement:
             if self.cold
             else "one call"
         )
+        hidden = " with the launch hidden" * self.hide_launch
         lines = [
             f"{name}: {median} on {self.device} (95%: {interval}; clock: {clock})",
             f"p90 {p90}, p99 {duration(self.p99)}, first {first}, host {duration(self.host_time)}",
-            f"{count} samples of {calls}; {_STOPPED[self.stopped]}",
+            f"{count} samples of {calls}{hidden}; {_STOPPED[self.stopped]}",
             *_notes(self),
         ]
         return "\n  ".join(map(printable, lines))
@@ -128,13 +138,10 @@ class Measurement:
     @staticmethod
     def save_all(measurements: Iterable[Measurement], path: PathLike) -> None:
         """Write several to one file. Their names must differ."""
-        stored = [
-            dataclasses.asdict(each) | {"median": each.median, "interval": each.interval}
-            for each in measurements
-        ]
-        if len({each["name"] for each in stored}) < len(stored):
+        found = [stored(each) for each in measurements]
+        if len({each["name"] for each in found}) < len(found):
             raise ValueError("two measurements have one name; give each its own with name=")
-        _files.write(path, _files.encode(KIND, measurements=stored))
+        _files.write(path, _files.encode(KIND, measurements=found))
 
     @staticmethod
     def load_all(path: PathLike) -> list[Measurement]:
@@ -163,18 +170,33 @@ class _File:
             if count > 1:
                 raise ValueError(f"{count} measurements are named {name!r:.80}")
         for each in self.measurements:
-            of = f"of {each.name!r:.80}"
-            check_seconds(f"a sample {of}", min(each.samples))
-            for key in "first", "host_time", "untimed":
-                check_seconds(f"`{key}` {of}", getattr(each, key))
-            for key in "batch", "warmup":
-                check_amount(f"`{key}` {of}", getattr(each, key))
-            for key in "bytes", "flops":
-                check_amount(f"`{key}` {of}", getattr(each, key), _MOST_WORK)
+            check_loaded(each)
+
+
+def stored(measurement: Measurement) -> dict[str, Any]:
+    figures = {"median": measurement.median, "interval": measurement.interval}
+    return dataclasses.asdict(measurement) | figures
+
+
+def check_loaded(measurement: Measurement) -> None:
+    of = f"of {measurement.name!r:.80}"
+    check_seconds(f"a sample {of}", min(measurement.samples))
+    for key in "first", "host_time", "untimed":
+        check_seconds(f"`{key}` {of}", getattr(measurement, key))
+    for key in "batch", "warmup":
+        check_amount(f"`{key}` {of}", getattr(measurement, key))
+    for key in "bytes", "flops":
+        check_amount(f"`{key}` {of}", getattr(measurement, key), _MOST_WORK)
 
 
 def measurements_in(document: dict[str, Any], origin: PathLike) -> list[Measurement]:
     return _files.content(document, KIND, _File, origin).measurements
+
+
+def could_hide_launch(measurement: Measurement) -> bool:
+    """Whether `hide_launch` might lift what limits the measurement."""
+    is_limited = measurement.limited_by is not None and not measurement.hide_launch
+    return is_limited and measurement.source == "device"
 
 
 def _notes(measurement: Measurement) -> list[str]:
@@ -183,7 +205,10 @@ def _notes(measurement: Measurement) -> list[str]:
     notes = [
         ", ".join(rate(value, unit) for value, unit in rates if value),
         measurement.reason,
-        limit and _LIMITS[limit],
+        limit and _LIMITS[limit] + f" {HIDE_IT}" * could_hide_launch(measurement),
+        measurement.hide_launch
+        and measurement.host_time > measurement.median
+        and f"Left out: {duration(measurement.host_time)} a call on the host, for any purpose.",
         untimed and f"Left out: {duration(untimed)} a call on other streams.",
     ]
     return [note for note in notes if isinstance(note, str) and note]
@@ -202,14 +227,17 @@ def blocks(measurements: list[Measurement]) -> list[str | list[list[str]]]:
     return [f"On {devices}", [HEADINGS, *(_cells(each) for each in measurements)], *notes]
 
 
-def series(measurements: list[Measurement]) -> list[tuple[str, list[float]]]:
-    return [(each.name, each.samples) for each in measurements]
-
-
 def plot(measurements: list[Measurement], path: PathLike) -> None:
     from .._render import plots
 
-    plots.distributions(series(measurements), path)
+    plots.distributions([(each.name, each.samples) for each in measurements], path)
+
+
+def about_the_tail(a: Measurement, b: Measurement, tail: Tail) -> str:
+    return (
+        f"its tail is {tail}, with {b.mean / a.mean:.2f}x the mean, {b.p90 / a.p90:.2f}x the p90 "
+        f"and {b.p99 / a.p99:.2f}x the p99"
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -225,19 +253,42 @@ class Comparison:
     outcome: Outcome
     """How b compares with a."""
     threshold: float
+    tail: Tail | None = None
+    """How b's slow samples compare with a's, if they clearly differ and `outcome` does not say."""
+    mismatch: str | None = None
+    """How b's answer differs from a's, if it was seen to."""
 
     def _sentence(self) -> str:
         claim = {
             "faster": "is faster than",
             "slower": "is slower than",
             "same": f"is the same, within {self.threshold * 100:g}%, as",
-            "inconclusive": "is inconclusive (allow more time or a wider threshold) against",
+            "inconclusive": f"is inconclusive ({self._doubt()}) against",
         }[self.outcome]
         low, high = self.interval
-        return (
+        sentence = (
             f"{self.b.name} {claim} {self.a.name}: {self.ratio:.3f}x the time "
             f"(95%: {low:.3f} to {high:.3f}; {len(self.a.samples)} pairs)"
         )
+        if self.tail:
+            sentence += f". That is the median; {about_the_tail(self.a, self.b, self.tail)}"
+        if self.mismatch:
+            sentence += (
+                f". The answer of {self.b.name} is not that of {self.a.name}: {self.mismatch}"
+            )
+        return sentence
+
+    def _doubt(self) -> str:
+        both = (self.a, self.b)
+        if any(each.untimed for each in both):
+            return "work ran on another stream"
+        if any(map(could_hide_launch, both)):
+            return "launch-limited; use hide_launch=True"
+        if any(each.limited_by for each in both):
+            return "the time is not that of the work alone"
+        if self.tail or self.mismatch:
+            return "their tails differ" if self.tail else "their answers differ"
+        return "allow more time or a wider threshold"
 
     def __str__(self) -> str:
         return f"{printable(self._sentence())}\n{self.a}\n{self.b}"

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from statistics import median
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-from .._clocks import coverage
+from .._clocks import coverage, host
 from .._clocks.lane import Lane
 from .._clocks.reading import Reading
 from .._clocks.routes import Options
@@ -20,66 +17,36 @@ from .._clocks.waiting import BlindLane
 from .._recording.state import state
 from .._records import HOST
 from .._spans import span as spans
-from .._spans.decorators import name_of
+from .._text import duration
 from .._verdict import Verdict
+from .holding import CannotHideError, Hold, longest_native_call
+from .pace import Pace, PaceLog
+from .task import Task, refuse_if_deferred
 
 _MOST_LOST = 10  # samples in a row; a runtime that loses more is broken, and its error is raised
 _SETTLE_PATIENCE = 5.0
 _LARGEST_BATCH = 1_000_000
+_LONGEST_LAUNCH = 200e-6  # of one kernel, by a library on a CPU device
 
 
-@dataclass
-class Task:
-    """A function to time, and what has been found out about it. Times are seconds a call."""
+class _Trial(NamedTuple):
+    """One timed batch."""
 
-    function: Callable[..., object]
-    name: str
-    setup: Callable[[], object] | None
-    batch: int | None  # None: to be chosen
-    takes_argument: bool = False
-    first: float = math.nan
-    calls: int = 0
-    size: int = 1
-    samples: list[float] = field(default_factory=list)
-    launches: list[float] = field(default_factory=list)  # the host's time in the calls
-    readings: list[Reading] = field(default_factory=list)
-    leftovers: list[float] = field(default_factory=list)
-
-    @property
-    def untimed(self) -> float:
-        """Work that escaped in two trials of three; pre-emption can feign or hide it in one."""
-        return sorted(self.leftovers)[-2] if len(self.leftovers) > 1 else 0.0
-
-    def forget(self, count: int | None = None) -> None:
-        for kept in self.samples, self.launches, self.readings:
-            del kept[:count]
-
-
-def task_for(function: Any, name: str | None, setup: Any, batch: int | None) -> Task:
-    if not callable(function):
-        raise TypeError(
-            f"a benchmark needs a function, such as `lambda: f(x)`, not a {type(function).__name__}"
-        )
-    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(is_kind(function) for is_kind in kinds):
-        raise TypeError(f"calling {name_of(function)} runs none of it; pass a function that does")
-    task = Task(function, name or name_of(function), setup, batch, size=batch or 1)
-    if setup is not None:
-        if not callable(setup):
-            raise TypeError(f"setup must be a function, not a {type(setup).__name__}")
-        with contextlib.suppress(ValueError):  # a built-in without a signature
-            try:
-                inspect.signature(function).bind()
-            except TypeError:
-                task.takes_argument = True
-    return task
+    seconds: float
+    reading: Reading
+    whole: float  # on the host's clock, from the first call until the batch was seen to end
+    launch: float  # on the host's clock, until the last call returned
 
 
 class Sampler:
-    def __init__(self, spec: object, stream: object, backend: str | None, cold: bool) -> None:
+    def __init__(
+        self, spec: object, stream: object, backend: str | None, cold: bool, hide_launch: bool
+    ) -> None:
         self._spec, self._options = spec, Options(stream, backend)
-        self._cold = cold
+        self.cold, self.hide_launch = bool(cold), bool(hide_launch)
         self.tasks: list[Task] = []
+        self._pace = PaceLog()
+        self._hold: Hold | None = None
         self._open()
 
     def _find_device(self) -> None:
@@ -95,7 +62,7 @@ class Sampler:
                 "upgrade its runtime, or use a queue with profiling"
             )
         try:
-            self._flush = backend.cache_flusher(self._stream) if self._cold else None
+            self._flush = backend.cache_flusher(self._stream) if self.cold else None
         except NotImplementedError:
             raise ValueError(f"{self.device.name} cannot flush its cache; drop cold=True") from None
 
@@ -105,25 +72,43 @@ class Sampler:
         self._has_clock = backend.has_clock and not self._on_host
         self.fault = self.device.trust.distrust
         self.by_host = self.fault is not None
-        idle = Task(bool, "nothing", None, 1, leftovers=[0.0, 0.0])
+        idle = Task(bool, "nothing", None, 1, size=0, leftovers=[0.0, 0.0])
         trials = [self._time(idle, 0) for _ in range(7)]
-        self.empty = median(seconds for seconds, _, _ in trials)
-        self._empty_on_host = median(whole for _, _, whole in trials)
+        self._empty = median(trial.seconds for trial in trials)
+        self._empty_on_host = median(trial.whole for trial in trials)
+        if self.hide_launch and not (self._spec is None and self._on_host):
+            self.require_device_clock()
+            self._hold = state.gate.insist(lambda: Hold(self.device, self._stream))
+            self._hold.expect(idle, 0.0)
+            self._empty_held = median(self._time_held(idle).seconds for _ in range(9))
+
+    def require_device_clock(self) -> None:
+        if not self._has_clock:
+            raise ValueError(
+                f"hide_launch needs a device with a clock of its own, and {self.device.label} has "
+                "none; name such a device, or drop hide_launch"
+            )
+        if self.fault:
+            raise CannotHideError(
+                f"hide_launch needs the clock of {self.device.label}, which is bad: {self.fault}. "
+                "Drop hide_launch, to time on the host"
+            )
 
     @property
-    def source(self) -> str:
+    def source(self) -> Literal["device", "host"]:
         return "device" if self._has_clock and not self.by_host else "host"
 
-    def _synchronize(self) -> None:
+    def synchronize(self) -> None:
         if not self._on_host:
             state.gate.insist(lambda: self.device.synchronize(self._stream))
 
-    def call_first(self, task: Task) -> None:
+    def call_first(self, task: Task) -> object:
         """On the host's clock: a first call may compile, or even start the device."""
         arguments = self._prepare(task)
-        self._synchronize()
+        self.synchronize()
         began = time.perf_counter()
-        _call(task, arguments, 1)
+        result = task.call(arguments, 1)
+        refuse_if_deferred(task.name, result)
         if self._spec is None and self._on_host:
             started, stream = state.gate.insist(lambda: state.routes.resolve(None, self._options))
             if started is not self.device:
@@ -132,47 +117,70 @@ class Sampler:
             if started is not self.device:
                 self._open()
         else:
-            self._synchronize()
+            self.synchronize()
             task.first = time.perf_counter() - began
+        return result
 
     def _prepare(self, task: Task) -> tuple[object, ...]:
         if task.setup is None:
             return ()
         argument = task.setup()
-        self._synchronize()
+        self.synchronize()
         return (argument,) if task.takes_argument else ()
 
-    def _time(self, task: Task, size: int) -> tuple[float, Reading, float]:
-        """The seconds of one batch, its reading, and the host's time to its end.
+    def _time(self, task: Task, size: int) -> _Trial:
+        trial, _ = self._time_checked(task, size, None)
+        return trial
 
-        A batch is timed again if the runtime raised an error about one of its markers.
-        """
+    def _time_held(self, task: Task, may_shrink: bool = True) -> _Trial:
+        """A batch that was wholly queued before any of it began."""
+        hold = self._hold
+        assert hold is not None
+        while True:
+            trial, has_lasted = self._time_checked(task, task.size, hold)
+            if has_lasted:
+                hold.note_success(task)
+                return trial
+            hold.note_miss(task, may_shrink and not task.is_batch_given)
+
+    def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[_Trial, bool]:
+        """A batch is timed again if the runtime raised an error about one of its markers."""
         for _ in range(_MOST_LOST):
-            reading, whole = self._time_once(task, size)
-            if (error := reading.take_error()) is None:
+            trial, has_lasted = self._time_once(task, size, hold)
+            if (error := trial.reading.take_error()) is None:
                 break
         if error is not None:
             raise error
-        if reading.verdict is Verdict.SKIPPED:
-            raise RuntimeError(f"{task.name} could not be timed: {reading.cause}")
-        return (whole if self.by_host else reading.elapsed), reading, whole
+        if trial.reading.verdict is Verdict.SKIPPED:
+            raise RuntimeError(f"{task.name} could not be timed: {trial.reading.cause}")
+        return trial, has_lasted
 
-    def _time_once(self, task: Task, size: int) -> tuple[Reading, float]:
+    def _time_once(self, task: Task, size: int, hold: Hold | None) -> tuple[_Trial, bool]:
         arguments = self._prepare(task)
         if self._flush and size:
             self._flush()  # it is left running if it can be, since it then hides the launch
         if self.by_host:
-            self._synchronize()
+            self.synchronize()
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
+        end_of_hold = hold and state.gate.insist(lambda: hold.begin(task))
+        if hold and size > 1:
+            task.call(arguments, 1)  # the hold may have pushed its data out of the cache
         with spans.new_span(spec, task.name, options, spans.Span) as span:
             began = time.perf_counter()
-            result = _call(task, arguments, size)
+            result = task.call(arguments, size)
+            returned = 0.0 if self._on_host or self._has_clock else time.perf_counter()
             spans.await_result(span, result)
+        has_lasted = hold is not None and state.gate.insist(lambda: hold.has_lasted(end_of_hold))
+        refuse_if_deferred(task.name, result)
         del result
         lane, reading = spans.lane_and_reading(span)
-        if not self._has_clock or lane is None or reading.verdict is Verdict.SKIPPED:
-            return reading, reading.elapsed
-        return reading, state.gate.insist(lambda: self._await(task, size, lane, reading)) - began
+        whole = reading.elapsed
+        if self._has_clock and lane is not None and reading.verdict is not Verdict.SKIPPED:
+            whole = state.gate.insist(lambda: self._await(task, size, lane, reading)) - began
+        launch = returned - began if returned else reading.host_elapsed
+        return _Trial(
+            whole if self.by_host else reading.elapsed, reading, whole, launch
+        ), has_lasted
 
     def _await(self, task: Task, size: int, lane: Lane, reading: Reading) -> float:
         """Wait for a batch, and look for work that escaped it. Return when the host saw it end."""
@@ -191,40 +199,78 @@ class Sampler:
 
     def sample(self, task: Task) -> None:
         """Add a sample, or else find that the device's clock will not do and drop all of its."""
-        seconds, reading, whole = self._time(task, task.size)
+        self._pace.read_if_due()
+        began, used = time.perf_counter(), time.process_time()
+        if self.hide_launch:
+            self._sample_held(task)
+        else:
+            self._sample_plainly(task)
+        task.on_clock += time.perf_counter() - began
+        task.on_processor += time.process_time() - used
+
+    def _sample_plainly(self, task: Task) -> None:
+        trial = seconds, reading, whole, _ = self._time(task, task.size)
         if math.isnan(task.first):
             task.first = whole
         if self.source == "device":
-            coarse = seconds <= 0 or seconds < self.device.calibration.shortest
-            if self.device.trust.distrust or (coarse and task.batch):
+            if self.device.trust.distrust or (self._is_coarse(seconds) and task.batch):
                 self._turn_to_host()
                 return
             if reading.verdict is Verdict.BAD:  # across a lone jump
                 return
         # From the host's figures, which a lying clock cannot shrink.
         a_call = max(reading.host_elapsed, whole - self._empty_on_host) / task.size
-        if task.batch is None and (wanted := self._batch_for(a_call)) > 2 * task.size:
+        if task.batch is None and (wanted := self._batch_for(a_call, self._empty)) > 2 * task.size:
             task.size = min(wanted, 10 * task.size)
             task.forget()
         elif seconds > 0:
-            task.samples.append(seconds / task.size)
-            task.launches.append(reading.host_elapsed / task.size)
-            task.readings.append(reading)
+            task.keep(seconds, trial.launch, reading)
         elif not self.by_host and self._has_clock:
             self._turn_to_host()
         else:  # quicker than the host's own tick
             task.size *= 2
 
-    def _batch_for(self, seconds: float) -> int:
+    def _sample_held(self, task: Task) -> None:
+        self.require_device_clock()
+        assert self._hold is not None
+        if not self._hold.knows(task):
+            # Behind a hold, work on other streams would be over before anyone looked for it.
+            trials = [self._time(task, 1) for _ in range(3)]
+            self._hold.expect(task, min(trial.launch for trial in trials))
+            task.first = trials[0].whole if math.isnan(task.first) else task.first
+        task.size = (
+            task.size if task.is_batch_given else min(task.size, self._hold.most_calls(task))
+        )
+        seconds, reading, _, launch = self._time_held(task)
+        if self.device.trust.distrust:
+            self._turn_to_host()
+        if reading.verdict is Verdict.BAD:
+            return
+        work = max(seconds - self._empty_held, 1e-9)
+        wanted = min(
+            self._batch_for(work / task.size, self._empty_held), self._hold.most_calls(task)
+        )
+        if task.batch is None and wanted > 2 * task.size:
+            task.size = min(wanted, 10 * task.size)
+            task.forget()
+        else:
+            task.keep(work, launch, reading)
+
+    def _is_coarse(self, seconds: float) -> bool:
+        return seconds <= 0 or seconds < self.device.calibration.shortest
+
+    def _batch_for(self, seconds: float, empty: float) -> int:
         """Long enough that markers and ticks are about 2% of a sample."""
         calibration = self.device.calibration
-        length = max(100e-6, min(50 * self.empty, 2e-3))
+        length = max(100e-6, min(50 * empty, 2e-3))
         if self._has_clock:
             length = max(length, 20 * calibration.trip, 100 * calibration.tick)
         return min(_LARGEST_BATCH, math.ceil(length / max(seconds, 1e-9)))
 
     def _turn_to_host(self) -> None:
         self.by_host, self.fault = True, self.device.trust.distrust
+        if self.hide_launch:
+            self.require_device_clock()
         for task in self.tasks:
             task.forget()
 
@@ -237,6 +283,49 @@ class Sampler:
                 return False
         return True
 
+    def check_hidden(self, task: Task) -> None:
+        """Raise if the samples that were taken behind holds do not show the function's work."""
+        if self._hold is None:
+            return
+        for _ in range(20):  # a function that waits in only some calls must not pass by luck
+            if self._hold.has_missed_lately(task):
+                self._time_held(task, may_shrink=False)
+        seconds, cannot = median(task.samples), f"the launch of {task.name!r} cannot be hidden"
+        if self.device.calibration.shortest > seconds * task.size + self._empty_held:
+            raise CannotHideError(
+                f"{cannot}: its work is too short for the clock of {self.device.label}, which "
+                f"ticks every {duration(self.device.calibration.tick)}. Drop hide_launch"
+            )
+        trials = [self._time(task, 1) for _ in range(5)]
+        unheld = min(trial.seconds - trial.launch for trial in trials)
+        if task.untimed or unheld > 3 * seconds + 10 * self._empty + 100e-6:
+            raise CannotHideError(
+                f"{cannot}: it works on another stream, which is not held. Pass that stream, make "
+                "it wait for the timed one before its work, or drop hide_launch"
+            )
+        if self._is_a_cpu():  # there, a library may skip the queue and compute in the call itself
+            took, function = min(self._longest_native_call(task) for _ in range(3))
+            if took > max(2 * seconds, _LONGEST_LAUNCH):
+                raise CannotHideError(
+                    f"{cannot}: {function} computes on the host, for {duration(took)}, and not on "
+                    f"the queue of {self.device.label}. Drop hide_launch"
+                )
+        if seconds * task.size < self._empty_held * (0.5 if task.size > 1 else 0.1):
+            raise CannotHideError(
+                f"{cannot}: it queues no measurable work on this stream of {self.device.label}. "
+                "Name the device and the stream that it uses, or drop hide_launch"
+            )
+
+    def _longest_native_call(self, task: Task) -> tuple[float, str]:
+        arguments = self._prepare(task)
+        found = longest_native_call(lambda: task.call(arguments, 1))
+        self.synchronize()
+        return found
+
+    def _is_a_cpu(self) -> bool:
+        backend = self.device.backend
+        return self._on_host or backend.kind_of_device(backend.index) == "cpu"
+
     def verdict(self, task: Task) -> Verdict:
         if self.fault:
             return Verdict.BAD
@@ -246,32 +335,27 @@ class Sampler:
 
     def limit(self, task: Task) -> Literal["launch", "markers"] | None:
         seconds = median(task.samples)
-        if seconds * task.size < 5 * self.empty:
+        if self.hide_launch:  # the markers' time has been taken off, but their noise remains
+            return "markers" if seconds * task.size < self._empty_held else None
+        if seconds * task.size < 5 * self._empty:
             return "markers"
         return "launch" if not self._on_host and median(task.launches) > 0.8 * seconds else None
 
-
-def _call(task: Task, arguments: tuple[object, ...], times: int) -> object:
-    function, result = task.function, None
-    task.calls += times
-    try:
-        for _ in itertools.repeat(None, times):
-            result = None  # freed first, as it would be in a plain loop
-            result = function(*arguments)
-    except Exception as error:
-        if hasattr(error, "add_note"):
-            error.add_note(f"devtimer was benchmarking {task.name!r}, and has no result for it.")
-        raise
-    return result
+    def pace(self, task: Task) -> Pace | None:
+        if self._is_a_cpu():
+            # A function that shares its core still counts in full.
+            return self._pace.pace(min(1.0, 3 * task.on_processor / max(task.on_clock, 1e-9)))
+        return self._pace.pace(1.0 if self.limit(task) and not self.hide_launch else 0.0)
 
 
 @contextlib.contextmanager
 def apart_from_the_profile() -> Iterator[None]:
     """Keep a benchmark, and the spans of its function, out of the rows and the streams' loads."""
-    state.recorder.settle(_SETTLE_PATIENCE)
-    earlier = state.devices.occupancies()
-    try:
-        with spans.sink():
-            yield
-    finally:
-        state.devices.restart_load(time.perf_counter(), earlier)
+    with host.running_clock():
+        state.recorder.settle(_SETTLE_PATIENCE)
+        earlier = state.devices.occupancies()
+        try:
+            with spans.sink():
+                yield
+        finally:
+            state.devices.restart_load(time.perf_counter(), earlier)

@@ -1,40 +1,114 @@
-"""Compare two benchmark files, profiles or operator runs, and exit 1 on a regression."""
+"""Compare saved runs, or two programs as they run, and exit 1 on a regression."""
 
 from __future__ import annotations
 
 import argparse
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .._benchmarking.findings import Report, Rules
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD")
-    parser.add_argument("new", metavar="NEW")
-    parser.add_argument("--threshold", default="5%", help="the change that matters (default 5%%)")
-    parser.add_argument("--format", choices=("table", "markdown"), default="table")
-    parser.add_argument("--plot", metavar="FILE", help="draw the ratios as PNG or SVG")
+    add = parser.add_argument
+    # With nargs="?", argparse would not let an option stand between the two.
+    add("first", metavar="OLD", help="a saved run, or a folder of several").required = False
+    add("second", metavar="NEW", help="the same, after the change").required = False
+    add("others", nargs="*", default=[], help=argparse.SUPPRESS).required = False
+    add("--run", action="store_true", help="OLD and NEW are commands, which take turns")
+    add("--old", nargs="+", action="extend", metavar="FILE", help="several saved runs, for OLD")
+    add("--new", nargs="+", action="extend", metavar="FILE", help="several saved runs, for NEW")
+    add(
+        "--threshold",
+        action="append",
+        default=[],
+        metavar="[NAME=]SHARE",
+        help="the change that matters (default 5%%); with NAME, such as 'conv*', for some only",
+    )
+    add("--allow-missing", action="store_true", help="pass although benchmarks have gone")
+    add("--strict", action="store_true", help="fail also on a slowdown that is not confirmed")
+    add("--max-time", type=float, metavar="SECONDS", help="with --run: for each benchmark's turns")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="with --run: a silence that is a hang (300)",
+    )
+    add("--format", choices=("table", "markdown", "json"), default="table")
+    add("--json", metavar="FILE", help="also write the result to this file")
+    add("--plot", metavar="FILE", help="draw the ratios as PNG or SVG")
+
+
+def _sides(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
+    given = [*filter(None, (arguments.first, arguments.second)), *arguments.others]
+    if len(given) == 2 and not (arguments.old or arguments.new):
+        return given[:1], given[1:]
+    if arguments.run:
+        raise ValueError(
+            '--run takes two commands, each in quotes: "python old.py" "python new.py"'
+        )
+    if arguments.old and arguments.new and not given:
+        return arguments.old, arguments.new
+    raise ValueError("give OLD and NEW, or several runs a side as --old FILE... --new FILE...")
+
+
+def _of_programs(old: str, new: str, rules: Rules, arguments: argparse.Namespace) -> Report:
+    from .._gate import gate
+    from .._gate.side import Program
+
+    timeout = gate.DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
+    return gate.run(Program("old", old), Program("new", new), rules, arguments.max_time, timeout)
+
+
+def _of_files(
+    old: list[str], new: list[str], rules: Rules, arguments: argparse.Namespace
+) -> Report:
+    from .._benchmarking.regression import Baseline
+    from .._kinds import runs
+
+    if arguments.max_time is not None or arguments.timeout is not None:
+        raise ValueError("--max-time and --timeout are for --run; drop them to compare files")
+    old, new = runs.files_of(old), runs.files_of(new)
+    if arguments.json and os.path.realpath(arguments.json) in map(os.path.realpath, old + new):
+        raise ValueError(
+            f"--json would overwrite {arguments.json}, which is compared; name another"
+        )
+    every = runs.read(old + new)
+    rules.allow_missing |= not every[0].are_benchmarks
+    baseline, now = Baseline(every[: len(old)]), every[len(old) :]
+    return baseline.report(now, rules, baseline.findings(now, rules))
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .. import _files, _kinds
-    from .._benchmarking import regression
-    from .._render import plots, terminal
+    from .. import _files
+    from .._benchmarking.findings import Rules
+    from .._render import formats, plots, terminal
 
-    threshold = regression.parse_threshold(arguments.threshold)
+    old, new = _sides(arguments)
+    rules = Rules(allow_missing=arguments.allow_missing, strict=arguments.strict)
+    for text in arguments.threshold:
+        rules.set_threshold(text)
     if arguments.plot:
         plots.check(arguments.plot)
-    before, after = _files.read(arguments.old), _files.read(arguments.new)
-    if before["kind"] != after["kind"]:
-        raise ValueError(
-            f"{arguments.old} is {_files.a_file_of(before['kind'])} and {arguments.new} "
-            f"{_files.a_file_of(after['kind'])}; compare two of the same kind"
-        )
-    kind = _kinds.kind_of(before, arguments.old)
-    old = kind.medians(kind.load(before, arguments.old))
-    new = kind.medians(kind.load(after, arguments.new))
-    terminal.show_blocks(regression.blocks(old, new, threshold), arguments.format)
-    changes = regression.changes(old, new, threshold)
-    if not changes:
+    if arguments.json:
+        _files.check_writable(arguments.json)
+    if arguments.run:
+        report = _of_programs(old[0], new[0], rules, arguments)
+    else:
+        report = _of_files(old, new, rules, arguments)
+    if arguments.json:
+        report.save(arguments.json)
+    terminal.show_in(
+        arguments.format, formats.Presentation(report.blocks(), [], [], report.document())
+    )
+    is_unmatched = all(finding.outcome in ("missing", "new") for finding in report.findings)
+    if is_unmatched and not arguments.run:
         raise ValueError("nothing could be compared, as no name is in both files")
-    if arguments.plot:
-        rows = [(c.name, c.new / c.old, c.interval, c.outcome) for c in changes if c.old]
-        plots.ratios(rows, threshold, arguments.plot)
-    return int(any(change.outcome == "slower" for change in changes))
+    if arguments.plot and report.compared:
+        rows = [
+            (each.name, each.ratio or 1.0, each.interval, each.outcome.replace("broken", "slower"))
+            for each in report.compared
+        ]
+        plots.ratios(rows, rules.threshold, arguments.plot)
+    return int(not report.passed)

@@ -37,5 +37,5 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         raise ValueError(f"--depth and --top are for profiles, and {first[1]} is not one")
     if arguments.plot:
-        plots.distributions(kind.series(content), arguments.plot)
+        kind.plot(content, arguments.plot)
     return 0

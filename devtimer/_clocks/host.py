@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 
@@ -12,6 +13,8 @@ from .._settings import Settings
 PATIENCE = 30.0
 # The longest wait for a lock by work that can just as well be done later.
 GLANCE = 0.05
+
+FROZEN = "the host's clock, time.perf_counter, is frozen"
 
 # A wait spins for this long before it sleeps. The shortest sleep, about 60 µs, is 1% of it.
 _SPIN_FIRST = 5e-3
@@ -29,6 +32,27 @@ def slew() -> float:
         if time.perf_counter() - before < 20e-6:  # else pre-empted between the two clocks
             break
     return before - raw
+
+
+def is_frozen() -> bool:
+    """Whether something, such as a test's freezegun, has stopped perf_counter."""
+    began = time.perf_counter()
+    return all(time.perf_counter() == began for _ in range(1000))
+
+
+class running_clock:
+    """A block in which perf_counter runs even under freezegun. Dates stay frozen."""
+
+    def __enter__(self) -> None:
+        self._found = time.perf_counter
+        freezegun = sys.modules.get("freezegun.api")
+        if freezegun and self._found is getattr(freezegun, "fake_perf_counter", None):
+            time.perf_counter = freezegun.real_perf_counter
+        if is_frozen():
+            raise RuntimeError(f"{FROZEN}; benchmark outside the code that replaced it")
+
+    def __exit__(self, *exception: object) -> None:
+        time.perf_counter = self._found
 
 
 def poll_until(done: Callable[[], bool], patience: float, settings: Settings) -> bool:

@@ -5,95 +5,80 @@ Every pytest run loads this module, so it imports the rest of devtimer only when
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from .._benchmarking.results import Measurement
+    from .pytest_session import Benchmarks
 
-_MEASUREMENTS = pytest.StashKey["list[Measurement]"]()
-_BASELINE = pytest.StashKey[Any]()
+SIDE_VARIABLE = "DEVTIMER_PYTEST_SIDE"  # set in the two programs of --devtimer-against
+_NAME = "devtimer-benchmarks"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("devtimer")
-    group.addoption("--devtimer-save", metavar="FILE", help="save the measurements")
-    group.addoption("--devtimer-compare", metavar="FILE", help="fail tests slower than in FILE")
-    group.addoption("--devtimer-threshold", default="5%", help="the slowdown that fails (5%%)")
+    add = parser.getgroup("devtimer").addoption
+    add("--devtimer-save", metavar="FILE", help="save the measurements")
+    add(
+        "--devtimer-compare",
+        metavar="FILE",
+        help="fail tests slower than in FILE, or than in a folder of saved runs",
+    )
+    add("--devtimer-against", metavar="REF", help="fail tests slower than at this git revision")
+    add(
+        "--devtimer-threshold",
+        action="append",
+        default=[],
+        metavar="[NAME=]SHARE",
+        help="the slowdown that fails (5%%); with NAME, such as '*conv*', for some only",
+    )
+    add("--devtimer-allow-missing", action="store_true", help="pass although benchmarks have gone")
+    add("--devtimer-strict", action="store_true", help="fail also on an unconfirmed slowdown")
+    add("--devtimer-timeout", type=float, metavar="SECONDS", help="a silence that is a hang (300)")
+    add("--devtimer-json", metavar="FILE", help="write the result of the comparison")
+
+
+def _benchmarks(config: pytest.Config) -> Benchmarks:
+    from .pytest_session import Benchmarks
+
+    if (plugin := config.pluginmanager.get_plugin(_NAME)) is None:
+        config.pluginmanager.register(plugin := Benchmarks(config), _NAME)
+    assert isinstance(plugin, Benchmarks)
+    return plugin
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    save, baseline = config.getoption("devtimer_save"), config.getoption("devtimer_compare")
-    if not (save or baseline):
-        return
-    from .. import _files
-    from .._benchmarking import regression, results
+    config.addinivalue_line("markers", "devtimer(threshold): the slowdown that fails this test")
+    if os.environ.pop(SIDE_VARIABLE, None):  # a pytest that a test starts is not a side
+        from .pytest_against import Side
 
-    try:
-        if getattr(config.option, "numprocesses", None):
-            raise ValueError("benchmarks that run side by side disturb each other; pass -n 0")
-        if save:
-            _files.check_writable(save)
-        if baseline:
-            threshold = regression.parse_threshold(config.getoption("devtimer_threshold"))
-            old = regression.of_measurements(results.Measurement.load_all(baseline))
-            config.stash[_BASELINE] = (old, threshold)
-    except (ValueError, OSError) as error:
-        raise pytest.UsageError(f"devtimer: {error}") from None
+        config.pluginmanager.register(Side(config))
+    elif any(config.getoption(f"devtimer_{key}") for key in ("save", "compare", "against", "json")):
+        try:
+            _benchmarks(config)
+        except (ValueError, OSError) as error:
+            raise pytest.UsageError(f"devtimer: {error}") from None
 
 
 @pytest.fixture
 def devtimer_bench(request: pytest.FixtureRequest) -> Callable[..., Measurement]:
     """`devtimer.bench`, named after the test, and saved or compared as the options say."""
-    from .._benchmarking import harness, regression
-
-    stash, names = request.config.stash, list[str]()
-
-    def bench(*arguments: Any, name: str | None = None, **options: Any) -> Measurement:
-        __tracebackhide__ = True
-        full_name = request.node.nodeid + (f"::{name}" if name else "")
-        names.append(full_name)
-        if names.count(full_name) > 1:
-            full_name += f"::{names.count(full_name)}"
-        measurement = harness.bench(*arguments, name=full_name, **options)
-        # A test that is run again replaces its measurement.
-        earlier = [each for each in stash.get(_MEASUREMENTS, []) if each.name != full_name]
-        stash[_MEASUREMENTS] = [*earlier, measurement]
-        if _BASELINE in stash:
-            old, threshold = stash[_BASELINE]
-            for change in regression.changes(
-                old, regression.of_measurements([measurement]), threshold
-            ):
-                if change.outcome == "slower":
-                    pytest.fail(
-                        f"{change.new / change.old:.2f}x the baseline's time\n{measurement}"
-                    )
-        return measurement
-
-    return bench
+    return _benchmarks(request.config).bench_for(request.node)
 
 
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    config = session.config
-    measurements, path = config.stash.get(_MEASUREMENTS, []), config.getoption("devtimer_save")
-    if measurements and path:  # a run that measured nothing leaves the old file alone
-        measurements[0].save_all(measurements, config.invocation_params.dir / path)
+@pytest.hookimpl(hookwrapper=True)
+def pytest_sessionfinish(session: pytest.Session) -> Generator[None, Any, None]:
+    """A worker of pytest-xdist hands its measurements over, since it has no terminal."""
+    plugin = session.config.pluginmanager.get_plugin(_NAME)
+    if plugin is not None and hasattr(session.config, "workeroutput"):
+        session.config.workeroutput[_NAME] = plugin.handed_over()
+    yield
 
 
-def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    if not (measurements := config.stash.get(_MEASUREMENTS, [])):
-        return
-    import io
-
-    from .._benchmarking import regression, results
-    from .._render import terminal
-
-    blocks = results.blocks(measurements)
-    if _BASELINE in config.stash:
-        old, threshold = config.stash[_BASELINE]
-        blocks += regression.blocks(old, regression.of_measurements(measurements), threshold)
-    terminal.show_blocks(blocks, "table", text := io.StringIO())
-    terminalreporter.section("devtimer")
-    terminalreporter.write(text.getvalue())
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if data := getattr(node, "workeroutput", {}).get(_NAME):
+        _benchmarks(node.config).take_over(data)

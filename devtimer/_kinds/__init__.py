@@ -10,7 +10,12 @@ from .protocol import FileKind
 
 # For each value of a file's `kind` field, the module whose `FILE_KIND` handles it. A module is
 # imported only when it is needed, so that reading a profile does not load the operator runner.
-_MODULES = {"profile": ".profiles", "benchmark": ".benchmarks", "ops": ".operators"}
+_MODULES = {
+    "profile": ".profiles",
+    "benchmark": ".benchmarks",
+    "ops": ".operators",
+    "sweep": ".sweeps",
+}
 
 
 def kind_of(document: Document, origin: str) -> FileKind[Any]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._benchmarking import regression, results
+from .._benchmarking import entries, results
 from .._benchmarking.results import Measurement
-from .._files import Document
+from .._files import Document, PathLike
 from .._render.formats import Presentation
-from .._render.plots import Series
 from .protocol import FileKind
 
 _COLUMNS = ("name", "device", "median", "p90", "p99", "first", "host_time", "source", "verdict")
@@ -25,11 +24,11 @@ class _Benchmarks(FileKind[list[Measurement]]):
         rows = [{column: getattr(each, column) for column in _COLUMNS} for each in content]
         return Presentation(results.blocks(content), _COLUMNS, rows, {"measurements": rows})
 
-    def series(self, content: list[Measurement]) -> Series:
-        return results.series(content)
+    def plot(self, content: list[Measurement], path: PathLike) -> None:
+        results.plot(content, path)
 
-    def medians(self, content: list[Measurement]) -> regression.Medians:
-        return regression.of_measurements(content)
+    def medians(self, content: list[Measurement]) -> entries.Medians:
+        return entries.of_measurements(content)
 
 
 FILE_KIND = _Benchmarks()

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._benchmarking.regression import Entry, Medians
-from .._files import Document
+from .._benchmarking.entries import Entry, Medians
+from .._files import Document, PathLike
 from .._render.formats import Presentation
-from .._render.plots import Series
 from ..ops import Results, _result, _results
 from .protocol import FileKind
 
@@ -33,8 +32,8 @@ class _Operators(FileKind[Results]):
     def present(self, content: Results) -> Presentation:
         return _results.present(content)
 
-    def series(self, content: Results) -> Series:
-        return _results.series(content)
+    def plot(self, content: Results, path: PathLike) -> None:
+        content.plot(path)
 
     def medians(self, content: Results) -> Medians:
         medians = Medians()
@@ -49,7 +48,7 @@ class _Operators(FileKind[Results]):
                     "clock source": str(source),
                     "status": str(result.status),
                 }
-                medians.entries[name] = Entry(median, interval, count, conditions)
+                medians.entries[name] = Entry(median, interval, count, conditions, interval, True)
         return medians
 
 

@@ -8,13 +8,12 @@ from collections.abc import Iterable
 from .._analysis import storage, summary
 from .._analysis.data import Process, combined
 from .._analysis.shares import step_time
+from .._benchmarking.entries import Entry, Medians, runs_on_the_host
 from .._benchmarking.intervals import Interval, median_rank
-from .._benchmarking.regression import Entry, Medians
-from .._files import Document
+from .._files import Document, PathLike
 from .._records import HOST, STEP
-from .._render import report
+from .._render import plots, report
 from .._render.formats import Presentation
-from .._render.plots import Series
 from .._statistics import Statistics
 from .protocol import FileKind
 
@@ -33,23 +32,31 @@ class _Profiles(FileKind[list[Process]]):
     def present(self, content: list[Process]) -> Presentation:
         return report.present(summary.summarise(content))
 
-    def series(self, content: list[Process]) -> Series:
-        return [
-            (path, row.quantiles(*(n / max(1, count - 1) for n in range(count))))
-            for (path, _), row in combined(content).items()
+    def plot(self, content: list[Process], path: PathLike) -> None:
+        series = [
+            (name, row.quantiles(*(n / max(1, count - 1) for n in range(count))))
+            for (name, _), row in combined(content).items()
             if (count := min(row.measured, _MOST_QUANTILES))
         ]
+        plots.distributions(series, path)
 
     def medians(self, content: list[Process]) -> Medians:
-        medians, table = Medians(), combined(content)
+        medians, table = Medians(are_benchmarks=False), combined(content)
         devices_of = Counter(path for path, _ in table)
         for (path, device), row in table.items():
             if row.measured:
                 by_host = device == HOST or 2 * row.host_timed > row.measured
                 conditions = {"device": device, "clock source": "host" if by_host else "device"}
                 name = path if devices_of[path] == 1 else f"{path}@{device}"
+                on_host = runs_on_the_host(device, conditions["clock source"])
+                low, middle, high = row.quantiles(0.1, 0.5, 0.9)
                 medians.entries[name] = Entry(
-                    row.quantiles(0.5)[0], _interval(row), row.measured, conditions
+                    middle,
+                    _interval(row),
+                    row.measured,
+                    conditions,
+                    (low, high),
+                    on_host or 2 * row.host_bound > row.measured,
                 )
         if step := step_time(content):
             mean, variance, count = step
@@ -57,7 +64,15 @@ class _Profiles(FileKind[list[Process]]):
             # A file without a history has the times at which steps were queued.
             kind = "finishing" if any(process.history for process in content) else "queueing"
             interval = (max(0.0, mean - error), mean + error)
-            medians.entries[STEP] = Entry(mean, interval, count, {"step time": kind})
+            # A step keeps no percentiles. It is taken to vary as its longest span does.
+            longest = max(
+                medians.entries.values(),
+                key=lambda entry: entry.median * entry.sample_count,
+                default=Entry(mean, interval, count, {}, (0.0, mean), on_host=True),
+            )
+            medians.entries[STEP] = Entry(
+                mean, interval, count, {"step time": kind}, longest.deciles, longest.on_host
+            )
         for process in content:
             for facts in (process.environment, *(clock.facts for clock in process.clocks)):
                 medians.add_facts(facts)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
-from .._benchmarking.regression import Medians
-from .._files import Document
+from .._benchmarking.entries import Medians
+from .._files import Document, PathLike
 from .._render.formats import Presentation
-from .._render.plots import Series
 
 Content = TypeVar("Content")
 
@@ -25,8 +24,8 @@ class FileKind(Protocol[Content]):
     def present(self, content: Content) -> Presentation:
         """What `devtimer report` prints."""
 
-    def series(self, content: Content) -> Series:
-        """The distributions that `devtimer report --plot` draws."""
+    def plot(self, content: Content, path: PathLike) -> None:
+        """Draw what `devtimer report --plot` shows."""
 
     def medians(self, content: Content) -> Medians:
         """What `devtimer compare` holds against another file of this kind."""

@@ -17,7 +17,7 @@ from threading import get_ident
 from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from .._clocks import pauses
+from .._clocks import host, pauses
 from .._clocks.devices import DeviceBusyError
 from .._clocks.gate import interrupted_an_import
 from .._clocks.lane import Lane
@@ -529,6 +529,9 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         elif self._kind is _UNTIMED:
             reading.began, reading.submitted = self._began, self._ended
             reading.conclude(Verdict.SKIPPED, _OUT_OF_SAMPLE)
+        elif self._ended == self._began and host.is_frozen():
+            reading.began = reading.submitted = math.nan
+            reading.conclude(Verdict.SKIPPED, host.FROZEN)
         else:
             reading.began, reading.submitted = self._ended - self._host_seconds(), self._ended
             reading.elapsed = reading.device_elapsed = self._host_seconds()

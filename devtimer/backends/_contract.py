@@ -214,6 +214,14 @@ class Backend(ABC):
         """A function that queues enough memory traffic to empty the device's last cache."""
         raise NotImplementedError
 
+    def stream_holder(self, stream: Any) -> Callable[[float], object]:
+        """A function that keeps the stream busy for roughly so many seconds, and does not wait.
+
+        The work must end by itself. Its length need only be in proportion to the argument, since
+        devtimer measures it. It should take few launches and touch little memory.
+        """
+        raise NotImplementedError
+
     def memory(self) -> tuple[int, int] | None:
         """The bytes that the framework has in use on the device, now and at their peak.
 

@@ -58,6 +58,6 @@ class CpuBackend(Backend):
         return lambda: filler.find(0)
 
     def facts(self) -> dict[str, str]:
-        import platform
+        from .._environment import cpu_name
 
-        return {"name": platform.machine(), "clock": "perf_counter"}
+        return {"name": cpu_name(), "clock": "perf_counter"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Callable, Hashable
@@ -260,6 +261,11 @@ class CupyBackend(Backend):
         size = flush_size(reported, self._is_hip)
         filler = self._filler(size)
         return lambda: self._on_device(filler.memset_async, 0, size, stream)
+
+    def stream_holder(self, stream: Any) -> Callable[[float], object]:
+        from ._cupy_holds import holder
+
+        return functools.partial(self._on_device, self._on_device(holder, stream, self._filler(4)))
 
     def memory(self) -> tuple[int, int] | None:
         """The pool keeps no peak. Its size stands for one, since it shrinks only when told to."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -257,6 +259,25 @@ class DpctlBackend(Backend):
         source, target = (dpctl.memory.MemoryUSMDevice(half, queue=stream) for _ in "ab")
         source.memset()
         return lambda: stream.memcpy(target, source, source.nbytes)
+
+    def stream_holder(self, stream: Any) -> Callable[[float], object]:
+        import dpctl.memory
+
+        # dpctl has no kernels of its own. These copies take about a millisecond each.
+        source = dpctl.memory.MemoryUSMHost(_TEST_BYTES, queue=stream)
+        target = dpctl.memory.MemoryUSMDevice(_TEST_BYTES, queue=stream)
+        events: list[Any] = []
+
+        def hold(seconds: float) -> None:
+            for _ in range(math.ceil(seconds * 1e3)):
+                events[:] = [stream.memcpy_async(target, source, _TEST_BYTES, events)]
+
+        def release(*memory: object) -> None:  # an error may leave a hold running
+            for event in events:
+                event.wait()
+
+        weakref.finalize(hold, release, source, target)
+        return hold
 
     def facts(self) -> dict[str, str]:
         return {

@@ -204,6 +204,24 @@ class TorchBackend(Backend):
 
         return flush
 
+    def stream_holder(self, stream: Any) -> Callable[[float], object]:
+        with self._runtime.device(self.index), self._runtime.stream(stream):
+            queue = self._holding_work()
+
+        def hold(seconds: float) -> None:
+            with self._runtime.device(self.index), self._runtime.stream(stream):
+                queue(max(1, int(seconds * 1e9)))
+
+        return hold
+
+    def _holding_work(self) -> Callable[[int], object]:
+        """A function that queues work in proportion to its argument, on the current stream."""
+        if hasattr(self._runtime, "_sleep"):
+            return self._runtime._sleep  # type: ignore[no-any-return]
+        # An expanded tensor is as long as one likes, and all of it is one word of memory.
+        word = self._filler(1)
+        return lambda count: word.expand(count).amax()
+
     def memory(self) -> tuple[int, int] | None:
         return self._usage.memory(self.index)
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from .. import _files
 from .._benchmarking import devices, harness
+from .._benchmarking.options import require
 from .._benchmarking.results import Measurement
 from .._environment import environment
 from .._errors import describe
@@ -221,9 +222,9 @@ def run(
         on_result: Called with the results so far after every case.
     """
     for option, seconds in ("max_time", max_time), ("timeout", timeout):
-        harness.require(option, seconds, 0)
+        require(option, seconds, 0)
     for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("seed", seed, 0):
-        harness.require(option, count, least, whole=True)
+        require(option, count, least, whole=True)
     if output:
         _files.check_writable(output)
     settings = _plan.read_config(config) if config else {}

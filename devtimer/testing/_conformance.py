@@ -277,6 +277,20 @@ class BackendConformance:
             raise unittest.SkipTest("the adapter has no launch_test_work(), or none that lasts")
         assert waits, coverage.FAULT
 
+    def test_a_hold_keeps_the_stream_busy_and_ends_by_itself(self) -> None:
+        adapter, stream = self._open()
+        try:
+            hold = adapter.stream_holder(stream)
+        except NotImplementedError:
+            raise unittest.SkipTest("the adapter has no stream_holder()") from None
+        for power in range(7):  # its unit need only be roughly a second
+            hold(0.01 * 4**power)
+            marker, queued = adapter.record(stream), time.perf_counter()
+            adapter.wait(marker)
+            if time.perf_counter() - queued > 0.02:
+                return
+        raise AssertionError("the stream was idle as soon as a hold had been queued")
+
     @contextlib.contextmanager
     def _registered(self) -> Iterator[str]:
         _api.register_backend(_NAME, self.backend, replace=True)

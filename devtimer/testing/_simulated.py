@@ -147,5 +147,8 @@ class _Adapter(Backend):
     def cache_flusher(self, stream: Any) -> Callable[[], None]:
         return lambda: self.device.launch(1e-3, stream)
 
+    def stream_holder(self, stream: Any) -> Callable[[float], None]:
+        return lambda seconds: self.device.launch(seconds, stream)
+
     def facts(self) -> dict[str, str]:
         return {"name": "simulated device"}

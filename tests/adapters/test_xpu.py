@@ -105,3 +105,18 @@ def test_the_doctor_knows_each_generation(rig):
         expected = {"2.1": "IPEX before 2.1.30", "2.4": "no elapsed_time", "2.6": "oneAPI 2025.0"}
         (advice,) = check.advice
         assert expected[rig.torch.__version__[:3]] in advice
+
+
+def test_a_launch_is_hidden_wherever_the_clock_works(warm):
+    def behind_a_slow_launcher():
+        time.sleep(0.1)
+        warm.launch()
+
+    options = {"hide_launch": True, "warmup": 1, "runs": 3}
+    if not warm.can_time:
+        with pytest.raises(RuntimeError, match="needs the clock of xpu:0"):
+            devtimer.bench(warm.launch, "xpu", **options)
+        return
+    hidden = devtimer.bench(behind_a_slow_launcher, "xpu", **options)
+    assert hidden.host_time > 0.1
+    assert hidden.median > 0.005

@@ -27,11 +27,24 @@ class Device:
 
 
 class Tensor:
-    def __init__(self, size, device):
+    def __init__(self, size, device, dtype=None):
         self.device = Device(device)
 
     def fill_(self, value):
         return self
+
+    def expand(self, count):
+        return types.SimpleNamespace(amax=lambda: self._queue_copies(1 + count // 1_000_000))
+
+    def _queue_copies(self, count):
+        """Real work on the current stream, of about a millisecond for each count."""
+        import dpctl.memory
+
+        queue, size = sys.modules["torch"].xpu.current_stream().queue, 8 << 20
+        if not hasattr(self, "_memory"):
+            self._memory = [dpctl.memory.MemoryUSMDevice(size, queue=queue) for _ in "ab"]
+        for _ in range(count):
+            queue.memcpy_async(*self._memory, size)
 
 
 def _event_class(generation, xpu, complete):
@@ -110,6 +123,7 @@ def install(generation, dpctl, monkeypatch, folder):
     torch = types.ModuleType("torch")
     torch.__version__, torch.device, torch.Tensor = GENERATIONS[generation], Device, Tensor
     torch.empty, torch.Stream = Tensor, type("Stream", (), {})
+    torch.int32 = "int32"
     torch.version = types.SimpleNamespace(cuda=None, hip=None)
     xpu = _xpu_module(generation, dpctl)
     if generation == "ipex-2.1":

@@ -55,9 +55,11 @@ def test_a_regression_exits_1_and_everything_that_differs_is_named(save, capsys)
         "not paired",
     ):
         assert expected in text
-    assert main(["compare", "old.json", "new.json", "--threshold=25%", "--format=markdown"]) == 0
+    lenient = ["--threshold=25%", "--format=markdown"]
+    assert main(["compare", "old.json", *lenient, "new.json"]) == 1
+    assert main(["compare", "old.json", "new.json", *lenient, "--allow-missing"]) == 0
     assert "| a\\|b | 10.0 ms |" in printed(capsys)
-    assert main(["compare", "new.json", "old.json"]) == 0
+    assert main(["compare", "new.json", "old.json", "--allow-missing"]) == 0
 
 
 def test_profiles_compare_too_but_not_on_a_single_span(sim, save, capsys):

@@ -1,0 +1,75 @@
+"""What is compared of a saved run, whatever the kind of its file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .intervals import Interval
+from .pace import Pace
+from .results import Measurement
+
+
+class Entry(NamedTuple):
+    """The time of one benchmark, span or operator in one run."""
+
+    median: float
+    interval: Interval
+    sample_count: int
+    conditions: dict[str, str]  # such as the device; a fair comparison needs them to be equal
+    deciles: Interval  # the 10th and the 90th percentile
+    on_host: bool  # the host's speed sets the time
+    pace: Pace | None = None
+    is_limited: bool = False  # by the launch or the markers
+    is_partial: bool = False  # work on other streams is left out
+
+
+@dataclass
+class Medians:
+    """One run."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)  # versions, drivers and the like
+    broken: dict[str, str] = field(default_factory=dict)  # the cause, for each that has no time
+    are_benchmarks: bool = True  # a profile's spans may come and go without any fault
+
+    def add_facts(self, facts: dict[str, str]) -> None:
+        """Where the parts of a run disagree on a fact, up to four of its values are kept."""
+        for key, value in facts.items():
+            title = "device name" if key == "name" else key
+            known = filter(None, self.facts.get(title, "").split(" and "))
+            self.facts[title] = " and ".join(sorted({*known, *value.split(" and ")})[:4])
+
+
+def runs_on_the_host(device: str, source: str | None) -> bool:
+    return source == "host" or "cpu" in device.split(":")
+
+
+def conditions_of(measurement: Measurement) -> dict[str, str]:
+    return {
+        "device": measurement.device,
+        "clock source": measurement.source,
+        "cache": "cold" if measurement.cold else "warm",
+        "launch": "hidden" if measurement.hide_launch else "included",
+        "work on other streams": "left out" if measurement.untimed else "none",
+    }
+
+
+def of_measurements(measurements: Iterable[Measurement]) -> Medians:
+    medians = Medians()
+    for each in measurements:
+        is_limited = each.limited_by is not None
+        medians.entries[each.name] = Entry(
+            each.median,
+            each.interval,
+            len(each.samples),
+            conditions_of(each),
+            (each.percentile(10), each.p90),
+            runs_on_the_host(each.device, each.source) or is_limited,
+            each.pace,
+            is_limited,
+            bool(each.untimed),
+        )
+        medians.add_facts(each.environment)
+    return medians

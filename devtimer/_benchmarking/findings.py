@@ -1,0 +1,218 @@
+"""What a gate found, whether it compared saved files or two running programs."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+from .. import _files
+from .._text import duration, some
+from .intervals import Interval, Outcome
+from .options import parse_threshold
+
+# "missing" is only on the old side, and "new" only on the new one. "broken" is on both, but the
+# new side gave no usable time. "failing" gave none on either side.
+Status = Outcome | Literal["missing", "new", "broken", "failing"]
+UNKNOWN: Interval = (0.0, math.inf)
+_MOST_NAMES = 20
+_LOAD_STEP = 1.0  # load averages this far apart are worth a word
+
+
+class Finding(NamedTuple):
+    name: str
+    outcome: Status
+    threshold: float
+    old: float | None = None
+    new: float | None = None
+    ratio: float | None = None
+    interval: Interval = UNKNOWN
+    reason: str | None = None
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it was measured slower, by an amount that the evidence cannot confirm."""
+        return self.outcome == "inconclusive" and (self.ratio or 0) > 1 + self.threshold
+
+
+@dataclass
+class Rules:
+    """What fails a gate."""
+
+    threshold: float = 0.05
+    by_name: dict[str, float] = field(default_factory=dict)  # names or patterns; the last wins
+    allow_missing: bool = False
+    strict: bool = False
+
+    def set_threshold(self, text: str) -> None:
+        """Take "5%" for all, or "PATTERN=5%" for some."""
+        pattern, equals, share = text.rpartition("=")
+        if equals:
+            self.by_name[pattern] = parse_threshold(share)
+        else:
+            self.threshold = parse_threshold(share)
+
+    def threshold_of(self, name: str, asked: float | None = None) -> float:
+        """`asked` is a threshold from the benchmark's own code."""
+        matches = [share for key, share in self.by_name.items() if _matches(name, key)]
+        return matches[-1] if matches else self.threshold if asked is None else asked
+
+    def fails(self, finding: Finding) -> bool:
+        if finding.outcome == "missing":
+            return not self.allow_missing
+        return finding.outcome in ("slower", "broken") or (self.strict and finding.is_suspect)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Brackets are plain text, since pytest puts them in names."""
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+@dataclass
+class Report:
+    method: Literal["paired", "saved"]
+    rules: Rules
+    findings: list[Finding]
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # each of them fails the gate
+    outputs: dict[str, str] = field(default_factory=dict)  # the last lines of a side that failed
+
+    @property
+    def compared(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.ratio is not None]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.compared) and not (
+            self.problems or any(map(self.rules.fails, self.findings))
+        )
+
+    def _named(self, outcome: Status) -> list[str]:
+        return [repr(finding.name) for finding in self.findings if finding.outcome == outcome]
+
+    def _remarks(self) -> Iterator[str]:
+        for side, outcome in ("old", "missing"), ("new", "new"):
+            if names := self._named(outcome):  # type: ignore[arg-type]
+                yield f"Only in the {side} run: {some(names, _MOST_NAMES)}."
+        by_reason = defaultdict(list)
+        for finding in self.findings:
+            if finding.reason:
+                by_reason[finding.reason].append(repr(finding.name))
+        for reason, names in by_reason.items():
+            yield f"{some(names, _MOST_NAMES)}: {reason}."
+        for pattern in self.rules.by_name:
+            if not any(_matches(finding.name, pattern) for finding in self.findings):
+                yield f"The threshold for {pattern!r} matches no name."
+
+    def _ending(self, option_prefix: str) -> str:
+        tally = Counter(finding.outcome for finding in self.findings)
+        summary = ", ".join(f"{count} {outcome}" for outcome, count in tally.most_common())
+        ending = f"{summary}. " * bool(summary) + "The two runs have nothing in common. " * (
+            not self.compared
+        )
+        ending += f"The gate {'passes' if self.passed else 'fails'}."
+        if tally["missing"] and self.compared and not (self.rules.allow_missing or self.problems):
+            ending += f" Pass {option_prefix}allow-missing if benchmarks were removed on purpose."
+        if not self.rules.strict and (suspects := sum(f.is_suspect for f in self.findings)):
+            ending += (
+                f" {suspects} read slower without being shown to be; {option_prefix}strict fails "
+                "those too."
+            )
+        return ending
+
+    def blocks(self, option_prefix: str = "--") -> list[Any]:
+        table = [["name", "old", "new", "ratio", "range", "outcome"], *map(_cells, self.compared)]
+        outputs = [
+            line
+            for side, text in self.outputs.items()
+            for line in (f"The {side} side's output ends:", *text.splitlines())
+        ]
+        shown = [table] if table[1:] else []
+        closing = [*self.notes, *outputs, *self.problems, self._ending(option_prefix)]
+        return [*shown, *self._remarks(), *closing]
+
+    def save(self, path: _files.PathLike) -> None:
+        from .._render import formats
+
+        _files.write(path, formats.json(self.document()).encode())
+
+    def document(self) -> dict[str, object]:
+        findings = [
+            finding._asdict()
+            | {
+                "interval": None if finding.interval == UNKNOWN else finding.interval,
+                "fails": self.rules.fails(finding),
+            }
+            for finding in self.findings
+        ]
+        return {
+            "passed": self.passed,
+            "method": self.method,
+            "findings": findings,
+            "problems": self.problems,
+            "notes": self.notes,
+            "outputs": self.outputs,
+        }
+
+
+def _cells(finding: Finding) -> list[str]:
+    times = (duration(seconds or 0.0) for seconds in (finding.old, finding.new))
+    known = finding.interval[1] < math.inf
+    interval = "{:.2f} to {:.2f}".format(*finding.interval) if known else "-"
+    return [finding.name, *times, f"{finding.ratio:.2f}x", interval, finding.outcome]
+
+
+def qualified(
+    finding: Finding, is_limited: bool, old_is_partial: bool, new_is_partial: bool
+) -> Finding:
+    """Withdraw an outcome that rests on times which are not those of the whole work alone."""
+    if new_is_partial and not old_is_partial:
+        reason = "some of its work now runs on another stream, and is not timed"
+        return finding._replace(outcome="broken", reason=reason)
+    if old_is_partial:
+        return finding._replace(
+            outcome="inconclusive", reason="work on another stream is not timed"
+        )
+    if is_limited and finding.outcome == "same":
+        reason = "launch-limited, so its work could change unseen; hide_launch would show that"
+        return finding._replace(outcome="inconclusive", reason=reason)
+    return finding
+
+
+def differing_conditions(
+    conditions: Mapping[str, tuple[Mapping[str, str], Mapping[str, str]]],
+) -> Iterator[str]:
+    """Takes the old and the new conditions of each benchmark."""
+    differing = defaultdict(list)
+    for name, (old, new) in conditions.items():
+        for key, was in old.items():
+            if (now := new.get(key, was)) != was:
+                differing[key, was, now].append(repr(name))
+    for (key, was, now), names in differing.items():
+        which = "all" if len(names) == len(conditions) else some(names, _MOST_NAMES)
+        yield f"Different {key} for {which}: {was}, then {now}."
+
+
+def differing_facts(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    unrecorded = []
+    for key in dict.fromkeys([*old, *new]):
+        if key not in old or key not in new:
+            unrecorded.append(key)
+        elif key == "load":
+            yield from _differing_load(old[key].split(" and "), new[key].split(" and "))
+        elif old[key] != new[key]:
+            yield f"Different {key}: {old[key]}, then {new[key]}."
+    if unrecorded:
+        yield f"Only one side records {some(unrecorded, 8)}."
+
+
+def _differing_load(old: Iterable[str], new: Iterable[str]) -> Iterator[str]:
+    with contextlib.suppress(ValueError):  # the text was edited
+        was, now = (fmean(map(float, side)) for side in (old, new))
+        if abs(now - was) >= max(_LOAD_STEP, min(was, now) / 4):
+            yield f"Different load: {was:.1f}, then {now:.1f}."

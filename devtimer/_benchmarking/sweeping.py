@@ -1,0 +1,306 @@
+"""`sweep`: times rivals at each point of a grid, once their answers have been checked."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import describe, pass_on_if_from_signal_handler
+from .._recording.state import state
+from .._render.progress import Progress
+from .._text import suggestion
+from . import answers, contest, grid, turns
+from .grid import Function, Point
+from .measuring import WARM_AT_LEAST, Budget, measurement, warm_up
+from .options import require
+from .race import Race, Standing
+from .results import about_the_tail
+from .sampler import Sampler, apart_from_the_profile
+from .sweep_results import COLUMNS, RivalResult, Sweep, SweepPoint, full_name
+from .task import Task
+
+Amount = float | Callable[..., float] | None
+
+
+@dataclass
+class _Plan:
+    """What is the same at every point."""
+
+    rivals: dict[str, Function]
+    setup: Function | None
+    amounts: dict[str, Amount]
+    check: bool | Callable[[Any, Any], object]
+    tolerance: answers.Tolerance
+    reference: str | None
+    threshold: float
+    max_time: float
+    title: str
+
+
+class _Heat:
+    """The rivals at one point."""
+
+    def __init__(self, plan: _Plan, point: Point, sampler: Sampler, suspects: set[str]) -> None:
+        self._plan, self._point, self._sampler, self._suspects = plan, point, sampler, suspects
+        self._label = grid.label_of(point)
+        self._results = {rival: RivalResult(rival, "ok") for rival in plan.rivals}
+        self._rival_of: dict[Task, str] = {}
+        self._running: list[Task] = []
+        self._notes: list[str] = []
+        self._is_disputed = False
+        self.stand_in: str | None = None  # the rival that was taken for right, if not the reference
+
+    def _name(self, rival: str) -> str:
+        return full_name(self._plan.title, rival, self._label)
+
+    def _fail(self, rival: str, cause: str) -> None:
+        self._results[rival] = RivalResult(rival, "failed", cause)
+        self._running[:] = [task for task in self._running if self._rival_of[task] != rival]
+
+    @contextlib.contextmanager
+    def _at_the_risk_of(self, *rivals: str, prefix: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            for rival in rivals:
+                self._fail(rival, prefix + describe(error)[:400])
+
+    def _sample(self, task: Task) -> None:
+        if task in self._running:
+            with self._at_the_risk_of(self._rival_of[task]):
+                self._sampler.sample(task)
+
+    def _call_on(self, rival: str, inputs: Any) -> Callable[[], object]:
+        function = self._plan.rivals[rival]
+        if self._plan.setup is None:
+            arguments, keywords = grid.arguments_for_point(function, self._point)
+        else:
+            arguments, keywords = grid.arguments_for_inputs(function, inputs, self._point)
+        return functools.partial(function, *arguments, **keywords)
+
+    def _first_call(self, rival: str, inputs: Any, before: Any) -> tuple[Task, Any, bool]:
+        """The task, its answer, and whether it changed its inputs, of which it is given copies."""
+        own = answers.copied(inputs)
+        task = Task(self._call_on(rival, own), self._name(rival), None, None)
+        result = self._sampler.call_first(task)
+        changed = answers.changed_parts(before, own)
+        if result is None and changed:
+            result = changed[0] if len(changed) == 1 else tuple(changed)
+        if callable(self._plan.check):
+            return task, answers.copied(result), bool(changed)
+        return task, answers.snapshot(result) if self._plan.check else None, bool(changed)
+
+    def _enter_rivals(self, inputs: Any) -> None:
+        before, found, changes_inputs = answers.snapshot(inputs), {}, False
+        for rival in self._plan.rivals:
+            with self._at_the_risk_of(rival):
+                task, found[rival], changed = self._first_call(rival, inputs, before)
+                self._rival_of[task], changes_inputs = rival, changes_inputs or changed
+                self._running.append(task)
+        if self._plan.check and found:
+            self._check(found, inputs, before)
+        for task, rival in self._rival_of.items():
+            task.function = self._call_on(rival, inputs)
+            if changes_inputs:  # all get fresh copies, so that the markers and caches are alike
+                task.setup = lambda rival=rival: self._call_on(rival, answers.copied(inputs))
+                task.function, task.takes_argument = lambda call: call(), True
+            if changes_inputs or self._sampler.cold:
+                task.batch, task.is_batch_given = 1, True
+        if changes_inputs:
+            self._notes.append("a rival changes its inputs, so each call had fresh copies")
+
+    def _difference(self, expected: Any, got: Any, inputs: Any) -> str | None:
+        check = self._plan.check
+        if not callable(check):
+            return answers.difference(
+                expected, got, self._plan.tolerance, answers.precision_of(inputs)
+            )
+        try:
+            verdict = check(expected, got)
+            return None if verdict is None or verdict else "check= returned False"
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            return f"check= raised {describe(error)[:200]}"
+
+    def _check(self, found: dict[str, Any], inputs: Any, before: Any) -> None:
+        plan = self._plan
+        meant = plan.reference or next(iter(plan.rivals))
+        reference = meant if meant in found else min(found, key=self._suspects.__contains__)
+        if reference != meant:
+            self._notes.append(f"the reference failed, so {reference!r} stood in for it")
+            self.stand_in = reference
+        expected = found.pop(reference)
+        if not (callable(plan.check) or answers.is_comparable(expected)):
+            self._notes += [
+                f"{reference!r} returns nothing to compare, so no answer was checked"
+            ] * bool(found)
+            return
+        wrong = {
+            rival: cause
+            for rival, got in found.items()
+            if (cause := self._difference(expected, got, inputs))
+        }
+        if wrong and self._difference(
+            expected, self._first_call(reference, inputs, before)[1], inputs
+        ):
+            self._is_disputed = True
+            self._notes.append(
+                f"{reference!r} does not repeat its own answer; seed it, or pass check=False"
+            )
+            return
+        largest_camp = max(
+            (sum(not self._difference(found[a], found[b], inputs) for b in wrong) for a in wrong),
+            default=0,
+        )
+        if reference != plan.reference and largest_camp > 1 + len(found) - len(wrong):
+            self._is_disputed = True
+            self._notes.append(
+                f"most rivals agree against {reference!r}; say which is right with reference="
+            )
+        for rival, cause in wrong.items():
+            reason = f"its answer is not that of {reference!r}: {cause}"
+            self._results[rival] = RivalResult(rival, "wrong", reason)
+        self._suspects.update(wrong)
+
+    def _take_turns(self) -> None:
+        for rival, result in self._results.items():
+            if result.status != "ok":
+                turns.report_failure(self._name(rival), str(result.reason))
+        for task in self._running[:]:
+            if self._results[rival := self._rival_of[task]].status == "ok":
+                with self._at_the_risk_of(rival):
+                    turns.take(self._sampler, task, self._plan.max_time)
+
+    def run(self, show: Callable[[float], object]) -> SweepPoint:
+        plan, sampler, amounts = self._plan, self._sampler, {}
+        with self._at_the_risk_of(*plan.rivals, prefix="setup, bytes or flops raised "):
+            inputs = plan.setup and grid.call_with(plan.setup, self._point)
+            for key, given in plan.amounts.items():
+                amount = grid.call_with(given, self._point) if callable(given) else given
+                require(key, amount, 0, or_equal=True)
+                amounts[key] = float(amount) if amount else None
+            self._enter_rivals(inputs)
+        if sampler.hide_launch and self._running:  # the first calls may have chosen the device
+            sampler.require_device_clock()
+        sampler.tasks = self._running[:]
+        budget = Budget(turns.own_time(plan.max_time), show)
+        warm_up(self._running, self._sample, budget, WARM_AT_LEAST)
+        with budget.suspended():
+            self._take_turns()
+        contest.level_batches(self._running)
+        eligible = {t for t in self._running if self._results[self._rival_of[t]].status == "ok"}
+        while True:
+            race = Race(self._running, eligible, plan.threshold)
+            is_decided = race.run(self._sample, budget)
+            standings, entered = race.standings(), race.entered()
+            self._running[:] = entered
+            if not sampler.confirm():
+                continue
+            for task in standings:
+                with self._at_the_risk_of(rival := self._rival_of[task]):
+                    stopped = "decided" if is_decided else "time"
+                    self._results[rival].measurement = measurement(
+                        sampler, task, stopped, **amounts
+                    )
+            if len(self._running) == len(entered):  # or else the leader may have been lost
+                return self._conclude(standings)
+
+    def _conclude(self, standings: dict[Task, Standing]) -> SweepPoint:
+        best: list[RivalResult] = []
+        leader = None
+        for task, standing in standings.items():
+            result = self._results[self._rival_of[task]]
+            result.ratio, result.interval = standing.ratio, standing.interval
+            mine = result.measurement
+            assert mine is not None
+            leader = leader or mine
+            if result.status == "ok" and standing.outcome != "slower":
+                best.append(result)
+                tail = contest.judge(leader, mine, "same", self._plan.threshold).tail
+                if mine is not leader and tail:
+                    self._notes.append(
+                        f"{result.rival!r} ties, but {about_the_tail(leader, mine, tail)}"
+                    )
+        if any(result.measurement and result.measurement.untimed for result in best):
+            self._is_disputed = True
+            self._notes.append("work on another stream was not timed")
+        names = [] if self._is_disputed else [result.rival for result in best]
+        return SweepPoint(
+            self._point, self._label, names, list(self._results.values()), self._notes
+        )
+
+
+def sweep(
+    functions: Mapping[str, Function] | Iterable[Function],
+    params: Mapping[str, Any] | Iterable[Any],
+    device: object = None,
+    *,
+    setup: Function | None = None,
+    bytes: Amount = None,
+    flops: Amount = None,
+    check: bool | Callable[[Any, Any], object] = True,
+    reference: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    threshold: float = 0.02,
+    max_time: float = 1.0,
+    name: str = "",
+    cold: bool = False,
+    hide_launch: bool = False,
+    stream: object = None,
+    backend: str | None = None,
+) -> Sweep:
+    """Time rival functions at each point of a grid, and name the fastest that is right.
+
+    After Ctrl-C, it returns the points that are done.
+
+    Args:
+        functions: The rivals, by name.
+        params: A list of values for each name, which are crossed; or a list of points.
+        setup: Given a point's values, returns the arguments of the rivals. Without it, the rivals
+            are given the point's values.
+        bytes, flops: Of one call: a number, or a function of a point's values.
+        check: False, or a function of the reference's answer and a rival's, to replace the check.
+        reference: The rival whose answer is right. By default it is the first.
+        rtol, atol: The error allowed in an answer. By default they suit the dtypes.
+        threshold: Rivals within this share of the fastest tie with it.
+        max_time: Seconds for each point, after the first calls.
+        name: Begins the name of each measurement.
+
+    The other arguments are those of `bench`.
+    """
+    state.settings.check_environment()
+    rivals, points = grid.rivals_of(functions), grid.points_of(params, COLUMNS)
+    require("max_time", 0 if max_time is None else max_time, 0)
+    amounts = {"bytes": bytes, "flops": flops}
+    for option, value in ({"threshold": threshold, "rtol": rtol, "atol": atol} | amounts).items():
+        require(option, None if option in amounts and callable(value) else value, 0, or_equal=True)
+    if not (setup is None or callable(setup)):
+        raise TypeError(f"setup must be a function, not a {type(setup).__name__}")
+    if reference is not None and reference not in rivals:
+        hint = suggestion(str(reference), rivals) or f" Use one of: {', '.join(rivals)}."
+        raise ValueError(f"reference={reference!r} names no rival.{hint}")
+    tolerance = answers.Tolerance(rtol, atol)
+    plan = _Plan(rivals, setup, amounts, check, tolerance, reference, threshold, max_time, name)
+    result, suspects, stand_ins = Sweep([], len(points), name), set[str](), []
+    with apart_from_the_profile(), Progress(name or "sweep") as progress:
+
+        def show(share: float) -> None:
+            progress.update((len(result) + min(1, share)) / len(points))
+
+        with contextlib.suppress(KeyboardInterrupt):
+            for point in points:
+                sampler = Sampler(device, stream, backend, cold, hide_launch)
+                heat = _Heat(plan, point, sampler, suspects)
+                result.points.append(heat.run(show))
+                result.not_run -= 1
+                stand_ins.append(heat.stand_in)
+    for done, stand_in in zip(result, stand_ins, strict=False):
+        if stand_in in suspects:  # it is wrong elsewhere, so agreeing with it proves nothing
+            done.best = []
+    state.notices.give()
+    return result

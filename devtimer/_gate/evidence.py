@@ -1,0 +1,106 @@
+"""Decides a benchmark's outcome from its paired samples.
+
+A *bout* is the pairs of samples that one pair of processes gave. A process can be several percent
+off for its whole life, so no number of samples makes one bout sure. Each bout has one vote.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from operator import truediv
+from statistics import fmean, median
+from typing import Any
+
+from .._benchmarking.findings import UNKNOWN, Finding, qualified
+from .._benchmarking.intervals import (
+    HINT_OF_A_TAIL,
+    Outcome,
+    outcome_of,
+    sign_interval,
+    tail_of,
+    tail_score,
+)
+
+MOST_BOUTS = 5
+_LEAD = 2  # the votes by which an outcome must lead all the others together
+_CONFIDENCE = 0.975
+
+
+@dataclass
+class Bout:
+    old: list[float] = field(default_factory=list)
+    new: list[float] = field(default_factory=list)
+    summaries: list[dict[str, Any]] = field(default_factory=list)  # the old side's, then the new's
+
+    @property
+    def ratios(self) -> list[float]:
+        return list(map(truediv, self.new, self.old))
+
+    @property
+    def mean_ratio(self) -> float:
+        return fmean(self.new) / fmean(self.old)
+
+    def hints_at_a_slower_tail(self, threshold: float) -> bool:
+        return tail_score(self.ratios) > HINT_OF_A_TAIL and self.mean_ratio > 1 + threshold
+
+    def vote(self, threshold: float) -> Outcome:
+        ratio = median(self.ratios)
+        return (
+            "slower"
+            if self.hints_at_a_slower_tail(threshold)
+            else outcome_of((ratio, ratio), threshold)
+        )
+
+
+@dataclass
+class Evidence:
+    name: str
+    threshold: float
+    bouts: list[Bout] = field(default_factory=list)
+
+    def _pooled(self) -> Bout:
+        return Bout(*([s for bout in self.bouts for s in getattr(bout, k)] for k in ("old", "new")))
+
+    def _ratio(self) -> float:
+        return median(median(bout.ratios) for bout in self.bouts)
+
+    def _has_slower_tail(self) -> bool:
+        pooled = self._pooled()
+        is_slower = tail_of(pooled.old, pooled.new, self.threshold) == "slower"
+        return is_slower and median(bout.mean_ratio for bout in self.bouts) > 1 + self.threshold
+
+    def _standing(self) -> tuple[Outcome, int]:
+        """The outcome that the evidence supports so far, and by how many votes it leads."""
+        ((outcome, votes),) = Counter(b.vote(self.threshold) for b in self.bouts).most_common(1)
+        lead, ratio = 2 * votes - len(self.bouts), self._ratio()
+        interval = sign_interval(self._pooled().ratios, _CONFIDENCE) or UNKNOWN
+        if outcome == "same":
+            return outcome, lead
+        is_shown = outcome == outcome_of(interval, 0) == outcome_of((ratio, ratio), self.threshold)
+        is_shown = is_shown or (outcome == "slower" and self._has_slower_tail())
+        return (outcome, lead) if is_shown and lead > 0 and self.bouts[1:] else ("inconclusive", 0)
+
+    @property
+    def is_settled(self) -> bool:
+        """A first bout settles it only if it leaves a slowdown well short of the threshold."""
+        if len(self.bouts) == 1:
+            is_clear = self.bouts[0].vote(self.threshold) == "same"
+            return is_clear and self._ratio() <= 1 + self.threshold / 2
+        return len(self.bouts) >= MOST_BOUTS or self._standing()[1] >= _LEAD
+
+    def finding(self) -> Finding:
+        (outcome, _), ratio, pooled = self._standing(), self._ratio(), self._pooled()
+        low, high = sign_interval(pooled.ratios, _CONFIDENCE) or UNKNOWN
+        ratios, reason = [median(bout.ratios) for bout in self.bouts], None
+        interval = (min(low, *ratios), max(high, *ratios))
+        if outcome not in ("slower", "faster"):
+            outcome = "same" if outcome_of(interval, self.threshold) == "same" else "inconclusive"
+        if outcome == "slower" and ratio <= 1 + self.threshold:
+            mean_ratio = median(bout.mean_ratio for bout in self.bouts)
+            reason = f"its median is no slower, but its mean is {mean_ratio:.2f}x the old one"
+        times = median(pooled.old), median(pooled.new)
+        finding = Finding(self.name, outcome, self.threshold, *times, ratio, interval, reason)
+        old, new = self.bouts[-1].summaries
+        is_limited = bool(old["limited"] or new["limited"])
+        return qualified(finding, is_limited, bool(old["untimed"]), bool(new["untimed"]))

@@ -1,0 +1,151 @@
+"""Runs fresh pairs of processes until every benchmark has an outcome."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from .._benchmarking.entries import Medians
+from .._benchmarking.findings import Finding, Report, Rules, differing_conditions, differing_facts
+from .._benchmarking.options import require
+from .._benchmarking.turns import VARIABLE
+from .._render.progress import Progress
+from .evidence import Evidence
+from .pairing import Pairing, Record, numbered
+from .side import Program
+
+DEFAULT_TIMEOUT = 300.0
+_MOST_RUNS = 30
+
+
+def run(
+    old: Program,
+    new: Program,
+    rules: Rules,
+    max_time: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    require("max_time", max_time, 0)
+    require("timeout", timeout, 0)
+    if os.name != "posix":
+        raise ValueError("the paired gate needs Linux or macOS; compare saved files instead")
+    gate = _Gate([old, new], rules)
+    with Progress("paired gate") as progress:
+        while gate.runs < _MOST_RUNS:
+            title = f"pair {gate.runs + 1}: "
+            pairing = Pairing(
+                rules,
+                max_time,
+                timeout,
+                gate.is_wanted,
+                lambda doing, title=title: progress.update(0, title + doing),  # type: ignore[misc]
+            )
+            if not gate.take(pairing, pairing.run([old, new], gate.latest)):
+                break
+    return gate.report()
+
+
+class _Gate:
+    def __init__(self, programs: list[Program], rules: Rules) -> None:
+        self._programs, self._rules = programs, rules
+        self.runs = 0
+        self.latest: list[Record] | None = None
+        self._first: list[Record] = []
+        self._shared: set[str] = set()
+        self._ambiguous: dict[str, str] = {}
+        self._evidence: dict[str, Evidence] = {}
+        self._failures: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        self._troubled: dict[str, Record] = {}
+
+    def is_wanted(self, name: str) -> bool:
+        if not self._first:
+            return True
+        if name not in self._shared or any(name in side for side in self._failures):
+            return False
+        return name not in self._evidence or not self._evidence[name].is_settled
+
+    def take(self, pairing: Pairing, records: list[Record]) -> bool:
+        """Take what one pair of processes found. Return whether another pair is needed."""
+        self.runs, self.latest = self.runs + 1, records
+        if not self._first:
+            self._first = old, new = records
+            self._ambiguous = dict(_ambiguous(old, new))
+            self._shared = (set(old.names) & set(new.names)) - self._ambiguous.keys()
+        for name, (threshold, bout) in pairing.bouts.items():
+            if name in self._shared:
+                self._evidence.setdefault(name, Evidence(name, threshold)).bouts.append(bout)
+        known = sum(map(len, self._failures))
+        for program, record, failures in zip(self._programs, records, self._failures, strict=True):
+            failures.update(record.failures)
+            if record.problem or not record.names:
+                self._troubled.setdefault(program.label, record)
+        has_advanced = self.runs == 1 or pairing.bouts or sum(map(len, self._failures)) > known
+        has_hung = any(record.has_hung for record in records)
+        return bool(has_advanced) and not has_hung and any(map(self.is_wanted, self._shared))
+
+    def _finding(self, name: str, old_names: set[str], new_names: set[str]) -> Finding:
+        threshold, (old_failures, new_failures) = self._rules.threshold_of(name), self._failures
+        if name in self._ambiguous:
+            return Finding(name, "broken", threshold, reason=self._ambiguous[name])
+        if name in new_failures:
+            worked = name in old_names and name not in old_failures
+            return Finding(
+                name, "broken" if worked else "failing", threshold, reason=new_failures[name]
+            )
+        if name in old_failures:
+            reason = f"it failed on the old side ({old_failures[name]})"
+            return Finding(
+                name, "new" if name in new_names else "failing", threshold, reason=reason
+            )
+        if name not in self._shared:
+            return Finding(name, "missing" if name in old_names else "new", threshold)
+        if name not in self._evidence:
+            reason = "the two sides never stood at it together; run the benchmarks in one order"
+            return Finding(name, "broken", threshold, reason=reason)
+        finding = self._evidence[name].finding()
+        if finding.is_suspect and self.is_wanted(name):
+            reason = "it read slower, and no fresh pair of processes could confirm that"
+            return finding._replace(outcome="broken", reason=reason)
+        return finding
+
+    def report(self) -> Report:
+        old, new = (record.names for record in self._first)
+        sides = set(old), set(new)
+        findings = [self._finding(name, *sides) for name in dict.fromkeys([*new, *old])]
+        report = Report("paired", self._rules, findings, list(self._notes()))
+        for label, record in self._troubled.items():
+            problem = record.problem or (
+                "ran no benchmark. It must call devtimer's, from a release that has --run, with "
+                f"the variable {VARIABLE} passed on to it"
+            )
+            report.problems.append(f"The {label} side {problem}.")
+            if record.output:
+                report.outputs[label] = record.output
+        return report
+
+    def _notes(self) -> Iterator[str]:
+        summaries = {name: each.bouts[-1].summaries for name, each in self._evidence.items()}
+        yield from differing_conditions(
+            {name: (old["conditions"], new["conditions"]) for name, (old, new) in summaries.items()}
+        )
+        facts = Medians(), Medians()
+        for both in summaries.values():
+            for whole, summary in zip(facts, both, strict=True):
+                whole.add_facts({k: v for k, v in summary["facts"].items() if k != "load"})
+        yield from differing_facts(*(whole.facts for whole in facts))
+        if summaries:
+            pairs = "one pair" if self.runs == 1 else f"{self.runs} pairs"
+            yield f"The sides took turns in {pairs} of processes."
+
+
+def _ambiguous(old: Record, new: Record) -> Iterator[tuple[str, str]]:
+    """Benchmarks that share a name are matched by their order, if each side has as many."""
+    if old.problem or new.problem:
+        return
+    for name in old.counts.keys() & new.counts.keys():
+        if (was := old.counts[name]) != (now := new.counts[name]):
+            reason = (
+                f"the old side has {was} benchmarks of this name and the new side {now}, so they "
+                "cannot be matched; give each its own with name="
+            )
+            yield from ((numbered(name, n + 1), reason) for n in range(max(was, now)))

@@ -1,0 +1,194 @@
+"""One of the two programs of the paired gate: its processes, its output and its messages."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._benchmarking.turns import VARIABLE
+
+Message = dict[str, Any]
+
+_POLL = 0.02
+_LAST_BYTES, _LAST_LINES = 8000, 25
+# This shell outlives a gate that is killed, and then ends the groups that it was told of.
+_UNDERTAKER = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; rm -rf "$0"'
+
+
+class Program(NamedTuple):
+    label: str  # "old" or "new"
+    command: str | Sequence[str]  # a text is given to the shell
+    folder: str | None = None
+    environment: Mapping[str, str] | None = None
+
+
+class HungError(Exception):
+    """The program said nothing for too long."""
+
+
+class Side:
+    """A running program. It leaves no process behind when its `with` block ends."""
+
+    def __init__(self, program: Program, timeout: float) -> None:
+        self.label, self._program, self._timeout = program.label, program, timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._connection: socket.socket | None = None
+        self._groups: set[int] = set()
+        self._unread = b""
+
+    def __enter__(self) -> Side:
+        with contextlib.ExitStack() as stack:
+            self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="devtimer-"))
+            self._address = os.path.join(self._folder, "turns")
+            self._listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            self._listener.bind(self._address)
+            self._listener.listen()
+            self._log = stack.enter_context(tempfile.TemporaryFile())
+            self._undertaker = stack.enter_context(
+                subprocess.Popen(
+                    ["/bin/sh", "-c", _UNDERTAKER, self._folder],
+                    stdin=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    bufsize=0,
+                    start_new_session=True,
+                )
+            )
+            stack.callback(self._undertaker.kill)
+            stack.callback(self.kill)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        program = self._program
+        self._process = subprocess.Popen(
+            program.command,
+            shell=isinstance(program.command, str),
+            cwd=program.folder,
+            env={"PYTHONUNBUFFERED": "1", **(program.environment or os.environ)}
+            | {VARIABLE: self._address},
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        self._find_groups()
+        return self._process
+
+    def _find_groups(self) -> None:
+        """A launcher such as `timeout` or torchrun starts process groups of its own."""
+        assert self._process is not None and self._undertaker.stdin is not None
+        groups = set(_groups_with(f"{VARIABLE}={self._address}\0".encode()))
+        self._groups = groups | {self._process.pid}
+        self._undertaker.stdin.write(" ".join(f"-{n}" for n in self._groups).encode() + b"\n")
+
+    def _signal(self, number: int) -> None:
+        for group in self._groups:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
+
+    def pause(self) -> None:
+        """Idle worker threads spin for a while, and would take cores from the other side."""
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        self.hang_up()
+        if self._process is not None and self._groups:
+            self.pause()  # or they could start others in the meantime
+            self._find_groups()
+            self._signal(signal.SIGKILL)
+            self._process.wait()
+            self._groups = set()
+
+    def hang_up(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+        self._connection, self._unread = None, b""
+
+    def _is_ready(self, channel: socket.socket, deadline: float) -> bool:
+        """Wait for something to read. False if the program ends first."""
+        assert self._process is not None
+        poller = select.poll()
+        poller.register(channel, select.POLLIN)
+        while not poller.poll(_POLL * 1e3):
+            if self._process.poll() is not None:
+                return False
+            if time.monotonic() > deadline:
+                raise HungError
+        return True
+
+    def next_benchmark(self) -> Message | None:
+        """Let the program run until it offers a benchmark. None if it ends first."""
+        if self._process is None:
+            self._start()
+        deadline = time.monotonic() + self._timeout
+        while self._is_ready(self._listener, deadline):
+            self._connection, _ = self._listener.accept()
+            if (offer := self._receive()) is not None:
+                self._find_groups()
+                return offer
+        self.kill()
+        return None
+
+    def _receive(self) -> Message | None:
+        assert self._connection is not None
+        deadline = time.monotonic() + self._timeout
+        while not self._unread.endswith(b"\n"):
+            data = b""
+            if self._is_ready(self._connection, deadline):
+                with contextlib.suppress(ConnectionError):
+                    data = self._connection.recv(1 << 16)
+            if not data:
+                self.hang_up()
+                return None
+            self._unread += data
+        message: Message = json.loads(self._unread)
+        self._unread = b""
+        return message
+
+    def _send(self, order: Message) -> None:
+        if self._connection is not None:
+            with contextlib.suppress(ConnectionError):  # the next read shows it
+                self._connection.sendall(json.dumps(order).encode() + b"\n")
+
+    def ask(self, **order: object) -> Message | None:
+        """None if the program left the meeting without an answer."""
+        self._send(order)
+        return None if self._connection is None else self._receive()
+
+    def release(self) -> None:
+        self._send({"do": "go on"})
+        self.hang_up()
+
+    @property
+    def status(self) -> int | None:
+        return None if self._process is None else self._process.returncode
+
+    def last_output(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        data = os.pread(self._log.fileno(), _LAST_BYTES, max(0, size - _LAST_BYTES))
+        lines = [line for line in data.decode(errors="replace").splitlines() if line.strip()]
+        return "\n".join(lines[-_LAST_LINES:])
+
+
+def _groups_with(variable: bytes) -> Iterator[int]:
+    """The groups of the processes that inherited this variable. Only Linux shows them."""
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if variable in path.read_bytes():
+                yield os.getpgid(int(path.parent.name))

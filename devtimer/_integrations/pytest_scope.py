@@ -1,0 +1,58 @@
+"""Which of a baseline's benchmarks this pytest run was meant to measure.
+
+A benchmark's name begins with its test's id. One that was not measured is no fault if the command
+line left its test out. It is a fault if the test was skipped, failed, or no longer exists.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+class Scope:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._files: dict[str, bool] = {}  # those that pytest read, and whether that succeeded
+        self._collected: set[str] = set()
+        self._outcomes: dict[str, str] = {}
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if "::" not in report.nodeid:
+            self._files[report.nodeid] = report.passed
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.add(item.nodeid)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._outcomes.get(report.nodeid, "passed") == "passed":
+            self._outcomes[report.nodeid] = report.outcome
+
+    def _test_of(self, name: str) -> str | None:
+        while name and name not in self._collected:
+            name = name.rpartition("::")[0]
+        return name or None
+
+    def _is_whole_file_asked_for(self, file: str) -> bool:
+        if getattr(self._config.option, "lf", False):
+            return False
+        path = Path(os.path.normpath(self._config.rootpath / file))
+        places = (self._config.invocation_params.dir / each for each in self._config.args)
+        return any(path.is_relative_to(os.path.normpath(place)) for place in places)
+
+    def has_failed(self, name: str) -> bool:
+        return self._outcomes.get(self._test_of(name) or "") == "failed"
+
+    def is_gone(self, name: str) -> bool:
+        """Whether the suite no longer has this benchmark."""
+        if test := self._test_of(name):
+            return self._outcomes.get(test) == "passed"
+        file, is_a_tests, _ = name.partition("::")
+        is_read = self._files.get(file, not (self._config.rootpath / file).exists())
+        return bool(is_a_tests) and is_read and self._is_whole_file_asked_for(file)
+
+    def expects(self, name: str) -> bool:
+        is_skipped_file = self._files.get(name.partition("::")[0]) is False
+        return is_skipped_file or self._test_of(name) in self._outcomes or self.is_gone(name)

@@ -1,0 +1,268 @@
+import csv
+import io
+import json
+import math
+import random
+
+import numpy
+import pytest
+from support import ROOT
+
+import devtimer
+from devtimer import Sweep, sweep
+from devtimer._cli import main
+
+
+@pytest.fixture
+def taking(clock):
+    """Makes a rival from its cost in milliseconds and its answer, both functions of its input."""
+
+    def make(cost, answer=lambda x: x):
+        def rival(x):
+            clock.advance(1e-3 * (cost(x) if callable(cost) else cost))
+            return answer(x)
+
+        return rival
+
+    return make
+
+
+def quick(*arguments, **options):
+    return sweep(*arguments, **{"max_time": 0.1} | options)
+
+
+def statuses(point):
+    return [result.status for result in point.results]
+
+
+def test_the_winner_changes_along_the_grid_and_ties_where_they_cross(taking):
+    rivals = {"linear": taking(lambda n: n), "flat": taking(4), "slow": taking(50)}
+    result = quick(rivals, {"n": [1, 4, 16]}, "cpu", bytes=lambda n: n * 1e6, flops=2e9)
+    assert [point.winner for point in result] == ["linear", None, "flat"]
+    assert sorted(result[1].best) == ["flat", "linear"]
+    assert result[2]["linear"].ratio == pytest.approx(4, rel=0.01)
+    assert len(result[0]["slow"].measurement.samples) == 3  # it left its time to the others
+    text = " ".join(str(result).split())
+    assert "n=1 linear 1.00 ms 1.00x 2 TFLOP/s 999 MB/s wins" in text
+    assert "'linear' wins at 1, rivals tie at 1, 'flat' wins at 1." in text
+
+
+def test_rounds_cancel_drift_and_equal_rivals_tie(clock, taking):
+    rng = random.Random(0)
+
+    def drifting(cost):
+        return taking(lambda _: cost * (1.5 + math.sin(clock.true * 9) / 2) * rng.gauss(1, 0.02))
+
+    equal = quick({name: drifting(1) for name in "abcd"}, range(12), "cpu", max_time=0.3)
+    assert sum(len(point.best) < 4 for point in equal) <= 1
+    unequal = quick({"a": drifting(1.08), "b": drifting(1)}, range(5), "cpu", max_time=0.5)
+    assert [point.winner for point in unequal] == ["b"] * 5
+
+
+def test_rows_suit_pandas(taking):
+    import pandas
+
+    rivals = {"a": lambda n, kind: taking(n)(0), "b": lambda n: taking(2 * n)(0)}
+    result = quick(rivals, {"n": numpy.array([1, 2]), "kind": [int, "x"]}, "cpu")
+    table = pandas.DataFrame(result.rows()).pivot_table("median", "n", "rival")
+    assert (table["b"] / table["a"]).tolist() == pytest.approx([2, 2], rel=0.01)
+    assert [point.label for point in result][:2] == ["n=1 kind=int", "n=1 kind=x"]
+
+
+X = numpy.linspace(-1, 1, 64, dtype="float32")
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_right"),
+    [
+        (lambda x: x * (1 + 1e-6), True),
+        (lambda x: x.astype("float16"), True),
+        (lambda x: x.tolist(), True),
+        (lambda x: __import__("torch").from_numpy(x).bfloat16(), True),
+        (lambda x: __import__("jax").numpy.asarray(x) + 0, True),
+        (lambda x: x * 1.02, False),
+        (lambda x: numpy.where(x == x[5], numpy.nan, x), False),
+        (lambda x: x[None], False),
+        (lambda x: x[:0], False),
+        (numpy.zeros_like, False),
+        (lambda x: None, False),
+        (lambda x: object(), False),
+    ],
+)
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_a_wrong_answer_cannot_win(taking, answer, is_right, scale):
+    rivals = {"plain": taking(2), "quick": taking(1, answer)}
+    (point,) = quick(rivals, [scale], "cpu", setup=lambda scale: X * scale)
+    assert (point.winner, statuses(point)[1]) == (
+        ("quick", "ok") if is_right else ("plain", "wrong")
+    )
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "is_right"),
+    [
+        (10**18, 10**18 + 1, False),
+        (numpy.array([10**9]), numpy.array([10**9 + 1]), False),
+        (0.1 + 0.2, 0.3, True),
+        (float("nan"), float("nan"), True),
+        ({"a": (1, X)}, {"a": [1, X]}, True),
+        ({"a": (1, X)}, {"a": (1, -X)}, False),
+        ({"a": 1}, {"b": 1}, False),
+        ([1, 2], [1, 2, 3], False),
+        (X * 1e-12, X * 0, False),
+        (X * 1j, X * -1j, False),
+        ("text", "test", False),
+    ],
+)
+def test_answers_of_any_shape(taking, expected, got, is_right):
+    rivals = {"a": taking(2, lambda _: expected), "b": taking(1, lambda _: got)}
+    assert quick(rivals, [0], "cpu")[0].winner == ("b" if is_right else "a")
+
+
+def test_the_check_can_be_widened_replaced_or_pointed_elsewhere(taking):
+    rivals = {"rough": taking(1, lambda x: x * 1.02), "exact": taking(2)}
+
+    def winner(**options):
+        return quick(rivals, [0], "cpu", setup=lambda: X, **options)[0].winner
+
+    assert winner(reference="exact") == "exact"
+    assert winner(reference="exact", rtol=0.05) == winner(reference="exact", check=False) == "rough"
+    assert winner(reference="exact", check=numpy.testing.assert_allclose) == "exact"
+    assert winner(reference="exact", check=lambda a, b: a.shape == b.shape) == "rough"
+    rivals["also exact"] = taking(3)
+    assert winner() is None  # the first is outvoted
+
+
+def test_a_reference_that_is_random_or_silent_is_reported(taking):
+    rng = random.Random(0)
+    result = quick({n: taking(1 + n, lambda _: rng.random()) for n in range(2)}, [0], "cpu")
+    assert (result[0].best, "check=False" in str(result)) == ([], True)
+    result = quick({n: taking(1 + n, lambda _: None) for n in range(2)}, [0], "cpu")
+    assert (result[0].winner, "no answer was checked" in repr(result[0].notes)) == ("0", True)
+
+
+def test_a_rival_that_works_in_place_changes_nobodys_inputs(taking):
+    seen = set()
+
+    def spying(function):
+        return taking(1, lambda x: (seen.add(tuple(x)), function(x))[1])
+
+    rivals = {"copy": spying(numpy.sort), "in place": spying(numpy.ndarray.sort)}
+    rivals["backwards"] = spying(lambda x: x[::-1].sort())
+    (point,) = quick(rivals, [0], "cpu", setup=lambda: numpy.array([2, 3, 1]))
+    assert (statuses(point), seen) == (["ok", "ok", "wrong"], {(2, 3, 1)})
+
+
+@pytest.mark.parametrize("at_call", [1, 3, 12])
+def test_a_rival_that_fails_loses_only_that_point(taking, at_call):
+    calls = []
+
+    def fragile(n):
+        calls.append(n)
+        if n == 2 and calls.count(2) >= at_call:
+            raise MemoryError("no room")
+        return n
+
+    rivals = {"sound": taking(8), "near": taking(9), "fragile": taking(1, fragile)}
+    result = quick(rivals, [1, 2, 3], "cpu", max_time=0.5)
+    assert [point.winner for point in result] == ["fragile", "sound", "fragile"]
+    assert "'fragile' failed at 'param=2': MemoryError: no room." in str(result)
+
+
+def test_a_rival_known_to_be_wrong_does_not_win_where_the_reference_fails(taking):
+    rivals = {"right": taking(2, lambda n: 1 / n), "wrong": taking(1, lambda n: 7)}
+    assert [point.best for point in quick(rivals, [1, 0], "cpu")] == [["right"], []]
+    assert [point.best for point in quick(rivals, [0, 1], "cpu")] == [[], ["right"]]
+
+
+def test_a_failing_setup_and_ctrl_c_keep_the_other_points(taking):
+    def setup(n):
+        if n == 3:
+            raise KeyboardInterrupt
+        return 1 / n
+
+    result = quick([taking(1)], {"n": range(5)}, "cpu", setup=setup)
+    assert ([statuses(point) for point in result], result.not_run) == (
+        [["failed"], ["ok"], ["ok"]],
+        2,
+    )
+
+
+def test_how_values_reach_the_functions(clock):
+    seen = {}
+
+    def note(key, *values):
+        clock.advance(1e-3)
+        seen[key] = values
+
+    rivals = {
+        "unpacked": lambda a, b, n=None: note("unpacked", a, b, n),
+        "whole": lambda pair: note("whole", pair),
+        "tuned": lambda a, b, *, block: note("tuned", block),
+    }
+    quick(rivals, [{"n": 3, "block": 32}], "cpu", setup=lambda n: (n, -n))
+    assert seen == {"unpacked": (3, -3, None), "whole": ((3, -3),), "tuned": (32,)}
+    quick([lambda a, b: note("keywords", a, b)], [5], "cpu", setup=lambda n: {"b": n, "a": 1})
+    assert seen["keywords"] == (1, 5)
+
+
+def test_on_a_device_with_the_launch_hidden(sim, launcher):
+    rivals = {
+        "a": launcher(2.5e-6),
+        "b": launcher(2e-6),
+        "waits": sim.synchronize,
+    }
+    plain = quick({name: rivals[name] for name in "ab"}, [1], "sim")
+    assert (plain[0].winner, "hide_launch=True" in str(plain)) == (None, True)
+    (point,) = quick(rivals, [1], "sim", hide_launch=True)
+    assert (point.winner, statuses(point)) == ("b", ["ok", "ok", "failed"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"functions": [lambda n: n, lambda n: n]}, "distinct names"),
+        ({"params": {"n": []}}, "no values"),
+        ({"params": {"n": [1, 1]}}, "two points read"),
+        ({"params": {"median": [1]}}, "cannot name a parameter"),
+        ({"params": {"n": range(10**12)}}, "the limit"),
+        ({"params": dict.fromkeys("abcdefgh", range(100))}, "the limit"),
+        ({"reference": "ab"}, "Did you mean 'abs'"),
+        ({"rtol": -1}, "rtol=-1"),
+        ({"hide_launch": True}, "needs a device with a clock"),
+        ({"hide_launch": True, "device": None}, "needs a device with a clock"),
+    ],
+)
+def test_a_wrong_call(options, message):
+    with pytest.raises(ValueError, match=message):
+        sweep(**{"functions": [abs], "params": [1], "device": "cpu"} | options)
+
+
+def test_it_saves_reports_plots_and_compares(taking, here, capsys):
+    def save(path, cost, answer=lambda n: n):
+        rivals = {"=a|$x$": taking(2), "b": taking(cost, answer)}
+        result = quick(rivals, {"n": [1, 2], "kind": ["p", "q"]}, "cpu", setup=lambda n: n, bytes=8)
+        result.save(path)
+        return result
+
+    result = save("old.json", 1)
+    assert Sweep.load("old.json") == result
+    assert main(["report", "old.json", "--format=csv", "--plot=p.svg"]) == 0
+    first = next(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert (first["rival"], first["winner"], first["n"]) == ("'=a|$x$", "b", "1")
+    assert all(text in (here / "p.svg").read_text() for text in ("kind=q", "#0072b2", "#d55e00"))
+    with pytest.raises(ValueError, match="use n or kind"):
+        result.plot("p.png", x="m")
+    save("slower.json", 1.5)
+    save("wrong.json", 1, lambda n: 1)
+    for new, outcomes in ("old", {"same"}), ("slower", {"slower"}), ("wrong", {"broken"}):
+        assert main(["compare", "old.json", f"{new}.json", "--format=json", "--threshold=10%"]) == (
+            new != "old"
+        )
+        found = json.loads(capsys.readouterr().out)["findings"]
+        assert {each["outcome"] for each in found if each["name"].startswith("b n=2")} == outcomes
+
+
+def test_the_first_saved_sweep_opens():
+    result = devtimer.Sweep.load(ROOT / "tests" / "samples" / "sweep-v1.json")
+    assert [statuses(point) for point in result] == [["ok", "wrong", "failed"]]

@@ -1,0 +1,51 @@
+"""The paired gate's decisions, on made-up samples."""
+
+import random
+
+import pytest
+
+from devtimer._gate.evidence import Bout, Evidence
+
+PLAIN = {"limited": None, "untimed": 0.0}
+
+
+def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN):
+    """`factors` gives the true ratio in each fresh pair of processes."""
+    evidence = Evidence("k", 0.05)
+    while not (evidence.bouts and evidence.is_settled):
+        factor, bout = next(factors), Bout(summaries=[PLAIN, summary])
+        for _ in range(pairs):
+            load, slow = rng.uniform(1, 2), 3 if rng.random() < slow_share else 1
+            bout.old.append(load * rng.lognormvariate(0, 0.03))
+            bout.new.append(load * factor * slow * rng.lognormvariate(0, 0.03))
+        evidence.bouts.append(bout)
+    return evidence.finding().outcome, len(evidence.bouts)
+
+
+@pytest.mark.parametrize(
+    ("factors", "expected"),
+    [
+        ([1], ("same", 1)),
+        ([1.1, 1.1], ("slower", 2)),
+        ([0.9, 0.9], ("faster", 2)),
+        ([1.08, 1, 1, 1], ("inconclusive", 4)),  # one odd process fails nothing
+        ([1.04, 1.1, 1.1, 1.1], ("slower", 4)),  # and hides nothing
+        ([1.03, 1.03], ("same", 2)),
+    ],
+)
+def test_a_finding_needs_fresh_processes_to_agree(factors, expected):
+    assert decide(random.Random(0), iter(factors)) == expected
+
+
+@pytest.mark.parametrize(("truth", "least", "most"), [(1, 0, 2), (1.1, 190, 200)])
+def test_rates_when_each_process_has_its_own_bias(truth, least, most):
+    rng = random.Random(1)
+    factors = iter(lambda: truth * rng.lognormvariate(0, 0.025), None)
+    assert least <= sum(decide(rng, factors, 30)[0] == "slower" for _ in range(200)) <= most
+
+
+def test_a_slower_mean_fails_and_an_unmeasured_part_is_not_a_gain():
+    rng, same = random.Random(2), iter(lambda: 1, None)
+    assert decide(rng, same, slow_share=0.2)[0] == "slower"
+    assert decide(rng, same, summary=PLAIN | {"limited": "launch"})[0] == "inconclusive"
+    assert decide(rng, iter(lambda: 0.1, None), summary=PLAIN | {"untimed": 1.0})[0] == "broken"
