@@ -14,17 +14,10 @@ NO_COUNTERPART = {
     "They belong to MXNet's graph or storage": (
         "MakeLoss make_loss Custom cast_storage reset_arrays"
     ),
-    "Mixed-precision and multi-tensor forms of updates that are covered": (
-        "mp_sgd_update mp_sgd_mom_update mp_nag_mom_update multi_sgd_update multi_sgd_mom_update "
-        "multi_mp_sgd_update multi_mp_sgd_mom_update preloaded_multi_sgd_update "
-        "preloaded_multi_sgd_mom_update preloaded_multi_mp_sgd_update "
-        "preloaded_multi_mp_sgd_mom_update"
-    ),
-    "None of the four frameworks has them as one operator": (
+    "None of the five frameworks has them as one operator": (
         "Correlation SpatialTransformer ROIPooling ftml_update multi_lars linalg_maketrian "
         "linalg_extracttrian"
     ),
-    "Not in the catalogue": "shuffle",
 }
 
 

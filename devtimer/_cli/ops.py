@@ -1,4 +1,4 @@
-"""Measure what each operator costs in torch, NumPy, CuPy and dpnp."""
+"""Measure what each operator costs in torch, NumPy, CuPy, dpnp and JAX."""
 
 from __future__ import annotations
 
@@ -16,31 +16,43 @@ if TYPE_CHECKING:
     from ..ops import Results
 
 _BY_EXTENSION = {".csv": "csv", ".md": "markdown", ".json": "json"}
-_PASSED_ON = (
-    "category",
-    "framework",
-    "device",
-    "dtype",
-    "shape",
-    "config",
-    "warmup",
-    "runs",
-    "max_time",
-    "timeout",
-    "seed",
-)
+_CASE_OPTIONS = ("framework", "device", "dtype", "shape", "strides", "config")
+_TIMING_OPTIONS = ("warmup", "runs", "max_time", "timeout", "seed")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="operators; by default all")
     add("--category", action="append", metavar="C", help="a category; may be repeated")
-    add("--framework", action="extend", nargs="+", metavar="F", help="torch, numpy, cupy or dpnp")
+    add(
+        "--framework",
+        action="extend",
+        nargs="+",
+        metavar="F",
+        help="torch, numpy, cupy, dpnp or jax",
+    )
     add("--device", metavar="D", help="such as cpu, cuda:1 or dpctl:gpu")
     add("--dtype", action="append", metavar="T", help="float32 by default; may be repeated")
-    add("--shape", action="append", metavar="S", help="such as 512x512; may be repeated")
-    add("--param", action="append", default=[], metavar="K=V", help="such as k=10 or topk.k=10")
-    add("--config", metavar="FILE", help="a TOML file of shapes, dtypes and parameters")
+    add(
+        "--shape",
+        action="append",
+        metavar="S",
+        help="such as 512x512, or 128x64:64x32 for each input; may be repeated",
+    )
+    add(
+        "--strides",
+        action="append",
+        metavar="L",
+        help="transposed, stepped, channels_last, contiguous, or such as 2048x1; may be repeated",
+    )
+    add(
+        "--param",
+        action="append",
+        default=[],
+        metavar="K=V",
+        help="such as k=10 or topk.k=10; repeat it for several values",
+    )
+    add("--config", metavar="FILE", help="a TOML file of shapes, dtypes, strides and parameters")
     add(
         "--load",
         action="append",
@@ -53,7 +65,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--max-time", type=float, default=0.3, metavar="SECONDS", help="for each pass (0.3)")
     add("--timeout", type=float, default=30, metavar="SECONDS", help="for each case (30)")
     add("--seed", type=int, default=0, help="of the inputs")
-    add("--list", action="store_true", help="list the operators, and run nothing")
+    add("--list", action="store_true", help="list what would run, and run nothing")
     add("--format", choices=FORMATS, default="table")
     add("-o", "--output", metavar="FILE", help="save after every case: JSON, .csv or .md")
     add("--plot", metavar="FILE", help="draw the distributions as PNG or SVG")
@@ -62,22 +74,27 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from .. import _api, _files, ops
     from .._render import plots, terminal
-    from ..ops import _results, _table
+    from ..ops import _plan, _results, _table
 
     for path in arguments.load:
         runpy.run_path(path)
-    if arguments.list:
-        return _list(arguments)
     if arguments.plot:
         plots.check(arguments.plot)
     if arguments.output:
         _files.check_writable(arguments.output)
+    choices = {name: getattr(arguments, name) for name in _CASE_OPTIONS}
+    choices["params"] = _parameters(arguments.param)
+    timing = {name: getattr(arguments, name) for name in _TIMING_OPTIONS}
+    if arguments.list:
+        _plan.check_timing(**timing)
+        return _list(arguments, choices)
     _api.enable()
     results = ops.run(
         arguments.names,
-        params=dict(map(_parameter, arguments.param)),
+        category=arguments.category,
         on_result=lambda so_far: _save(so_far, arguments),
-        **{name: getattr(arguments, name) for name in _PASSED_ON},
+        **choices,
+        **timing,
     )
     results.report(format=arguments.format)
     if arguments.format in ("json", "csv") and sys.stderr is not None:
@@ -87,14 +104,20 @@ def run(arguments: argparse.Namespace) -> int:
     return 130 if results.not_run else int(any(result.status == "error" for result in results))
 
 
-def _parameter(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ValueError(f"--param {text!r} is not valid: write it as k=10")
-    try:
-        return key.strip(), json.loads(value)
-    except ValueError:
-        return key.strip(), value.strip()
+def _parameters(texts: list[str]) -> dict[str, Any]:
+    from ..ops._parameters import Repeated
+
+    found: dict[str, Repeated] = {}
+    for text in texts:
+        key, equals, spelled = text.partition("=")
+        if not equals:
+            raise ValueError(f"--param {text!r} is not valid: write it as k=10")
+        try:
+            value = json.loads(spelled)
+        except (ValueError, RecursionError):
+            value = spelled.strip()
+        found.setdefault(key.strip(), Repeated()).append(value)
+    return found
 
 
 def _save(results: Results, arguments: argparse.Namespace) -> None:
@@ -111,21 +134,15 @@ def _save(results: Results, arguments: argparse.Namespace) -> None:
         _files.write(arguments.output, text.getvalue().encode())
 
 
-def _list(arguments: argparse.Namespace) -> int:
-    from .._render import formats, terminal
-    from ..ops import _plan
+def _list(arguments: argparse.Namespace, choices: dict[str, Any]) -> int:
+    from .._render import terminal
+    from ..ops import _listing, _plan
 
-    rows = [
-        {
-            "op": op.name,
-            "category": op.category,
-            "shape": " ".join("x".join(map(str, shape)) for shape in op.shapes),
-            "params": " ".join(f"{key}={value}" for key, value in op.params.items()),
-        }
-        for op in _plan.choose(arguments.names, arguments.category)
-    ]
-    grid = [list(rows[0]), *(list(row.values()) for row in rows)]
-    terminal.show_in(
-        arguments.format, formats.Presentation([grid], grid[0], rows, {"operators": rows})
-    )
+    if any(choices.values()):
+        shown = _listing.dry_run(
+            _plan.plan(arguments.names, category=arguments.category, **choices)
+        )
+    else:
+        shown = _listing.catalogue(_plan.choose(arguments.names, arguments.category))
+    terminal.show_in(arguments.format, shown)
     return 0

@@ -3,20 +3,45 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
 import os
 import random
+import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _files
 from .._text import duration, printable
 
 Series = Sequence[tuple[str, Sequence[float]]]  # a name and its samples for each row of a plot
 
+# Okabe and Ito's colours, which stay distinct with the common kinds of colour blindness.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#f0e442", "#000000")
 MOST_ROWS = 1000
+_TALLEST = 320  # inches, which an image of 100 dots an inch can just have
 _MOST_DOTS = 300
+_TIME_LABEL = "time of a call: samples, quartiles and median"
 _COLOURS = {"slower": "#d55e00", "faster": "#009e73", "same": "#0072b2", "inconclusive": "#888888"}
+
+
+class Lane(NamedTuple):
+    """One distribution in a grouped plot."""
+
+    name: str
+    samples: Sequence[float]
+    group: str  # the rows of a group lie together, on one band
+    row: str  # the lanes of a row share this label
+    key: str  # the lanes with one key share a colour
+    remark: str = ""
+
+
+class Grouped(list[tuple[str, Sequence[float]]]):
+    """A series that is drawn in groups. Each of `keys` has the same colour in every plot."""
+
+    def __init__(self, lanes: Sequence[Lane], keys: Sequence[str], caption: str = "") -> None:
+        super().__init__((lane.name, lane.samples) for lane in lanes)
+        self.lanes, self.keys, self.caption = lanes, keys, caption
 
 
 def check(path: _files.PathLike) -> str:
@@ -32,13 +57,14 @@ def check(path: _files.PathLike) -> str:
     return extension
 
 
-def _axes(names: Sequence[str], path: _files.PathLike) -> Any:
+def _axes(names: Sequence[str], path: _files.PathLike, row_height: float = 0.3) -> Any:
     check(path)
     if not 0 < len(names) <= MOST_ROWS:
         raise ValueError(f"a plot takes 1 to {MOST_ROWS} rows, and there are {len(names)}")
     from matplotlib.figure import Figure
 
-    axes = Figure(figsize=(9, 1.3 + 0.3 * len(names)), layout="constrained").subplots()
+    height = min(1.3 + row_height * len(names), _TALLEST)
+    axes = Figure(figsize=(9, height), layout="constrained").subplots()
     labels = [n if len(n) <= 56 else f"{n[:27]}..{n[-27:]}" for n in map(printable, names)]
     axes.set_yticks(range(len(names)), labels, parse_math=False, fontsize=9)
     axes.set_ylim(len(names) - 0.4, -0.6)
@@ -57,25 +83,74 @@ def _scale(axes: Any, values: list[float], label: Any) -> None:
     axes.xaxis.set_major_formatter(lambda value, _: label(value))
 
 
-def _save(axes: Any, path: _files.PathLike) -> None:
+def save(axes: Any, path: _files.PathLike) -> None:
+    """Write the figure that these axes are in, atomically."""
     axes.figure.savefig(image := io.BytesIO(), format=check(path), dpi=100)
     _files.write(path, image.getvalue())
 
 
+def _strip(
+    axes: Any, samples: Sequence[float], at: float, reach: float, colour: str
+) -> list[float]:
+    """Draw samples as dots within `reach` of a height. Return the quartiles, then the extremes."""
+    ordered, rng = sorted(samples), random.Random(at)
+    dots = ordered[:: math.ceil(len(ordered) / _MOST_DOTS)]
+    low, middle, high = (ordered[len(ordered) * n // 4] for n in (1, 2, 3))
+    heights = [at + rng.uniform(-reach, reach) for _ in dots]
+    axes.scatter(dots, heights, s=8, alpha=0.35, color=colour, linewidths=0)
+    return [low, middle, high, dots[0], dots[-1]]
+
+
 def distributions(series: Series, path: _files.PathLike) -> None:
-    axes, rng, drawn = _axes([name for name, _ in series], path), random.Random(0), []
+    if isinstance(series, Grouped):
+        _grouped(series, path)
+        return
+    axes, drawn = _axes([name for name, _ in series], path), []
     for row, (_, samples) in enumerate(series):
-        ordered = sorted(samples)
-        dots = ordered[:: math.ceil(len(ordered) / _MOST_DOTS)]
-        low, middle, high = (ordered[len(ordered) * n // 4] for n in (1, 2, 3))
-        heights = [row + rng.uniform(-0.25, 0.25) for _ in dots]
-        axes.scatter(dots, heights, s=8, alpha=0.35, color=_COLOURS["same"], linewidths=0)
+        low, middle, high, *ends = _strip(axes, samples, row, 0.25, _COLOURS["same"])
         axes.plot([low, high], [row, row], color="black", linewidth=2)
         axes.plot([middle], [row], "|", color="black", markersize=14)
-        drawn += dots
+        drawn += ends
     _scale(axes, drawn, duration)
-    axes.set_xlabel("time of a call: samples, quartiles and median")
-    _save(axes, path)
+    axes.set_xlabel(_TIME_LABEL)
+    save(axes, path)
+
+
+def _grouped(series: Grouped, path: _files.PathLike) -> None:
+    from matplotlib.lines import Line2D
+
+    groups: dict[str, dict[str, list[Lane]]] = {}
+    for lane in series.lanes:
+        groups.setdefault(lane.group, {}).setdefault(lane.row, []).append(lane)
+    rows = [row for group in groups.values() for row in group.items()]
+    keys = list(dict.fromkeys(lane.key for lane in series.lanes))
+    colours = dict(zip(dict.fromkeys([*series.keys, *keys]), itertools.cycle(PALETTE)))
+    axes = _axes([label for label, _ in rows], path, 0.14 * (len(keys) + 1))
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    edges = list(itertools.accumulate(map(len, groups.values()), initial=-0.5))
+    for top, bottom in zip(edges[1::2], edges[2::2], strict=False):
+        axes.axhspan(top, bottom, color="black", alpha=0.06, linewidth=0)
+    pitch, drawn = 1 / (len(keys) + 1), []
+    for row, (_, lanes) in enumerate(rows):
+        for lane in lanes:
+            at, colour = row - 0.5 + pitch * (keys.index(lane.key) + 1), colours[lane.key]
+            low, middle, high, *ends = _strip(axes, lane.samples, at, 0.3 * pitch, colour)
+            axes.plot([low, high], [at, at], color=colour, linewidth=2)
+            axes.plot([middle], [at], "o", color=colour, markeredgecolor="black", markersize=6)
+            if lane.remark:
+                beside = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
+                axes.annotate(lane.remark, (ends[1], at), fontsize=8, in_layout=False, **beside)
+            drawn += ends
+    _scale(axes, drawn, duration)
+    axes.tick_params(axis="x", labeltop=len(rows) > 12)
+    caption = textwrap.wrap(series.caption, 80)
+    axes.set_xlabel("\n".join([_TIME_LABEL, *caption]), fontsize=9)
+    axes.figure.set_figheight(axes.figure.get_figheight() + 0.15 * len(caption))
+    handles = [Line2D([], [], marker="o", color=colours[key]) for key in keys]
+    place = {"loc": "outside upper center", "ncols": 5, "frameon": False}
+    for text in axes.figure.legend(handles, list(map(printable, keys)), **place).get_texts():
+        text.set_parse_math(False)
+    save(axes, path)
 
 
 def ratios(
@@ -99,4 +174,4 @@ def ratios(
     _scale(axes, drawn, lambda value: f"{value:.3g}x")
     axes.set_xlabel("new time over old; the band is the threshold")
     axes.figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    _save(axes, path)
+    save(axes, path)

@@ -1,4 +1,4 @@
-"""What each operator costs in torch, NumPy, CuPy and dpnp. Needs the `ops` extra."""
+"""What each operator costs in torch, NumPy, CuPy, dpnp and JAX. Needs the `ops` extra."""
 
 from ._registry import register
 from ._result import Result

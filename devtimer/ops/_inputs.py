@@ -7,8 +7,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 Shape = tuple[int, ...]
+Shapes = tuple[Shape, ...]  # one shape that all inputs follow from, or one for each input
 Params = dict[str, Any]
 ShapeOf = Callable[[Shape, Params], Shape]
+
+
+def _turned(rng: Any, values: Any) -> Any:
+    """Each value gets a random phase and keeps its magnitude, so that nothing overflows."""
+    import numpy
+
+    return values * numpy.exp(1j * rng.uniform(-numpy.pi, numpy.pi, values.shape))
+
+
+def _turned_alike(rng: Any, matrix: Any) -> Any:
+    """Rows and columns get opposite phases, so that a symmetric matrix becomes Hermitian."""
+    import numpy
+
+    phases = _turned(rng, numpy.ones(len(matrix)))
+    return phases[:, None] * matrix * phases.conj()
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,8 @@ class Input:
     shape: ShapeOf = lambda shape, params: shape
     dtype: str | None = None  # None means the case's dtype
     differentiable: bool = True
+    to_complex: Callable[[Any, Any], Any] = _turned  # given a random generator and the values
+    shared: bool = False  # a multi-tensor operator takes it once, and not for each tensor
 
     def shaped(self, shape: ShapeOf) -> Input:
         return replace(self, shape=shape)
@@ -61,8 +79,8 @@ POSITIVE = between(0.5, 2)
 UNIT = between(-0.9, 0.9)
 NEAR_ONE = between(0.999, 1.001)
 BOOL = Input(lambda rng, own, *_: rng.random(own) < 0.5, dtype="bool", differentiable=False)
-DEFINITE = Input(_matrix)
-LOWER = Input(_lower)
+DEFINITE = Input(_matrix, to_complex=_turned_alike)
+LOWER = Input(_lower, to_complex=_turned_alike)
 COLUMNS = below(lambda shape, _: shape[-1]).shaped(lambda shape, _: (*shape[:-1], 1))
 ROWS = below(lambda shape, _: shape[0]).shaped(lambda shape, _: shape[:1])
 

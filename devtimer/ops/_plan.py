@@ -4,91 +4,67 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from .._benchmarking import harness
 from .._errors import DeviceUnavailableError
+from .._files import PathLike
 from .._text import rate
+from . import _dtypes, _parameters
+from ._case import Case
+from ._config import read_config
 from ._frameworks import Framework, host_memory, open_framework
-from ._inputs import Params, Shape
+from ._inputs import Params, Shapes
+from ._layouts import CONTIGUOUS, Layouts, layouts_text, parse_layouts
 from ._operator import FRAMEWORKS, Operator
 from ._registry import operators
-from ._spelling import known, listed, parse_shapes
+from ._spelling import known, listed, parse_shapes, shapes_text
 
-ITEM_SIZES = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2, "int32": 4, "int64": 8}
-_MOST_CONFIG_BYTES = 1 << 20
+MOST_CASES = 100_000
 _WORKING_COPIES = 4  # of the largest array, to allow for outputs, temporaries and gradients
 
 
-class Case(NamedTuple):
-    """One operator with one shape, one dtype and one value for each of its parameters."""
+class Plan(NamedTuple):
+    cases: list[Case]
+    frameworks: list[Framework]
+
+    @property
+    def work(self) -> list[tuple[Case, Framework]]:
+        return list(itertools.product(self.cases, self.frameworks))
+
+
+class _Sweep(NamedTuple):
+    """An operator's cases: every combination of these."""
 
     op: Operator
-    shape: Shape
-    dtype: str
-    params: Params
+    shapes: list[Shapes]
+    dtypes: list[str]
+    layouts: list[Layouts]
+    params: _parameters.Choices
 
-    def input_shapes(self) -> list[Shape]:
-        return [each.shape(self.shape, self.params) for each in self.op.inputs]
+    @property
+    def size(self) -> int:
+        combinations = math.prod(map(len, self.params.values()))
+        return len(self.shapes) * len(self.dtypes) * len(self.layouts) * combinations
 
-
-def _checked_params(op: Operator, given: Any, where: str) -> Params:
-    if not isinstance(given, Mapping):
-        raise ValueError(f"{where} must be a table, as in params = {{ k = 5 }}")
-    checked = {}
-    for key, value in given.items():
-        name = known(key, op.params, f"parameter in {where}:")
-        kind = type(op.params[name])
-        if not (type(value) is kind or (kind is float and type(value) is int)) or value != value:
-            raise ValueError(f"{where}.{name} must be like {op.params[name]!r}, not {value!r}")
-        checked[name] = kind(value) if kind is float else value
-    return checked
-
-
-def _settings(table: Any, where: str, op: Operator | None) -> dict[str, Any]:
-    if not isinstance(table, Mapping):
-        raise ValueError(f"{where} must be a table, as in [ops.matmul]")
-    found: dict[str, Any] = {}
-    for spelling, value in table.items():
-        key = known(spelling, ("shapes", "dtypes", "params" if op else "ops"), f"key in {where}:")
-        if key in found:
-            raise ValueError(f"{where} has {key} twice")
-        if key == "shapes":
-            found[key] = parse_shapes(value, f"{where}, shapes")
-        elif key == "dtypes":
-            found[key] = [known(each, ITEM_SIZES, f"dtype in {where}:") for each in listed(value)]
-        elif op:
-            found[key] = _checked_params(op, value, f"{where} params")
-        elif isinstance(value, Mapping):
-            names = {n: known(n, operators(), f"operator in {where}:") for n in value}
-            found[key] = {
-                name: _settings(value[n], f"{where} [ops.{n}]", operators()[name])
-                for n, name in names.items()
-            }
-        else:
-            raise ValueError(f"{where}: give each operator a table, as in [ops.matmul]")
-    return found
+    def cases(self) -> Iterator[Case]:
+        for shapes in self.shapes:
+            settled = self.op.sizing if len(shapes) > 1 and self.op.agree else ()
+            params = {key: each for key, each in self.params.items() if key not in settled}
+            for dtype, layouts, values in itertools.product(
+                self.dtypes, self.layouts, itertools.product(*params.values())
+            ):
+                yield Case(self.op, shapes, dtype, dict(zip(params, values, strict=True)), layouts)
 
 
-def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    with open(path, "rb") as file:
-        data = file.read(_MOST_CONFIG_BYTES + 1)
-    if len(data) > _MOST_CONFIG_BYTES:
-        raise ValueError(f"{path} is too large: the limit is 1 MiB")
-    try:
-        table = tomllib.loads(data.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from None
-    if not table:
-        raise ValueError(f"{path} is empty; give it shapes, dtypes or an [ops.NAME] table")
-    return _settings(table, os.fspath(path), None)
+def check_timing(
+    *, warmup: int | None, runs: int | None, max_time: float, timeout: float, seed: int
+) -> None:
+    for option, seconds in ("max_time", max_time), ("timeout", timeout):
+        require(option, seconds, 0)
+    for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("seed", seed, 0):
+        require(option, count, least, whole=True)
 
 
 def choose(names: Any, categories: Any, default: Iterable[str] = ()) -> list[Operator]:
@@ -102,47 +78,38 @@ def choose(names: Any, categories: Any, default: Iterable[str] = ()) -> list[Ope
     return [every[name] for name in dict.fromkeys(chosen or default or by_category)]
 
 
-def cases(
-    ops: list[Operator], shape: Any, dtype: Any, params: Params, config: dict[str, Any]
-) -> Iterator[Case]:
-    """The cases to run.
+def _sweep(
+    op: Operator, given: dict[str, Any], params: _parameters.Choices, config: dict[str, Any]
+) -> _Sweep:
+    """An argument overrides the operator's table in `config`, which overrides the top of that."""
+    own = config.get("ops", {}).get(op.name, {})
 
-    An argument overrides an operator's table in `config`, which overrides the top of `config`.
-    """
-    shapes = parse_shapes(shape, "shape")
-    dtypes = [known(each, ITEM_SIZES, "dtype") for each in listed(dtype)]
-    offered = {key: None for op in ops for name in op.params for key in (name, f"{op.name}.{name}")}
-    params = {known(key, offered, "parameter"): value for key, value in params.items()}
-    for op in ops:
-        own = config.get("ops", {}).get(op.name, {})
-        given = {
-            name: params[key]
-            for name in op.params
-            for key in (name, f"{op.name}.{name}")
-            if key in params
-        }
-        values = op.params | own.get("params", {}) | _checked_params(op, given, op.name)
-        for each_shape, each_dtype in itertools.product(
-            shapes or own.get("shapes") or config.get("shapes") or op.shapes,
-            dict.fromkeys(dtypes or own.get("dtypes") or config.get("dtypes") or ["float32"]),
-        ):
-            yield Case(op, each_shape, each_dtype, values)
+    def chosen(key: str, default: Iterable[Any]) -> list[Any]:
+        return list(dict.fromkeys(given[key] or own.get(key) or config.get(key) or default))
+
+    values = {key: [value] for key, value in op.params.items()} | own.get("params", {}) | params
+    return _Sweep(
+        op,
+        chosen("shapes", op.shapes),
+        chosen("dtypes", op.only_dtypes[:1] or [_dtypes.DEFAULT]),
+        chosen("strides", [CONTIGUOUS]),
+        {name: values[name] for name in op.parameter_names if name in values},
+    )
 
 
-def frameworks(names: Any, device: str | None) -> list[Framework]:
+def _frameworks(names: list[str], device: str | None) -> list[Framework]:
     """Open the named frameworks, or else the first that works.
 
     When NumPy is named beside others it ignores the device, and gives a baseline on the host.
     """
     device = device and device.strip().lower()
-    chosen = list(dict.fromkeys(known(each, FRAMEWORKS, "framework") for each in listed(names)))
     on_host = device in (None, "cpu")
-    if chosen == ["numpy"] and not on_host:
+    if names == ["numpy"] and not on_host:
         raise DeviceUnavailableError(f"numpy cannot run on {device!r}; choose another framework")
-    if chosen:
-        return [open_framework(name, device) for name in chosen]
+    if names:
+        return [open_framework(name, device) for name in names]
     reasons = []
-    for name in FRAMEWORKS if on_host else FRAMEWORKS[:-1]:
+    for name in (each for each in FRAMEWORKS if on_host or each != "numpy"):
         try:
             return [open_framework(name, device)]
         except DeviceUnavailableError as error:
@@ -150,22 +117,61 @@ def frameworks(names: Any, device: str | None) -> list[Framework]:
     raise DeviceUnavailableError("\n".join(["no framework can run the operators:", *reasons]))
 
 
-def check_memory(case: Case, framework: Framework) -> None:
-    if case.op.misfit(case.shape):
-        return
-    sizes = [math.prod(shape) for shape in case.input_shapes()]
-    largest = max(
-        [*sizes, math.prod((case.op.largest or (lambda s, _: s))(case.shape, case.params))]
-    )
-    on_device = (sum(sizes) + _WORKING_COPIES * largest) * ITEM_SIZES[case.dtype]
-    while_drawing = 16 * max(sizes, default=0)  # inputs are first drawn on the host, in float64
-    for need, have, where in (
-        (on_device, framework.memory(), framework.label),
-        (while_drawing, host_memory(), "the host"),
-    ):
+def _check_memory(case: Case, limits: dict[str, float], on_host: float) -> None:
+    size, arguments = _dtypes.ITEM_SIZES[case.dtype], case.arguments
+    extents = [max(each.extent, math.prod(each.shape)) for each in arguments]
+    made = case.largest * _WORKING_COPIES
+    if case.op.repeats:  # every tensor has its own outputs and temporaries
+        made *= case.params[case.op.repeats]
+    on_device = (sum(extents) + made) * (4 if case.op.only_dtypes else size)
+    # Inputs are first drawn on the host, in double precision.
+    while_drawing = (48 if _dtypes.is_complex(case.dtype) else 16) * max(extents, default=0)
+    needs = [(on_device, have, where) for where, have in limits.items()]
+    for need, have, where in *needs, (while_drawing, on_host, "the host"):
         if need > have:
+            layouts = layouts_text(case.layouts)
             raise ValueError(
-                f"{case.op.name} on {'x'.join(map(str, case.shape))} {case.dtype} needs about "
-                f"{rate(min(need, 10**30), 'B')} of memory, and {where} has "
-                f"{rate(have, 'B')}; use a smaller shape"
+                f"{case.op.name} on {shapes_text(case.shapes)} {case.dtype} needs about "
+                f"{rate(min(need, 10**30), 'B')} of memory, and {where} has {rate(have, 'B')}; "
+                f"use a smaller shape{f', or other strides than {layouts}' if layouts else ''}"
             )
+
+
+def plan(
+    names: Any,
+    *,
+    category: Any,
+    framework: Any,
+    device: str | None,
+    dtype: Any,
+    shape: Any,
+    strides: Any,
+    params: Params | None,
+    config: PathLike | None,
+) -> Plan:
+    """The arguments are those of `run`."""
+    settings = read_config(config) if config else {}
+    ops = choose(names, category, settings.get("ops", ()))
+    given = {
+        "shapes": parse_shapes(shape, "shape"),
+        "dtypes": [known(each, _dtypes.ITEM_SIZES, "dtype") for each in listed(dtype)],
+        "strides": parse_layouts(strides, "strides"),
+    }
+    values = _parameters.by_operator(ops, params or {})
+    sweeps = [_sweep(op, given, values[op.name], settings) for op in ops]
+    chosen = list(dict.fromkeys(known(each, FRAMEWORKS, "framework") for each in listed(framework)))
+    if (count := sum(sweep.size for sweep in sweeps) * max(1, len(chosen))) > MOST_CASES:
+        raise ValueError(
+            f"the choices make {count:,} cases, and the limit is {MOST_CASES:,}; choose fewer "
+            "operators, shapes, dtypes, strides or parameter values"
+        )
+    cases = [case for sweep in sweeps for case in sweep.cases()]
+    frameworks = _frameworks(chosen, device)
+    for each in frameworks:
+        if any(op.wants_array_api and each.name not in op.special for op in ops):
+            each.array_api()  # it raises if the namespace is not installed
+    limits, on_host = {each.label: each.memory() for each in frameworks}, host_memory()
+    for case in cases:
+        if not case.misfit:
+            _check_memory(case, limits, on_host)
+    return Plan(cases, frameworks)

@@ -36,9 +36,10 @@ def register(
     Args:
         function: Takes an array API namespace, the inputs, and `params` as keywords.
         inputs: How many, or each one's domain: any, positive, unit, bool or definite.
+        shapes: Its default cases. "128x64:64x32" gives each input a shape of its own.
         composed: False if it is a single operation of the framework's, to be shown as native.
-        frameworks: For torch, numpy, cupy or dpnp, a function that takes that module instead,
-            or None if the operator is unsupported there.
+        frameworks: For torch, numpy, cupy, dpnp or jax, a function that takes that module
+            instead, or None if the operator is unsupported there.
     """
     if name in _operators and not replace:
         raise ValueError(f"an operator named {name!r} exists; pass replace=True to replace it")
@@ -70,6 +71,10 @@ def register(
         params=dict(params or {}),
         shapes=parse_shapes(shapes, "shapes"),
         needs="square" if "definite" in domains else "any",
+        agree=lambda shapes, _: shapes[0],
         integers=True,
+        complexes=True,
+        traffic=None,
+        wants_array_api=True,
         backward=backward,
     )

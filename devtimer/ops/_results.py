@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -10,10 +11,12 @@ from typing import IO, Any
 from .. import _files
 from .._render import formats, plots
 from . import _table
-from ._result import FIELDS, PREFIXES, Result, case_name, passes
+from ._operator import FRAMEWORKS
+from ._result import FIELDS, LATER_FIELDS, PREFIXES, Result, case_name, passes, short_names
 
 KIND = "ops"
 _NOT_IN_CSV = ("samples", "backward_samples")
+_HIGHEST_RATE = 1e30
 _DEEPEST_PARAMETER = 50  # levels of lists and tables; far deeper ones would overflow the stack
 
 
@@ -41,7 +44,15 @@ class Results:
 
     def save(self, path: _files.PathLike) -> None:
         """Write them as JSON, atomically."""
-        _files.write(path, _files.to_json(_document(self)))
+        rows = [
+            {
+                key: value
+                for key, value in row.items()
+                if value is not None or key not in LATER_FIELDS
+            }
+            for row in self.rows()
+        ]
+        _files.write(path, _files.to_json(_document(self, rows)))
 
     @classmethod
     def load(cls, path: _files.PathLike) -> Results:
@@ -56,7 +67,7 @@ class Results:
         terminal.show_in(format, present(self), file)
 
     def plot(self, path: _files.PathLike) -> None:
-        """Draw the samples as PNG or SVG. Needs matplotlib."""
+        """Draw the samples as PNG or SVG, grouped by operator. Needs matplotlib."""
         plots.distributions(series(self), path)
 
     def _repr_html_(self) -> str:
@@ -67,9 +78,9 @@ class Results:
         return text.getvalue().rstrip()
 
 
-def _document(results: Results) -> _files.Document:
+def _document(results: Results, rows: list[dict[str, Any]]) -> _files.Document:
     return _files.envelope(KIND) | {
-        "results": results.rows(),
+        "results": rows,
         "environment": results.environment,
         "not_run": results.not_run,
     }
@@ -77,17 +88,26 @@ def _document(results: Results) -> _files.Document:
 
 def present(results: Results) -> formats.Presentation:
     columns = [name for name in FIELDS if name not in _NOT_IN_CSV]
-    blocks, document = _table.blocks(results.results, results.not_run), _document(results)
-    return formats.Presentation(blocks, columns, document["results"], document)
+    blocks, rows = _table.blocks(results.results, results.not_run), results.rows()
+    return formats.Presentation(blocks, columns, rows, _document(results, rows))
 
 
 def series(results: Results) -> plots.Series:
-    return [
-        (name, result[prefix + "samples"])
-        for result in results
+    lanes = (
+        plots.Lane(
+            name,
+            result[prefix + "samples"],
+            group=result.op,
+            row=f"{case} {prefix[:-1]}".rstrip(),
+            key=result.framework,
+            remark=_table.marks(result, prefix),
+        )
+        for result, case in zip(results, short_names(results.results), strict=True)
         for name, prefix in passes(result)
         if result[prefix + "samples"]
-    ]
+    )
+    drawn = list(lanes)
+    return plots.Grouped(drawn, FRAMEWORKS, _table.legend(lane.remark for lane in drawn))
 
 
 def results_in(document: _files.Document, origin: _files.PathLike) -> Results:
@@ -107,9 +127,11 @@ class _File:
         _files.check_amount("`not_run`", self.not_run)
         for result in self.results:
             of = f"of {case_name(result)!r:.80}"
-            for size in result.shape:
+            for size in itertools.chain(result.shape, *result.input_shapes or ()):
                 _files.check_amount(f"a size in the shape {of}", size)
             _files.check_amount(f"`peak_memory` {of}", result.peak_memory)
+            for key in "bytes_per_second", "flops_per_second":
+                _files.check_amount(f"`{key}` {of}", result[key], _HIGHEST_RATE)
             if _is_deeper(result.params, _DEEPEST_PARAMETER):
                 raise ValueError(f"`params` {of} is nested over {_DEEPEST_PARAMETER} levels deep")
             for prefix in PREFIXES:

@@ -9,27 +9,27 @@ import re
 import signal
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _files
 from .._benchmarking import devices, harness
-from .._benchmarking.options import require
 from .._benchmarking.results import Measurement
 from .._environment import environment
 from .._errors import describe
 from .._files import PathLike
 from .._render.progress import Progress
-from . import _plan
+from . import _dtypes, _plan, _throughput
+from ._case import Case
 from ._frameworks import Framework, arrays_in
 from ._inputs import Params
-from ._plan import Case
-from ._result import Result
+from ._preparation import prepare, untimed_result
+from ._result import Result, is_noisy, pass_name
 from ._results import Results
 
 _SLOW_CALL = 2.0  # seconds; such an operator is called once more, and no further
 _KEPT_SAMPLES = 100
+_COPIED = ("median", "interval", "p90", "p99", "source", "limited_by")  # from a Measurement
 _LACKS_DTYPE = re.compile(
     r"not implemented for|not supported|unsupported|does not support|only supports|"
     r"could not be safely coerced|expected a floating|must be a floating",
@@ -65,42 +65,19 @@ def _time_limit(seconds: float) -> Iterator[None]:
             )
 
 
-def prepare(
-    case: Case, framework: Framework, seed: int
-) -> tuple[Callable[..., Any], list[Any], str]:
-    """The function, its inputs and its status. Raises NotImplementedError if it is unsupported."""
-    import numpy
-
-    op, is_integer = case.op, case.dtype.startswith("int")
-    if problem := op.misfit(case.shape) or (is_integer and not op.integers and "needs floats"):
-        raise NotImplementedError(problem)
-    function, status = framework.implementation(op, case.shape, case.dtype)
-    rng, inputs = numpy.random.default_rng([seed, zlib.crc32(op.name.encode())]), []
-    for each, shape in zip(op.inputs, case.input_shapes(), strict=True):
-        whole = is_integer and each.dtype is None
-        values = (
-            rng.integers(1, 10, shape)
-            if whole
-            else each.values(rng, shape, case.shape, case.params)
-        )
-        inputs.append(framework.array(values, each.dtype or case.dtype))
-    return functools.partial(function, **case.params), inputs, status
-
-
 def _dtype_name(array: Any) -> str | None:
     return str(array.dtype).removeprefix("torch.") if hasattr(array, "dtype") else None
 
 
 def _store(result: Result, prefix: str, measurement: Measurement) -> None:
     ordered = sorted(measurement.samples)
-    figures = {
-        name: getattr(measurement, name) for name in ("median", "interval", "p90", "p99", "source")
-    } | {
+    figures = {name: getattr(measurement, name) for name in _COPIED} | {
         "count": len(ordered),
         "samples": ordered[:: math.ceil(len(ordered) / _KEPT_SAMPLES)],
         "verdict": measurement.verdict.value,
     }
     vars(result).update({prefix + name: value for name, value in figures.items()})
+    setattr(result, prefix + "noisy", is_noisy(result, prefix))
 
 
 class _Timer:
@@ -126,57 +103,69 @@ class _Timer:
         if self.is_slow:  # try again, in case only its compilation was slow
             self.try_out(call)
         options: dict[str, Any] = self._options | ({"warmup": 0, "runs": 1} if self.is_slow else {})
+        device = self._framework.timed_on
         if self._fell_back:
-            return harness.bench(lambda: self._and_wait(call), "cpu", name=name, **options)
-        return harness.bench(call, self._framework.timed_on, name=name, **options)
+            call, device = functools.partial(self._and_wait, call), "cpu"
+        return harness.bench(call, device, name=name, **options)
+
+
+def _dtype_note(case: Case, output_dtype: str | None) -> str | None:
+    """What the case really works in, where its dtype would mislead."""
+    fixed = [each.dtype for each in case.inputs]
+    if fixed and all(fixed) and case.dtype not in (_dtypes.DEFAULT, *fixed):
+        return f"its inputs are not {case.dtype}, whatever dtype is asked for"
+    matters = not fixed or str(output_dtype).startswith(("float", "bfloat"))
+    return f"gives {output_dtype}" if matters and output_dtype not in (case.dtype, None) else None
 
 
 def _measure(
     result: Result, case: Case, framework: Framework, seed: int, options: dict[str, Any]
 ) -> None:
-    function, inputs, status = prepare(case, framework, seed)
+    call, inputs = prepare(case, framework, seed)
     result.inputs = [f"{_dtype_name(x)}{list(x.shape)}" for x in inputs]
+    forward = functools.partial(call.function, *call.arguments)
     with framework.fallbacks() as fell_back:
-        timer, forward = _Timer(framework, options, fell_back), functools.partial(function, *inputs)
-        result.output_dtype = _dtype_name(timer.try_out(forward)[0])
-        _store(result, "", timer.measure(forward, result.op))
-        result.status = "host fallback" if fell_back else status  # type: ignore[assignment]
-        if str(result.output_dtype).startswith("float") and result.output_dtype != case.dtype:
-            result.reason = f"gives {result.output_dtype}"
+        if result.status == "host fallback":
+            fell_back.append(True)
+        timer = _Timer(framework, options, fell_back)
+        outputs = timer.try_out(forward)
+        result.output_dtype = _dtype_name(outputs[0])
+        result.view = all(any(framework.shares_memory(y, x) for x in inputs) for y in outputs)
+        moved = None if result.view else _throughput.bytes_moved(case, inputs, outputs)
+        del outputs
+        _store(result, "", measurement := timer.measure(forward, pass_name(result, "")))
+        flops = _throughput.flops(case)
+        result.bytes_per_second = moved / measurement.median if moved else None
+        result.flops_per_second = flops / measurement.median if flops else None
+        result.status = "host fallback" if fell_back else result.status
+        notes = result.reason, call.note, _dtype_note(case, result.output_dtype)
+        result.reason = "; ".join(filter(None, notes)) or None
         if not timer.is_slow:
             result.peak_memory = framework.peak_memory(forward)
-        which = [each.differentiable for each in case.op.inputs]
-        if case.op.backward and (backward := framework.backward(function, inputs, which)):
+        which = [each.differentiable for each in case.inputs]
+        if case.op.backward and (backward := framework.backward(call, which)):
             timer.try_out(backward)
-            _store(result, "backward_", timer.measure(backward, f"{result.op} backward"))
+            _store(result, "backward_", timer.measure(backward, pass_name(result, "backward_")))
             result.status = "host fallback" if fell_back else result.status
 
 
 def _run_case(
     case: Case, framework: Framework, seed: int, options: dict[str, Any], timeout: float
 ) -> Result:
-    op = case.op
-    result = Result(
-        op.name,
-        op.category,
-        framework.name,
-        framework.label,
-        list(case.shape),
-        case.dtype,
-        case.params,
-        "error",
-    )
+    result = untimed_result(case, framework)
+    if result.status == "unsupported":
+        return result
     try:
-        with _time_limit(timeout), framework.current():
+        with _time_limit(timeout), framework.current(case):
             _measure(result, case, framework, seed, options)
     except (Exception, SystemExit, _TooSlow) as error:
         lacks = isinstance(error, NotImplementedError) or (
-            case.dtype != "float32" and _LACKS_DTYPE.search(str(error))
+            case.dtype != _dtypes.DEFAULT and _LACKS_DTYPE.search(str(error))
         )
         cause = describe(error).partition(": ")[2] if lacks else describe(error)
         cause = f"it took over {timeout:g} s" if isinstance(error, _TooSlow) else cause[:200]
         if result.median is not None:
-            result.reason = f"no backward: {cause}"
+            result.reason = "; ".join(filter(None, [result.reason, f"no backward: {cause}"]))
         else:
             result.status, result.reason = "unsupported" if lacks else "error", cause
     return result
@@ -189,6 +178,7 @@ def _environment(frameworks: list[Framework]) -> dict[str, str]:
         for key, value in devices.facts_of(framework.timed_on).items():
             if key != framework.name:
                 facts[f"{framework.name} {'device' if key == 'name' else key}"] = value
+        facts |= {f"{framework.name} {key}": value for key, value in framework.switches().items()}
     return facts
 
 
@@ -200,6 +190,7 @@ def run(
     device: str | None = None,
     dtype: Any = None,
     shape: Any = None,
+    strides: Any = None,
     params: Params | None = None,
     config: PathLike | None = None,
     warmup: int | None = None,
@@ -213,32 +204,37 @@ def run(
     """Benchmark operators, forward and backward. After Ctrl-C, return what was done.
 
     Args:
-        names, category, framework, dtype, shape: One, or a list of them.
-        params: Values by "k", or by "topk.k" for one operator.
-        config: A TOML file of shapes, dtypes and parameters.
+        names, category, framework, dtype: One, or a list of them.
+        shape: One or a list. "128x64:64x32" gives each input a shape of its own.
+        strides: One or a list: "transposed", "stepped", "channels_last", "contiguous", or strides
+            in elements. "contiguous:transposed" gives each input a layout of its own.
+        params: A value or a list of values, by "k", or by "topk.k" for one operator.
+        config: A TOML file of shapes, dtypes, strides and parameters.
         warmup, runs, max_time: As for `bench`, for each pass.
         timeout: Seconds after which a case is given up.
         output: Save the results here, as JSON, after every case.
         on_result: Called with the results so far after every case.
     """
-    for option, seconds in ("max_time", max_time), ("timeout", timeout):
-        require(option, seconds, 0)
-    for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("seed", seed, 0):
-        require(option, count, least, whole=True)
+    _plan.check_timing(warmup=warmup, runs=runs, max_time=max_time, timeout=timeout, seed=seed)
     if output:
         _files.check_writable(output)
-    settings = _plan.read_config(config) if config else {}
-    ops = _plan.choose(names, category, settings.get("ops", ()))
-    cases = list(_plan.cases(ops, shape, dtype, params or {}, settings))
-    frameworks = _plan.frameworks(framework, device)
-    work = [(case, each) for case in cases for each in frameworks]
-    for case, each in work:
-        _plan.check_memory(case, each)
+    plan = _plan.plan(
+        names,
+        category=category,
+        framework=framework,
+        device=device,
+        dtype=dtype,
+        shape=shape,
+        strides=strides,
+        params=params,
+        config=config,
+    )
+    work = plan.work
     # A fixed number of runs ignores max_time, and is limited only by a share of the time-out.
     options = {"warmup": warmup, "max_time": max_time}
     if runs:
         options = {"warmup": 3 if warmup is None else warmup, "runs": runs, "max_time": timeout / 4}
-    results = Results([], _environment(frameworks), not_run=len(work))
+    results = Results([], _environment(plan.frameworks), not_run=len(work))
     with contextlib.suppress(KeyboardInterrupt), Progress("operators") as progress:
         for case, each in work:
             progress.update(len(results) / len(work), f"{case.op.name} in {each.name}")

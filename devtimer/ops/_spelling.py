@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from .._text import suggestion
-from ._inputs import Shape
+from ._inputs import Shape, Shapes
 
 _MOST_DIMENSIONS = 8
 
@@ -31,22 +31,54 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def parse_shapes(value: Any, where: str) -> list[Shape]:
-    """One shape or several, each a list of sizes or text such as "1024x1024"."""
+def parse_sizes(item: Any, where: str, least: int) -> tuple[int, ...] | None:
+    """Whole numbers from `least`, given as a list or as text such as "1024x1024". Else None."""
+    sizes = listed(item)
+    if isinstance(item, str):
+        if re.search(r"\d,0\d\d", item):
+            raise ValueError(f"{where}: {item!r} is ambiguous; leave thousands separators out")
+        words = re.split(r"\s*[xX\u00d7,*]\s*|\s+", item.strip().strip("()[], "))
+        sizes = [int(word) if word.isdecimal() and len(word) < 19 else word for word in words]
+    valid = 0 < len(sizes) <= _MOST_DIMENSIONS and all(type(n) is int and n >= least for n in sizes)
+    return tuple(sizes) if valid else None
+
+
+def _are_sizes(items: list[Any]) -> bool:
+    return all(isinstance(each, int) for each in items)
+
+
+def by_case_and_input(value: Any) -> list[list[Any]]:
+    """Split a choice of shapes or strides into cases, and each case into its inputs.
+
+    A flat list of numbers is one case. Within a case, colons or a further list part the inputs.
+    """
     items = listed(value)
-    shapes = []
-    for item in [items] if items and all(isinstance(n, int) for n in items) else items:
-        sizes = listed(item)
-        if isinstance(item, str):
-            if re.search(r"\d,0\d\d", item):
-                raise ValueError(f"{where}: {item!r} is ambiguous; leave thousands separators out")
-            words = re.split(r"\s*[xX\u00d7,*]\s*|\s+", item.strip().strip("()[], "))
-            sizes = [int(word) if word.isdecimal() and len(word) < 19 else word for word in words]
-        if not (
-            0 < len(sizes) <= _MOST_DIMENSIONS and all(type(n) is int and n > 0 for n in sizes)
-        ):
-            raise ValueError(
-                f"{where}: {item!r} is not a shape; use up to 8 sizes above 0, as in 1024x1024"
-            )
-        shapes.append(tuple(sizes))
-    return list(dict.fromkeys(shapes))
+    cases = []
+    for item in [items] if items and _are_sizes(items) else items:
+        parts = item.split(":") if isinstance(item, str) else listed(item)
+        nested = parts and all(isinstance(each, str | list | tuple) for each in parts)
+        cases.append(parts if nested else [parts if isinstance(item, Iterable) else item])
+    return cases
+
+
+def _shape(item: Any, where: str) -> Shape:
+    if shape := parse_sizes(item, where, least=1):
+        return shape
+    raise ValueError(
+        f"{where}: {item!r:.80} is not a shape; use up to 8 sizes above 0, as in 1024x1024, "
+        "or a shape for each input, as in 128x64:64x32"
+    )
+
+
+def parse_shapes(value: Any, where: str) -> list[Shapes]:
+    """The shapes of one case or of several."""
+    cases = (tuple(_shape(part, where) for part in parts) for parts in by_case_and_input(value))
+    return list(dict.fromkeys(cases))
+
+
+def shapes_text(shapes: Iterable[Iterable[int]]) -> str:
+    return ":".join("x".join(map(str, shape)) for shape in shapes)
+
+
+def params_text(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in params.items())

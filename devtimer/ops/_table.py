@@ -3,46 +3,103 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .._text import duration, rate
-from ._result import Result, case_name
+from . import _dtypes
+from ._result import NOISY_BEYOND, Result, is_noisy, passes, short_names
 
-_MARKS = {"composed": " c", "host fallback": " H"}
+_MEANINGS = {
+    "c": "composed of several operations",
+    "H": "fell back to the host, and timed there",
+    "v": "a view, which moves no data",
+    "L": "limited by the launch, or by a call that blocks",
+    "M": "too short for the markers",
+    "~": f"noisy: unsure by over {NOISY_BEYOND:.0%}, or too few samples",
+    "*": "host-timed for want of a usable device clock",
+    "?": "unconfirmed",
+}
+
+_Column = tuple[str, str, Callable[[Result], str]]  # a heading, a framework, and each cell's text
+
+
+def marks(result: Result, prefix: str) -> str:
+    """What a reader must know about a measured pass, as characters that `legend` explains."""
+    on_device = result.device != "cpu" and result.status != "host fallback"
+    by_host, limit = result[prefix + "source"] == "host", result[prefix + "limited_by"]
+    applies = {
+        "c": result.status == "composed",
+        "H": result.status == "host fallback",
+        "v": result.view and not prefix,
+        "L": limit == "launch",
+        "M": limit == "markers",
+        "~": is_noisy(result, prefix),
+        "*": on_device and by_host,
+        "?": on_device and not by_host and result[prefix + "verdict"] != "ok",
+    }
+    return "".join(mark for mark in _MEANINGS if applies[mark])
+
+
+def legend(used: Iterable[str]) -> str:
+    found = set("".join(used))
+    return " ".join(f"{mark}: {text}." for mark, text in _MEANINGS.items() if mark in found)
+
+
+def _median(result: Result, prefix: str = "") -> str:
+    if not result[prefix + "median"]:
+        return "error" if result.status == "error" and not prefix else "-"
+    return f"{duration(result[prefix + 'median'])} {marks(result, prefix)}".rstrip()
+
+
+def _throughput(result: Result) -> str:
+    if result.flops_per_second:
+        unit = "OP/s" if _dtypes.is_integer(result.dtype) else "FLOP/s"
+        return rate(result.flops_per_second, unit)
+    return rate(result.bytes_per_second, "B/s") if result.bytes_per_second else "-"
+
+
+def _grid(rows: dict[str, dict[str, Result]], columns: list[_Column]) -> list[list[str]]:
+    return [["operator", *(heading for heading, _, _ in columns)]] + [
+        [case, *(cell(found[name]) if name in found else "-" for _, name, cell in columns)]
+        for case, found in rows.items()
+    ]
+
+
+def _tables(results: Sequence[Result], frameworks: list[str]) -> list[Any]:
+    rows: dict[str, dict[str, Result]] = defaultdict(dict)
+    for result, case in zip(results, short_names(results), strict=True):
+        rows[case][result.framework] = result
+    with_backward = {result.framework for result in results if result.backward_median}
+    with_rates = {result.framework for result in results if _throughput(result) != "-"}
+    is_alone, columns = len(frameworks) == 1, list[_Column]()
+    for name in frameworks:
+        columns.append((name, name, _median))
+        if is_alone:
+            columns.append(("p90", name, lambda r: duration(r.p90) if r.p90 else "-"))
+        if name in with_backward:
+            columns.append(("backward", name, lambda r: _median(r, "backward_")))
+        if is_alone and any(result.peak_memory for result in results):
+            columns.append(
+                ("memory", name, lambda r: rate(r.peak_memory, "B") if r.peak_memory else "-")
+            )
+        if is_alone and with_rates:
+            columns.append(("throughput", name, _throughput))
+    if is_alone or not with_rates:
+        return [_grid(rows, columns)]
+    rates = _grid(rows, [(name, name, _throughput) for name in frameworks])
+    defined = [row for row in rates if set(row[1:]) != {"-"}]
+    return [_grid(rows, columns), "Throughput of the forward pass", defined]
 
 
 def blocks(results: Sequence[Result], not_run: int) -> list[Any]:
+    if not results:
+        return list(notes(results, not_run))
     frameworks = {result.framework: result.device for result in results}
-    with_backward = {result.framework for result in results if result.backward_median}
-    with_memory = len(frameworks) == 1 and any(result.peak_memory for result in results)
-    table: dict[str, dict[str, Result]] = defaultdict(dict)
-    for result in results:
-        table[case_name(result)][result.framework] = result
-    grid = [["operator"]] + [[case] for case in table]
-    for name in frameworks:
-        found = [each.get(name) for each in table.values()]
-        columns = [[name, *(_cell(result, "") for result in found)]]
-        if name in with_backward:
-            columns.append(["backward", *(_cell(result, "backward_") for result in found)])
-        if len(frameworks) == 1:
-            columns.insert(1, ["p90", *(duration(r.p90) if r and r.p90 else "-" for r in found)])
-        if with_memory:
-            columns.append(
-                [
-                    "memory",
-                    *(rate(r.peak_memory, "B") if r and r.peak_memory else "-" for r in found),
-                ]
-            )
-        for row, *cells in zip(grid, *columns, strict=True):
-            row.extend(cells)
     where = ", ".join(f"{name} on {device}" for name, device in frameworks.items())
-    legend = (
-        "c: composed of several operations. H: fell back to the host, and timed there. "
-        "*: host-timed for want of a usable device clock. ?: unconfirmed."
-    )
-    shown = [f"Medians; {where}", grid, legend] if table else []
-    return [*shown, *notes(results, not_run)]
+    key = legend(marks(result, prefix) for result in results for _, prefix in passes(result))
+    tables = _tables(results, list(frameworks))
+    return [f"Medians; {where}", *tables, *filter(None, [key]), *notes(results, not_run)]
 
 
 def notes(results: Sequence[Result], not_run: int) -> Iterator[str]:
@@ -56,13 +113,3 @@ def notes(results: Sequence[Result], not_run: int) -> Iterator[str]:
         yield f"{title} in {framework}: {', '.join(dict.fromkeys(names))} ({reason})."
     if not_run:
         yield f"The run was interrupted, and {not_run} cases were not run."
-
-
-def _cell(result: Result | None, prefix: str) -> str:
-    if result is None or not result[prefix + "median"]:
-        return "error" if result and result.status == "error" and not prefix else "-"
-    mark = _MARKS.get(result.status, "")
-    if result.device != "cpu" and result.status != "host fallback":
-        by_host, verdict = result[prefix + "source"] == "host", result[prefix + "verdict"]
-        mark += " *" if by_host else " ?" if verdict != "ok" else ""
-    return duration(result[prefix + "median"]) + mark

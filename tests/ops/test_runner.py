@@ -175,7 +175,7 @@ def test_formats_files_plots_and_comparison(tmp_path, capsys):
     assert main(["ops", "cos", "--shape=8x8", "-o", "out.csv", *FLAGS]) == 0
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert float(row["median"]) > 0
-    assert "sin 8x8 numpy" in (tmp_path / "p.svg").read_text()
+    assert "sin 8x8" in (tmp_path / "p.svg").read_text()
 
 
 def test_list_and_the_saved_sample(capsys):

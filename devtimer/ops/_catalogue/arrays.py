@@ -3,76 +3,84 @@
 from typing import Any
 
 from .._inputs import ANY, BOOL, COLUMNS, NEAR_ONE, ROWS, below
-from .._operator import Composed, category
+from .._operator import Composed, Named, category
+from . import geometry
 
-IMAGES = [(16, 16, 64, 64)]
-
-
-def along(name: str) -> Any:
-    return lambda xp, x, axis: getattr(xp, name)(x, axis=axis)
+IMAGES = (16, 16, 64, 64)
 
 
 def _positions(xp: Any, count: int, like: Any) -> Any:
-    return xp.arange(count, device=getattr(like, "device", None))
+    needs_device = xp.__name__ in ("torch", "dpnp")  # the others have a current device
+    return xp.arange(count, device=like.device) if needs_device else xp.arange(count)
 
 
 def _one_hot(xp: Any, at: Any, classes: int) -> Any:
-    return xp.astype(at[..., None] == _positions(xp, classes, at), at.dtype)
+    return (at[..., None] == _positions(xp, classes, at)).astype(at.dtype)
+
+
+def _largest_by_partition(numpy: Any, x: Any, k: int) -> Any:
+    return numpy.sort(numpy.partition(x, -k)[..., -k:])[..., ::-1]
 
 
 def _depth_to_space(xp: Any, x: Any, block: int) -> Any:
     count, _, height, width = x.shape
-    cells = xp.permute_dims(
-        xp.reshape(x, (count, -1, block, block, height, width)), (0, 1, 4, 2, 5, 3)
-    )
-    return xp.reshape(cells, (count, -1, height * block, width * block))
+    cells = x.reshape(count, -1, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return cells.reshape(count, -1, height * block, width * block)
 
 
 def _space_to_depth(xp: Any, x: Any, block: int) -> Any:
     count, channels, height, width = x.shape
-    cells = xp.reshape(x, (count, channels, height // block, block, width // block, block))
-    return xp.reshape(
-        xp.permute_dims(cells, (0, 1, 3, 5, 2, 4)), (count, -1, height // block, width // block)
-    )
+    cells = x.reshape(count, channels, height // block, block, width // block, block)
+    return cells.transpose(0, 1, 3, 5, 2, 4).reshape(count, -1, height // block, width // block)
 
 
 op = category("reduction", params={"axis": -1})
-for name in ["sum", "max", "min"]:
-    op(name, along(name), f"{name} {name}_axis", integers=True)
-op("mean", along("mean"), "mean")
-op("prod", along("prod"), "prod", inputs=[NEAR_ONE])
-op("var", along("var"))
-op("std", along("std"))
-op("nansum", along("nansum"), "nansum")
+op("sum", opperf="sum sum_axis", integers=True, complexes=True)
+for name in ["max", "min"]:
+    op(name, opperf=f"{name} {name}_axis", integers=True, torch=f"a{name}")
+op("mean", opperf="mean", complexes=True)
+op("prod", opperf="prod", inputs=[NEAR_ONE], complexes=True)
+for name in ["var", "std"]:
+    op(name, complexes=True, torch=Named(name, correction=0))
+op("nansum", opperf="nansum")
 op(
     "nanprod",
-    along("nanprod"),
-    "nanprod",
+    opperf="nanprod",
     inputs=[NEAR_ONE],
     torch=Composed(lambda torch, x, axis: x.nan_to_num(1).prod(axis)),
 )
-op("norm", lambda xp, x, axis: xp.linalg.vector_norm(x, axis=axis), "norm")
-op("any", along("any"), inputs=[BOOL])
+op("norm", "linalg.norm", "norm", complexes=True, torch="linalg.vector_norm")
+op("any", inputs=[BOOL])
 
 op = category("sort_search", params={"axis": -1}, integers=True)
-for name in ["sort", "argsort", "argmin"]:
-    op(name, along(name), name)
-op("argmax", along("argmax"), "argmax argmax_channel")
+op("sort", opperf="sort", torch=lambda torch, x, axis: x.sort(axis).values)
+op("argsort", opperf="argsort")
+op("argmin", opperf="argmin")
+op("argmax", opperf="argmax argmax_channel")
 op(
     "topk",
     None,
     "topk",
     params={"k": 5},
     torch=lambda torch, x, k: x.topk(k).values,
-    composed=lambda xp, x, k: xp.flip(xp.sort(x, axis=-1)[..., -k:], axis=-1),
+    jax=lambda jax, x, k: jax.lax.top_k(x, k)[0],
+    numpy=Composed(_largest_by_partition),
+    composed=lambda xp, x, k: xp.sort(x)[..., : -k - 1 : -1],
 )
 
 PLACES = [ROWS, below(lambda shape, _: shape[1]).shaped(ROWS.shape)]
 
-op = category("indexing", integers=True)
+op = category("indexing", integers=True, complexes=True, traffic="picked")
 op("slice", lambda xp, x: x[1::2], "slice slice_axis slice_like")
-op("take", lambda xp, x, at: xp.take(x, at, axis=0), "take", inputs=[ANY, ROWS])
-op("where", opperf="where", inputs=[BOOL, ANY, ANY])
+op(
+    "take",
+    Named("take", axis=0),
+    "take",
+    inputs=[ANY, ROWS],
+    agree=geometry.taken,
+    torch=lambda torch, x, at: x.index_select(0, at),
+)
+op("where", opperf="where", inputs=[BOOL, ANY, ANY], agree=geometry.broadcast, traffic="whole")
 op("boolean_mask", lambda xp, x, mask: x[mask], inputs=[ANY, BOOL])
 op(
     "gather_nd",
@@ -81,6 +89,7 @@ op(
     inputs=[ANY, *PLACES],
     needs="rank",
 )
+op = category("indexing", integers=True)
 op(
     "ravel_multi_index",
     None,
@@ -94,18 +103,21 @@ op(
     "one_hot",
     inputs=[below(lambda _, params: params["classes"])],
     params={"classes": 64},
-    shapes=[(16384,)],
+    shape=(16384,),
     largest=lambda shape, params: (*shape, 2 * params["classes"]),
     torch=lambda torch, at, classes: torch.nn.functional.one_hot(at, classes),
+    jax=lambda jax, at, classes: jax.nn.one_hot(at, classes, dtype=at.dtype),
     composed=_one_hot,
 )
 
-op = category("rearrange", integers=True)
+op = category("rearrange", integers=True, complexes=True)
 op("transpose", lambda xp, x: x.T, "transpose swapaxes", needs="rank")
-op("transpose_copy", None, needs="rank", composed=lambda xp, x: xp.reshape(x.T, (-1,)))
-op("flip", along("flip"), "flip", params={"axis": 0})
-op("roll", lambda xp, x, shift: xp.roll(x, shift, axis=0), params={"shift": 3})
-op = category("rearrange", integers=True, shapes=IMAGES, needs="rank", params={"block": 2})
+op("transpose_copy", None, needs="rank", composed=lambda xp, x: x.T.reshape(-1))
+op("flip", opperf="flip", params={"axis": 0}, torch=lambda torch, x, axis: x.flip(axis))
+op("roll", lambda xp, x, shift: xp.roll(x, shift, 0), params={"shift": 3})
+op = category(
+    "rearrange", integers=True, complexes=True, shape=IMAGES, needs="rank", params={"block": 2}
+)
 op(
     "depth_to_space",
     None,
@@ -121,21 +133,30 @@ op(
     composed=_space_to_depth,
 )
 
-op = category("shape", integers=True)
-op("reshape", lambda xp, x: xp.reshape(x, (-1,)), "reshape")
-op("diagonal", "linalg.diagonal", "diag linalg_extractdiag", needs="rank")
+op = category("shape", integers=True, complexes=True)
+op("reshape", lambda xp, x: x.reshape(-1), "reshape")
+op("diagonal", opperf="diag linalg_extractdiag", needs="rank", traffic="picked")
 op("tril", needs="rank")
 
 op = category(
-    "expanding", integers=True, largest=lambda shape, params: (params.get("times", 1), *shape)
+    "expanding",
+    integers=True,
+    complexes=True,
+    largest=lambda shape, params: (params.get("times", 1), *shape),
 )
 op(
     "broadcast_to",
     lambda xp, x: xp.broadcast_to(x, (2, *x.shape)),
     "broadcast_to broadcast_axes broadcast_like",
 )
-op("expand_dims", lambda xp, x: xp.expand_dims(x, axis=0), "expand_dims")
-op("repeat", lambda xp, x, times: xp.repeat(x, times, axis=0), "repeat", params={"times": 2})
+op("expand_dims", Named("expand_dims", axis=0), "expand_dims", torch=Named("unsqueeze", dim=0))
+op(
+    "repeat",
+    lambda xp, x, times: xp.repeat(x, times, axis=0),
+    "repeat",
+    params={"times": 2},
+    torch=lambda torch, x, times: x.repeat_interleave(times, 0),
+)
 op("tile", lambda xp, x, times: xp.tile(x, (times,)), "tile", params={"times": 2})
 op(
     "pad",
@@ -146,8 +167,8 @@ op(
     torch=lambda torch, x, width: torch.nn.functional.pad(x, [width] * 2 * x.ndim),
 )
 
-op = category("join_split", integers=True, inputs=[ANY] * 3)
-op("concat", lambda xp, *arrays: xp.concat(arrays), "concat")
+op = category("join_split", integers=True, complexes=True, inputs=[ANY] * 3)
+op("concat", lambda xp, *arrays: xp.concatenate(arrays), "concat", agree=geometry.joined)
 op("stack", lambda xp, *arrays: xp.stack(arrays), "stack")
 op(
     "split",
@@ -160,29 +181,33 @@ op(
 )
 
 op = category("misc")
-op("add_n", None, "add_n", inputs=[ANY] * 4, composed=lambda xp, a, b, c, d: a + b + c + d)
-op("all_finite", None, "all_finite multi_all_finite", composed=lambda xp, x: xp.all(xp.isfinite(x)))
-op("sum_of_squares", None, "multi_sum_sq", composed=lambda xp, x: xp.sum(x * x))
-op("clip", lambda xp, x, low, high: x.clip(low, high), "clip", params={"low": -0.5, "high": 0.5})
 op(
-    "cumulative_sum",
-    lambda xp, x, axis: x.cumsum(axis),
-    "cumsum",
-    params={"axis": -1},
-    integers=True,
+    "add_n",
+    None,
+    "add_n",
+    inputs=[ANY] * 4,
+    complexes=True,
+    agree=geometry.broadcast,
+    composed=lambda xp, a, b, c, d: a + b + c + d,
 )
+op("all_finite", None, "all_finite multi_all_finite", composed=lambda xp, x: xp.isfinite(x).all())
+op("sum_of_squares", None, "multi_sum_sq", composed=lambda xp, x: (x * x).sum())
+op("clip", lambda xp, x, low, high: x.clip(low, high), "clip", params={"low": -0.5, "high": 0.5})
+op("cumulative_sum", "cumsum", "cumsum", params={"axis": -1}, integers=True, complexes=True)
 op(
     "squeeze",
-    lambda xp, x: xp.squeeze(x, axis=0),
+    Named("squeeze", axis=0),
     "squeeze",
     inputs=[ANY.shaped(lambda shape, _: (1, *shape))],
 )
-op("sequence_reverse", lambda xp, x: xp.flip(x, axis=-1), "SequenceReverse")
+op("sequence_reverse", Named("flip", axis=-1), "SequenceReverse", torch=Named("flip", dims=(-1,)))
 op(
     "sequence_last",
     lambda xp, x, last: xp.take_along_axis(x, last, axis=-1),
     "SequenceLast",
     inputs=[ANY, COLUMNS],
+    traffic="picked",
+    torch=lambda torch, x, last: x.gather(-1, last),
 )
 op(
     "sequence_mask",
@@ -203,7 +228,7 @@ op(
     "upsample",
     None,
     "UpSampling",
-    shapes=IMAGES,
+    shape=IMAGES,
     needs="rank",
     params={"scale": 2},
     largest=lambda shape, params: (params["scale"] ** 2, *shape),

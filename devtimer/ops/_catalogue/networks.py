@@ -1,32 +1,28 @@
-"""Layers of neural networks: torch's own, and composed from array operations elsewhere."""
+"""Activations and layers of neural networks: the framework's own, or else composed."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
-from .._inputs import ANY, POSITIVE, Input, below, between
-from .._operator import category
+from .._inputs import ANY, POSITIVE, below, between
+from .._operator import Composed, Context, Named, Prepared, category
+from . import geometry
 
-SIGNALS, IMAGES = [(32, 16, 1024)], [(16, 16, 48, 48)]
+IMAGES = (16, 16, 48, 48)
+WEIGHTS = between(-0.1, 0.1)
 
 
-def functional(name: str, *fixed: Any, **options: Any) -> Callable[..., Any]:
-    """torch.nn.functional's function, given the inputs, then the parameters, then these."""
-
-    def call(torch: Any, *inputs: Any, **params: Any) -> Any:
-        return getattr(torch.nn.functional, name)(*inputs, *params.values(), *fixed, **options)
-
-    return call
+def functional(name: str, **keywords: Any) -> Named:
+    return Named(f"nn.functional.{name}", **keywords)
 
 
 def log_softmax(xp: Any, x: Any) -> Any:
-    shifted = x - xp.max(x, axis=-1, keepdims=True)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+    shifted = x - x.max(axis=-1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 def _softmax(xp: Any, x: Any) -> Any:
-    powers = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
-    return powers / xp.sum(powers, axis=-1, keepdims=True)
+    powers = xp.exp(x - x.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
 
 
 def _softplus(xp: Any, x: Any) -> Any:
@@ -34,86 +30,120 @@ def _softplus(xp: Any, x: Any) -> Any:
 
 
 def _standardised(xp: Any, x: Any, *axes: int) -> Any:
-    return (x - xp.mean(x, axis=axes, keepdims=True)) / xp.sqrt(
-        xp.var(x, axis=axes, keepdims=True) + 1e-5
-    )
+    return (x - x.mean(axis=axes, keepdims=True)) / xp.sqrt(x.var(axis=axes, keepdims=True) + 1e-5)
+
+
+def _normalisation(*axes: int) -> dict[str, Any]:
+    return {
+        "jax": Named("nn.standardize", axis=axes, epsilon=1e-5),
+        "composed": lambda xp, x: _standardised(xp, x, *axes),
+    }
 
 
 def _group_norm(xp: Any, x: Any, groups: int) -> Any:
-    return xp.reshape(_standardised(xp, xp.reshape(x, (x.shape[0], groups, -1)), 2), x.shape)
+    return _standardised(xp, x.reshape(x.shape[0], groups, -1), 2).reshape(x.shape)
 
 
-def _pool(reduction: str) -> Callable[..., Any]:
-    def pool(xp: Any, x: Any, size: int) -> Any:
-        counts = [length // size for length in x.shape[2:]]
-        whole = x[(..., *(slice(count * size) for count in counts))]
-        cells = xp.reshape(whole, (*x.shape[:2], *(n for count in counts for n in (count, size))))
-        return getattr(xp, reduction)(cells, axis=tuple(range(3, cells.ndim, 2)))
+def _lstm(c: Context, x: Any, *weights: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """cuDNN would copy weights that are not in one block of its own layout at every call."""
+    torch, (_, count, width) = c.module, x.shape
+    layer = torch.nn.LSTM(width, width, bias=False, dtype=c.dtype, **c.on_device)
+    layer.flatten_parameters()
+    packed = [own.detach().copy_(w) for own, w in zip(layer.parameters(), weights, strict=True)]
+    state = (x.new_zeros(1, count, width),) * 2
 
-    return pool
+    def lstm(x: Any, *weights: Any) -> Any:
+        return torch.lstm(x, state, weights, False, 1, 0.0, x.requires_grad, False, False)[0]
 
-
-def _convolve(xp: Any, x: Any, weights: Any, size: int) -> Any:
-    """A matrix product for each place in the kernel."""
-    total = 0
-    for place in itertools.product(range(size), repeat=x.ndim - 2):
-        window = (slice(at, at + n - size + 1) for at, n in zip(place, x.shape[2:], strict=True))
-        total = total + xp.tensordot(x[(..., *window)], weights[(..., *place)], axes=((1,), (1,)))
-    return xp.moveaxis(total, -1, 1)
-
-
-def _convolve_transposed(xp: Any, x: Any, weights: Any, size: int) -> Any:
-    padded = xp.pad(x, [(0, 0)] * 2 + [(size - 1, size - 1)] * (x.ndim - 2))
-    mirrored = xp.flip(xp.moveaxis(weights, 0, 1), axis=tuple(range(2, x.ndim)))
-    return _convolve(xp, padded, mirrored, size)
-
-
-def _lstm(torch: Any, x: Any, *weights: Any) -> Any:
-    state = x.new_zeros(1, x.shape[1], x.shape[2])
-    return torch.lstm(x, (state, state), weights, False, 1, 0.0, x.requires_grad, False, False)[0]
+    return lstm, [x, *packed]
 
 
 op = category("activation")
-op("relu", opperf="relu Activation", composed=lambda xp, x: x.clip(0, None))
-op("sigmoid", opperf="sigmoid", composed=lambda xp, x: 1 / (1 + xp.exp(-x)))
-for name, opperf, torch_body, composed in [
+op("relu", opperf="relu Activation", jax="nn.relu", composed=lambda xp, x: x.clip(0, None))
+op("sigmoid", opperf="sigmoid", jax="nn.sigmoid", composed=lambda xp, x: 1 / (1 + xp.exp(-x)))
+for name, opperf, in_torch, in_jax, composed in [
     (
         "leaky_relu",
         "LeakyReLU",
         functional("leaky_relu"),
+        "nn.leaky_relu",
         lambda xp, x: xp.where(x > 0, x, 0.01 * x),
     ),
-    ("elu", "LeakyReLU", functional("elu"), lambda xp, x: xp.where(x > 0, x, xp.expm1(x))),
+    (
+        "elu",
+        "LeakyReLU",
+        functional("elu"),
+        "nn.elu",
+        lambda xp, x: xp.where(x > 0, x, xp.expm1(x)),
+    ),
     (
         "selu",
         "LeakyReLU",
         functional("selu"),
+        "nn.selu",
         lambda xp, x: 1.050701 * xp.where(x > 0, x, 1.6732632 * xp.expm1(x)),
     ),
     (
         "gelu",
         "LeakyReLU",
         functional("gelu", approximate="tanh"),
+        "nn.gelu",
         lambda xp, x: x / 2 * (1 + xp.tanh(0.7978846 * (x + 0.044715 * x * x * x))),
     ),
-    ("silu", "", functional("silu"), lambda xp, x: x / (1 + xp.exp(-x))),
-    ("softplus", "Activation", functional("softplus"), _softplus),
-    ("softsign", "softsign", functional("softsign"), lambda xp, x: x / (1 + xp.abs(x))),
-    ("log_sigmoid", "Activation", functional("logsigmoid"), lambda xp, x: -_softplus(xp, -x)),
-    ("mish", "Activation", functional("mish"), lambda xp, x: x * xp.tanh(_softplus(xp, x))),
+    ("silu", "", functional("silu"), "nn.silu", lambda xp, x: x / (1 + xp.exp(-x))),
+    ("softplus", "Activation", functional("softplus"), "nn.softplus", _softplus),
+    (
+        "softsign",
+        "softsign",
+        functional("softsign"),
+        "nn.soft_sign",
+        lambda xp, x: x / (1 + abs(x)),
+    ),
+    (
+        "log_sigmoid",
+        "Activation",
+        functional("logsigmoid"),
+        "nn.log_sigmoid",
+        lambda xp, x: -_softplus(xp, -x),
+    ),
+    (
+        "mish",
+        "Activation",
+        functional("mish"),
+        "nn.mish",
+        lambda xp, x: x * xp.tanh(_softplus(xp, x)),
+    ),
     (
         "hard_sigmoid",
         "hard_sigmoid",
         functional("hardsigmoid"),
+        "nn.hard_sigmoid",
         lambda xp, x: (x / 6 + 0.5).clip(0, 1),
     ),
-    ("softmax", "softmax Softmax SoftmaxActivation", functional("softmax", -1), _softmax),
-    ("softmin", "softmin", functional("softmin", -1), lambda xp, x: _softmax(xp, -x)),
-    ("log_softmax", "log_softmax", functional("log_softmax", -1), log_softmax),
+    (
+        "softmax",
+        "softmax Softmax SoftmaxActivation",
+        functional("softmax", dim=-1),
+        "nn.softmax",
+        _softmax,
+    ),
+    (
+        "softmin",
+        "softmin",
+        functional("softmin", dim=-1),
+        Composed(lambda jax, x: jax.nn.softmax(-x)),
+        lambda xp, x: _softmax(xp, -x),
+    ),
+    (
+        "log_softmax",
+        "log_softmax",
+        functional("log_softmax", dim=-1),
+        "nn.log_softmax",
+        log_softmax,
+    ),
 ]:
-    op(name, None, opperf, torch=torch_body, composed=composed)
+    op(name, None, opperf, torch=in_torch, jax=in_jax, composed=composed)
 
-WEIGHTS = between(-0.1, 0.1)
 SQUARE = WEIGHTS.shaped(lambda shape, _: (shape[-1], shape[-1]))
 GATES = WEIGHTS.shaped(lambda shape, _: (4 * shape[-1], shape[-1]))
 
@@ -123,6 +153,9 @@ op(
     None,
     "FullyConnected",
     inputs=[ANY, SQUARE, ANY.shaped(lambda shape, _: shape[-1:])],
+    complexes=True,
+    agree=geometry.linear,
+    flops=geometry.linear_flops,
     torch=functional("linear"),
     composed=lambda xp, x, weights, bias: x @ weights.T + bias,
 )
@@ -140,6 +173,9 @@ op(
     lambda xp, at, table: xp.take(table, at, axis=0),
     "Embedding",
     inputs=[below(lambda shape, _: shape[0]).shaped(lambda shape, _: shape[:1]), ANY],
+    agree=geometry.embedded,
+    leading=1,
+    traffic="picked",
     torch=functional("embedding"),
 )
 op(
@@ -148,46 +184,49 @@ op(
     "LayerNorm",
     needs="any",
     torch=lambda torch, x: torch.layer_norm(x, x.shape[-1:]),
-    composed=lambda xp, x: _standardised(xp, x, -1),
+    **_normalisation(-1),
 )
 op(
     "l2_normalize",
     None,
     "L2Normalization",
     torch=functional("normalize"),
-    composed=lambda xp, x: x / xp.linalg.vector_norm(x, axis=1, keepdims=True),
+    composed=lambda xp, x: x / xp.linalg.norm(x, axis=1, keepdims=True),
 )
-op("lstm", None, "RNN", inputs=[ANY, GATES, GATES], shapes=[(32, 16, 128)], torch=_lstm)
+op(
+    "lstm",
+    None,
+    "RNN",
+    inputs=[ANY, GATES, GATES],
+    shape=(32, 16, 128),
+    flops=geometry.lstm_flops,
+    torch=Prepared(_lstm),
+)
 op(
     "attention",
     None,
     inputs=[ANY] * 3,
-    shapes=[(4, 8, 128, 64)],
-    largest=lambda shape, _: (*shape[:-1], shape[-2]),
+    shape=(4, 8, 128, 64),
+    agree=geometry.attention,
+    flops=geometry.attention_flops,
     torch=functional("scaled_dot_product_attention"),
-    composed=lambda xp, q, k, v: _softmax(xp, q @ xp.matrix_transpose(k) / q.shape[-1] ** 0.5) @ v,
+    composed=lambda xp, q, k, v: _softmax(xp, q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5) @ v,
 )
-op = category("nn_basic", needs="rank", shapes=IMAGES)
+op = category("nn_basic", needs="rank", shape=IMAGES)
 op(
     "batch_norm",
     None,
     "BatchNorm",
-    torch=functional("batch_norm", None, None, training=True),
-    composed=lambda xp, x: _standardised(xp, x, 0, 2, 3),
+    torch=functional("batch_norm", running_mean=None, running_var=None, training=True),
+    **_normalisation(0, 2, 3),
 )
-op(
-    "instance_norm",
-    None,
-    "InstanceNorm",
-    torch=functional("instance_norm"),
-    composed=lambda xp, x: _standardised(xp, x, 2, 3),
-)
+op("instance_norm", None, "InstanceNorm", torch=functional("instance_norm"), **_normalisation(2, 3))
 op(
     "group_norm",
     None,
     "GroupNorm",
     params={"groups": 4},
-    torch=functional("group_norm"),
+    torch=lambda torch, x, groups: torch.nn.functional.group_norm(x, groups),
     composed=_group_norm,
 )
 op("local_response_norm", None, "LRN", params={"size": 3}, torch=functional("local_response_norm"))
@@ -197,7 +236,7 @@ op(
     "im2col",
     params={"size": 3},
     largest=lambda shape, params: (params["size"] ** 2, *shape),
-    torch=functional("unfold"),
+    torch=lambda torch, x, size: torch.nn.functional.unfold(x, size),
 )
 op(
     "col2im",
@@ -206,36 +245,3 @@ op(
     inputs=[ANY.shaped(lambda s, _: (s[0], s[1] * 4, s[2] * s[3]))],
     torch=lambda torch, x: torch.nn.functional.fold(x, (2, 2 * x.shape[2]), 2, stride=2),
 )
-
-for dimensions, shapes in (1, SIGNALS), (2, IMAGES):
-    axes, suffix = (-2, -1)[-dimensions:], f"{dimensions}d"
-    op = category("pooling", needs="rank", shapes=shapes, params={"size": 2})
-    for kind, reduction in ("max", "max"), ("avg", "mean"), ("sum", "sum"):
-        title = f"{kind.title()}Pool{suffix.upper()}"
-        own = {} if kind == "sum" else {"torch": functional(f"{kind}_pool{suffix}")}
-        op(f"{kind}_pool{suffix}", None, title, composed=_pool(reduction), **own)
-        op(
-            f"global_{kind}_pool{suffix}",
-            lambda xp, x, r=reduction, a=axes: getattr(xp, r)(x, axis=a),
-            f"Global{title}",
-            params={},
-        )
-
-    kernel: Input = WEIGHTS.shaped(lambda s, p: (s[1], s[1], *[p["size"]] * (len(s) - 2)))
-    for title, name, opperf, convolve in (
-        ("convolution", f"conv{suffix}", f"Conv{suffix.upper()}", _convolve),
-        (
-            "transposed_convolution",
-            f"conv_transpose{suffix}",
-            f"Conv{suffix.upper()}Transpose",
-            _convolve_transposed,
-        ),
-    ):
-        op = category(title, needs="rank", shapes=shapes, params={"size": 3}, inputs=[ANY, kernel])
-        op(
-            name,
-            None,
-            opperf,
-            composed=convolve,
-            torch=lambda torch, x, w, size, n=name: getattr(torch, n)(x, w),
-        )

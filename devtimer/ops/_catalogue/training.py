@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._inputs import ANY, COLUMNS, POSITIVE, UNIT, below, between
-from .._operator import category
+from .._operator import Composed, category
 from .networks import functional, log_softmax
 
 
@@ -45,7 +45,7 @@ def _adam(xp: Any, weights: Any, grad: Any, mean: Any, square: Any, lr: float) -
 
 def _lamb(xp: Any, weights: Any, grad: Any, mean: Any, square: Any, lr: float) -> Any:
     direction, *state = _adam_direction(xp, grad, mean, square)
-    trust = xp.linalg.vector_norm(weights) / xp.linalg.vector_norm(direction)
+    trust = xp.linalg.norm(weights) / xp.linalg.norm(direction)
     return weights - lr * trust * direction, *state
 
 
@@ -102,11 +102,11 @@ op(
     "cross_entropy",
     None,
     "softmax_cross_entropy",
-    inputs=[ANY, COLUMNS],
+    inputs=[ANY, COLUMNS.shaped(lambda shape, _: shape[:1])],
     needs="rank",
-    torch=lambda torch, x, labels: torch.nn.functional.cross_entropy(x, labels[:, 0]),
+    torch=functional("cross_entropy"),
     composed=lambda xp, x, labels: (
-        -xp.mean(xp.take_along_axis(log_softmax(xp, x), labels, axis=-1))
+        -xp.mean(xp.take_along_axis(log_softmax(xp, x), labels[:, None], axis=-1))
     ),
 )
 LABELS = below(lambda shape, _: shape[2], least=1).shaped(lambda s, _: (s[1], max(1, s[0] // 4)))
@@ -115,8 +115,9 @@ op(
     None,
     "CTCLoss",
     inputs=[ANY, LABELS],
-    shapes=[(128, 32, 64)],
+    shape=(128, 32, 64),
     needs="rank",
     largest=lambda s, _: (s[1], s[0], s[0]),
-    torch=_ctc,
+    traffic=None,
+    torch=Composed(_ctc),
 )
