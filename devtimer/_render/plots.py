@@ -138,8 +138,8 @@ def _grouped(series: Grouped, path: _files.PathLike) -> None:
             axes.plot([low, high], [at, at], color=colour, linewidth=2)
             axes.plot([middle], [at], "o", color=colour, markeredgecolor="black", markersize=6)
             if lane.remark:
-                beside = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
-                axes.annotate(lane.remark, (ends[1], at), fontsize=8, in_layout=False, **beside)
+                beside = {"xytext": (7, 0), "textcoords": "offset points", "va": "center"}
+                axes.annotate(lane.remark, (high, at), fontsize=8, in_layout=False, **beside)
             drawn += ends
     _scale(axes, drawn, duration)
     axes.tick_params(axis="x", labeltop=len(rows) > 12)

@@ -9,6 +9,9 @@ from devtimer.ops._layouts import parse_layouts
 from devtimer.ops._preparation import prepare
 from devtimer.ops._spelling import parse_shapes
 
+QUICK = {"shape": "8x8", "warmup": 1, "runs": 3, "device": "cpu"}
+FLAGS = ["--warmup", "1", "--runs", "3", "--device", "cpu", "--framework", "numpy"]
+
 opened = functools.cache(open_framework)
 
 

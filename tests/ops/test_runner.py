@@ -4,20 +4,12 @@ import sys
 import time
 
 import pytest
+from op_cases import FLAGS, QUICK
 from support import ROOT, output, python
 
 from devtimer import ops
 from devtimer._cli import main
-from devtimer.ops import _frameworks, _registry
-
-QUICK = {"shape": "8x8", "warmup": 1, "runs": 3, "device": "cpu"}
-FLAGS = ["--warmup", "1", "--runs", "3", "--device", "cpu", "--framework", "numpy"]
-
-
-@pytest.fixture(autouse=True)
-def _own_registry_and_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(_registry, "_operators", dict(_registry.operators()))
-    monkeypatch.chdir(tmp_path)
+from devtimer.ops import _frameworks
 
 
 def by_name(results):
@@ -135,6 +127,13 @@ def test_a_file_gives_choices_that_arguments_override(tmp_path):
         ("dtypes = ['flaot32']", "Did you mean 'float32'"),
         ("shapes = [[0, 2]]", "is not a shape"),
         ("shapes = '1,024x8'", "ambiguous"),
+        ("[ops.topk]\nparams = { k = [] }", "from 1 to 1000 values"),
+        ("[ops.topk]\nparams = { k = 1, K = 2 }", "has k twice"),
+        ("[ops.topk]\n[ops.TopK]", "two tables for topk"),
+        ("[ops.conv1d]\nparams = { stride = [1, 0] }", "stride must be from 1 to"),
+        ("strides = 'transpose'", "Did you mean 'transposed'"),
+        ("strides = [8, -1]", "is not a layout"),
+        ("shapes = '8x8:'", "is not a shape"),
         ("ops = ['sin']", "give each operator a table"),
         ("shapes = [", "not valid UTF-8 TOML"),
         ("", "is empty"),
@@ -157,10 +156,20 @@ def test_a_mistake_in_the_file_is_named(tmp_path, capsys, text, message):
         (["--framework", "numpy", "--device", "cuda"], "numpy cannot run on"),
         (["sin", "--runs", "0"], "runs=0 is not valid"),
         (["sin", "--param", "k=1"], "unknown parameter 'k'"),
+        (["topk", "--param", "k=1,2"], "write several as k=[5, ...]"),
+        (["topk", "--param", "k=two", "--param", "k=1"], "must be like 5"),
+        (["multi_sgd_update", "--param", "tensors=1000000000"], "must be from 1 to 1024"),
+        (["sin", "--dtype", "int7"], "Did you mean 'int8'"),
+        (["sin", "--config", "absent.toml"], "absent.toml"),
+        (["sin", "--plot", "plot.gif"], ".png or .svg"),
+        (["sin", "--framework", "jax", "--device", "cpu:7"], "jax has no device 'cpu:7'"),
+        (["matmul", "--framework", "numpy", "--shape", "9999999x1:1x9999999"], "smaller shape"),
+        (["sin", "--framework", "numpy", "--strides", "9999999999999x1"], "or other strides"),
     ],
 )
-def test_a_wrong_call_exits_2(capsys, arguments, message):
-    assert main(["ops", *arguments]) == 2
+@pytest.mark.parametrize("dry", [[], ["--list"]], ids=["run", "list"])
+def test_a_wrong_call_exits_2(capsys, arguments, message, dry):
+    assert main(["ops", *arguments, *dry]) == 2
     assert message in capsys.readouterr().err
 
 

@@ -64,6 +64,7 @@ class Framework:
     timed_on: Any = "cpu"  # the device, as `timed` and `bench` take it
     label = "cpu"
     rng: Any = None
+    bool_name = "bool_"
     variables: Sequence[str] = ()  # of the environment, which change precision or algorithms
 
     def __init__(self, device: str | None) -> None:
@@ -124,7 +125,7 @@ class Framework:
 
     def dtype(self, name: str) -> Any:
         try:
-            return getattr(self.xp, "bool_" if name == "bool" and self.name != "torch" else name)
+            return getattr(self.xp, self.bool_name if name == "bool" else name)
         except AttributeError:
             raise NotImplementedError(f"{self.name} has no {name}") from None
 

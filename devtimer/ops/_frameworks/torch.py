@@ -37,7 +37,7 @@ _SWITCHES = {
 
 
 class Torch(Framework):
-    name = "torch"
+    name, bool_name = "torch", "bool"
     variables = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
     def _open(self, device: str | None) -> None:
