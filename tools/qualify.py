@@ -113,6 +113,9 @@ def plan(devices: dict[str, dict]) -> list[Step]:
             steps.append(Step(f"Soak for false alarms, {name}", soak, 18))
             monitor = ("benchmarks/monitor.py", "short", found["devices"][0])
             steps.append(Step(f"Monitor, {name}", monitor, 12))
+        if found["has_clock"] and name in OPERATORS:
+            launch = ("benchmarks/launch.py", name, found["devices"][0])
+            steps.append(Step(f"Hidden launch, {name}", launch, 12))
     if "torch.cuda" in devices:
         steps.append(Step("Monitor's lines, torch.cuda", ("benchmarks/monitor.py", "lines"), 25))
     for case in dict.fromkeys(OVERHEAD[name] for name in devices if name in OVERHEAD):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._recording.state import state
+from .._records import HOST
 from ..backends import _registry
 
 
@@ -34,6 +35,12 @@ def wait_until_idle(device: object) -> None:
     """Wait for the work queued on a device, which is given as it would be to `timed`."""
     opened, stream = state.routes.resolve(device)
     opened.synchronize(stream)
+
+
+def has_clock(device: object) -> bool:
+    """Whether a device, which is given as it would be to `timed`, is timed apart from the host."""
+    opened, _ = state.routes.resolve(device)
+    return opened.backend.has_clock and opened.label != HOST
 
 
 def facts_of(device: object) -> dict[str, str]:

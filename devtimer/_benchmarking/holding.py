@@ -27,6 +27,14 @@ _CALIBRATING = 4e-3
 class CannotHideError(RuntimeError):
     """This function cannot be timed behind a hold."""
 
+    cause = "the device's clock is bad"  # a few words, which do not name the function
+
+    @classmethod
+    def of(cls, task: Task, cause: str, details: str) -> CannotHideError:
+        error = cls(f"the launch of {task.name!r} cannot be hidden: {details}")
+        error.cause = cause
+        return error
+
 
 @dataclass
 class _Needs:
@@ -121,11 +129,13 @@ class Hold:
             needs.misses_at_longest += 1
         else:
             calls = "a call" if task.size == 1 else f"a batch of {task.size} calls"
-            raise CannotHideError(
-                f"the launch of {task.name!r} cannot be hidden: {calls} did not return while the "
+            raise CannotHideError.of(
+                task,
+                "it waits for the device",
+                f"{calls} did not return while the "
                 f"stream was held for {duration(length)}. It waits for the device, as .item(), a "
                 "copy to the host and synchronize() do, or it queues more than the stream takes. "
-                "Time only the part that queues work, or drop hide_launch"
+                "Time only the part that queues work, or drop hide_launch",
             )
 
 

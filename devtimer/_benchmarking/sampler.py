@@ -141,6 +141,8 @@ class Sampler:
             if has_lasted:
                 hold.note_success(task)
                 return trial
+            if self.device.trust.distrust:  # then it was the span that waited, and not the function
+                self._turn_to_host()
             hold.note_miss(task, may_shrink and not task.is_batch_given)
 
     def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[_Trial, bool]:
@@ -290,30 +292,38 @@ class Sampler:
         for _ in range(20):  # a function that waits in only some calls must not pass by luck
             if self._hold.has_missed_lately(task):
                 self._time_held(task, may_shrink=False)
-        seconds, cannot = median(task.samples), f"the launch of {task.name!r} cannot be hidden"
+        seconds = median(task.samples)
         if self.device.calibration.shortest > seconds * task.size + self._empty_held:
-            raise CannotHideError(
-                f"{cannot}: its work is too short for the clock of {self.device.label}, which "
-                f"ticks every {duration(self.device.calibration.tick)}. Drop hide_launch"
+            raise CannotHideError.of(
+                task,
+                "it is too short for the device's clock",
+                f"its work is too short for the clock of {self.device.label}, which "
+                f"ticks every {duration(self.device.calibration.tick)}. Drop hide_launch",
             )
         trials = [self._time(task, 1) for _ in range(5)]
         unheld = min(trial.seconds - trial.launch for trial in trials)
         if task.untimed or unheld > 3 * seconds + 10 * self._empty + 100e-6:
-            raise CannotHideError(
-                f"{cannot}: it works on another stream, which is not held. Pass that stream, make "
-                "it wait for the timed one before its work, or drop hide_launch"
+            raise CannotHideError.of(
+                task,
+                "it works on another stream",
+                "it works on another stream, which is not held. Pass that stream, make "
+                "it wait for the timed one before its work, or drop hide_launch",
             )
         if self._is_a_cpu():  # there, a library may skip the queue and compute in the call itself
             took, function = min(self._longest_native_call(task) for _ in range(3))
             if took > max(2 * seconds, _LONGEST_LAUNCH):
-                raise CannotHideError(
-                    f"{cannot}: {function} computes on the host, for {duration(took)}, and not on "
-                    f"the queue of {self.device.label}. Drop hide_launch"
+                raise CannotHideError.of(
+                    task,
+                    "it computes on the host",
+                    f"{function} computes on the host, for {duration(took)}, and not on "
+                    f"the queue of {self.device.label}. Drop hide_launch",
                 )
         if seconds * task.size < self._empty_held * (0.5 if task.size > 1 else 0.1):
-            raise CannotHideError(
-                f"{cannot}: it queues no measurable work on this stream of {self.device.label}. "
-                "Name the device and the stream that it uses, or drop hide_launch"
+            raise CannotHideError.of(
+                task,
+                "it queues no measurable work",
+                f"it queues no measurable work on this stream of {self.device.label}. "
+                "Name the device and the stream that it uses, or drop hide_launch",
             )
 
     def _longest_native_call(self, task: Task) -> tuple[float, str]:

@@ -63,6 +63,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--warmup", type=int, metavar="N", help="a fixed number of warm-up calls")
     add("--runs", type=int, metavar="N", help="a fixed number of timed calls")
     add("--max-time", type=float, default=0.3, metavar="SECONDS", help="for each pass (0.3)")
+    add("--hide-launch", action="store_true", help="time the device's work without its launch")
     add("--timeout", type=float, default=30, metavar="SECONDS", help="for each case (30)")
     add("--seed", type=int, default=0, help="of the inputs")
     add("--list", action="store_true", help="list what would run, and run nothing")
@@ -92,6 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
     results = ops.run(
         arguments.names,
         category=arguments.category,
+        hide_launch=arguments.hide_launch,
         on_result=lambda so_far: _save(so_far, arguments),
         **choices,
         **timing,
@@ -138,10 +140,11 @@ def _list(arguments: argparse.Namespace, choices: dict[str, Any]) -> int:
     from .._render import terminal
     from ..ops import _listing, _plan
 
-    if any(choices.values()):
-        shown = _listing.dry_run(
-            _plan.plan(arguments.names, category=arguments.category, **choices)
-        )
+    if arguments.hide_launch or any(choices.values()):
+        plan = _plan.plan(arguments.names, category=arguments.category, **choices)
+        if arguments.hide_launch:
+            _plan.check_hiding(plan)
+        shown = _listing.dry_run(plan)
     else:
         shown = _listing.catalogue(_plan.choose(arguments.names, arguments.category))
     terminal.show_in(arguments.format, shown)

@@ -40,6 +40,11 @@ def is_frozen() -> bool:
     return all(time.perf_counter() == began for _ in range(1000))
 
 
+def was_frozen_at(reading: float) -> bool:
+    """For a reading that was taken twice. A clock that is now behind it has been swapped since."""
+    return reading > time.perf_counter() or is_frozen()
+
+
 class running_clock:
     """A block in which perf_counter runs even under freezegun. Dates stay frozen."""
 

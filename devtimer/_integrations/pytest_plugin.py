@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .pytest_side import SIDE_VARIABLE, Side
+
 if TYPE_CHECKING:
     from .._benchmarking.results import Measurement
     from .pytest_session import Benchmarks
 
-SIDE_VARIABLE = "DEVTIMER_PYTEST_SIDE"  # set in the two programs of --devtimer-against
 _NAME = "devtimer-benchmarks"
 
 
@@ -53,8 +54,6 @@ def _benchmarks(config: pytest.Config) -> Benchmarks:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "devtimer(threshold): the slowdown that fails this test")
     if os.environ.pop(SIDE_VARIABLE, None):  # a pytest that a test starts is not a side
-        from .pytest_against import Side
-
         config.pluginmanager.register(Side(config))
     elif any(config.getoption(f"devtimer_{key}") for key in ("save", "compare", "against", "json")):
         try:

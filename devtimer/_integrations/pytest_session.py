@@ -151,7 +151,11 @@ class Benchmarks:
         if has_failed and is_baseline:
             path += ".rejected"
             self._notes.append(f"The run failed, so the baseline stays. Its figures are in {path}.")
-        kept = {each.name: each for each in earlier if not self._scope.is_gone(each.name)}
+        kept = {
+            each.name: each
+            for each in earlier
+            if each.name in self._measurements or not self._scope.is_gone(each.name)
+        }
         Measurement.save_all((kept | self._measurements).values(), path)
 
     def handed_over(self) -> bytes:

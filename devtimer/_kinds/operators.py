@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._benchmarking.entries import Entry, Medians
+from .._benchmarking.entries import Entry, Medians, runs_on_the_host
 from .._files import Document, PathLike
 from .._render.formats import Presentation
-from ..ops import Results, _result, _results
+from ..ops import Result, Results, _result, _results
 from .protocol import FileKind
+
+_COMPARED = (
+    "median",
+    "interval",
+    "count",
+    "source",
+    "samples",
+    "pace",
+    "limited_by",
+    "hide_launch",
+)
 
 
 class _Operators(FileKind[Results]):
@@ -39,17 +50,28 @@ class _Operators(FileKind[Results]):
         medians = Medians()
         medians.add_facts(content.environment)
         for result in content:
+            if result.status == "error":
+                medians.broken[_result.pass_name(result, "")] = str(result.reason)
             for name, prefix in _result.passes(result):
-                median, interval, count, source = (
-                    result[prefix + key] for key in ("median", "interval", "count", "source")
-                )
-                conditions = {
-                    "device": result.device,
-                    "clock source": str(source),
-                    "status": str(result.status),
-                }
-                medians.entries[name] = Entry(median, interval, count, conditions, interval, True)
+                medians.entries[name] = _entry(result, prefix)
         return medians
+
+
+def _entry(result: Result, prefix: str) -> Entry:
+    median, interval, count, source, samples, pace, limit, is_hidden = (
+        result[prefix + key] for key in _COMPARED
+    )
+    conditions = {
+        "device": result.device,
+        "clock source": str(source),
+        "status": str(result.status),
+        "launch": "hidden" if is_hidden else "included",
+    }
+    deciles = min(samples[len(samples) // 10 :], default=0.0), result[prefix + "p90"] or median
+    on_host = runs_on_the_host(result.device, source) or limit is not None
+    # A view has no work that its launch could mask.
+    is_limited = limit is not None and not (result.view and not prefix)
+    return Entry(median, interval, count, conditions, deciles, on_host, pace, is_limited)
 
 
 FILE_KIND = _Operators()

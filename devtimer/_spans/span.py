@@ -529,7 +529,7 @@ class Span(_StoresItsExit, metaclass=_SpanType):
         elif self._kind is _UNTIMED:
             reading.began, reading.submitted = self._began, self._ended
             reading.conclude(Verdict.SKIPPED, _OUT_OF_SAMPLE)
-        elif self._ended == self._began and host.is_frozen():
+        elif self._ended == self._began and host.was_frozen_at(self._ended):
             reading.began = reading.submitted = math.nan
             reading.conclude(Verdict.SKIPPED, host.FROZEN)
         else:

@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .._benchmarking import harness
+from .._benchmarking import devices
+from .._benchmarking.options import require
 from .._errors import DeviceUnavailableError
 from .._files import PathLike
 from .._text import rate
@@ -65,6 +66,15 @@ def check_timing(
         require(option, seconds, 0)
     for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("seed", seed, 0):
         require(option, count, least, whole=True)
+
+
+def check_hiding(plan: Plan) -> None:
+    if not any(devices.has_clock(each.timed_on) for each in plan.frameworks):
+        where = " and ".join(f"{each.name} on {each.label}" for each in plan.frameworks)
+        raise ValueError(
+            f"hide_launch needs a device with a clock of its own, and {where} has none; choose "
+            "another framework or device, or drop hide_launch"
+        )
 
 
 def choose(names: Any, categories: Any, default: Iterable[str] = ()) -> list[Operator]:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from .._benchmarking.pace import Pace
 from . import _dtypes
 from ._spelling import params_text, shapes_text
 
@@ -62,6 +63,10 @@ class Result:
     noisy: bool | None = None
     backward_limited_by: str | None = None
     backward_noisy: bool | None = None
+    hide_launch: bool | None = None
+    backward_hide_launch: bool | None = None
+    pace: Pace | None = None
+    backward_pace: Pace | None = None
 
     def __getitem__(self, name: str) -> Any:
         """Fields can be read by name too, as in the entries of the JSON."""

@@ -5,17 +5,18 @@ from __future__ import annotations
 import io
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import IO, Any
 
 from .. import _files
+from .._benchmarking.pace import Pace
 from .._render import formats, plots
 from . import _table
 from ._operator import FRAMEWORKS
 from ._result import FIELDS, LATER_FIELDS, PREFIXES, Result, case_name, passes, short_names
 
 KIND = "ops"
-_NOT_IN_CSV = ("samples", "backward_samples")
+_NOT_IN_CSV = ("samples", "backward_samples", "pace", "backward_pace")
 _HIGHEST_RATE = 1e30
 _DEEPEST_PARAMETER = 50  # levels of lists and tables; far deeper ones would overflow the stack
 
@@ -40,7 +41,7 @@ class Results:
 
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each result, ready for pandas."""
-        return [{name: getattr(result, name) for name in FIELDS} for result in self.results]
+        return [{name: _plain(result[name]) for name in FIELDS} for result in self.results]
 
     def save(self, path: _files.PathLike) -> None:
         """Write them as JSON, atomically."""
@@ -76,6 +77,10 @@ class Results:
     def __repr__(self) -> str:
         self.report(text := io.StringIO())
         return text.getvalue().rstrip()
+
+
+def _plain(value: object) -> object:
+    return asdict(value) if isinstance(value, Pace) else value
 
 
 def _document(results: Results, rows: list[dict[str, Any]]) -> _files.Document:

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _files
-from .._benchmarking import devices, harness
+from .._benchmarking import devices, harness, turns
+from .._benchmarking.holding import CannotHideError
 from .._benchmarking.results import Measurement
-from .._environment import environment
+from .._environment import benchmark_environment
 from .._errors import describe
 from .._files import PathLike
 from .._render.progress import Progress
@@ -29,7 +30,7 @@ from ._results import Results
 
 _SLOW_CALL = 2.0  # seconds; such an operator is called once more, and no further
 _KEPT_SAMPLES = 100
-_COPIED = ("median", "interval", "p90", "p99", "source", "limited_by")  # from a Measurement
+_COPIED = ("median", "interval", "p90", "p99", "source", "limited_by", "pace")
 _LACKS_DTYPE = re.compile(
     r"not implemented for|not supported|unsupported|does not support|only supports|"
     r"could not be safely coerced|expected a floating|must be a floating",
@@ -69,6 +70,10 @@ def _dtype_name(array: Any) -> str | None:
     return str(array.dtype).removeprefix("torch.") if hasattr(array, "dtype") else None
 
 
+def _add_note(result: Result, *notes: str | None) -> None:
+    result.reason = "; ".join(dict.fromkeys(filter(None, (result.reason, *notes)))) or None
+
+
 def _store(result: Result, prefix: str, measurement: Measurement) -> None:
     ordered = sorted(measurement.samples)
     figures = {name: getattr(measurement, name) for name in _COPIED} | {
@@ -99,14 +104,27 @@ class _Timer:
             self._fell_back.append(True)
         return outputs
 
-    def measure(self, call: Callable[[], Any], name: str) -> Measurement:
+    def measure(self, call: Callable[[], Any], result: Result, prefix: str) -> Measurement:
+        """Time the pass, and put its figures in the result."""
         if self.is_slow:  # try again, in case only its compilation was slow
             self.try_out(call)
         options: dict[str, Any] = self._options | ({"warmup": 0, "runs": 1} if self.is_slow else {})
         device = self._framework.timed_on
         if self._fell_back:
             call, device = functools.partial(self._and_wait, call), "cpu"
-        return harness.bench(call, device, name=name, **options)
+        measured, name = None, pass_name(result, prefix)
+        if options.pop("hide_launch"):
+            is_view = result.view and not prefix
+            if devices.has_clock(device) and not (is_view or self.is_slow):
+                try:
+                    measured = harness.bench(call, device, name=name, hide_launch=True, **options)
+                except CannotHideError as error:
+                    _add_note(result, f"the launch is included: {error.cause}")
+                    name += " with its launch"  # the paired gate has heard the other name
+            setattr(result, prefix + "hide_launch", measured is not None)
+        measured = measured or harness.bench(call, device, name=name, **options)
+        _store(result, prefix, measured)
+        return measured
 
 
 def _dtype_note(case: Case, output_dtype: str | None) -> str | None:
@@ -128,24 +146,24 @@ def _measure(
         if result.status == "host fallback":
             fell_back.append(True)
         timer = _Timer(framework, options, fell_back)
-        outputs = timer.try_out(forward)
+        with turns.reporting_failure(pass_name(result, "")):
+            outputs = timer.try_out(forward)
         result.output_dtype = _dtype_name(outputs[0])
         result.view = all(any(framework.shares_memory(y, x) for x in inputs) for y in outputs)
         moved = None if result.view else _throughput.bytes_moved(case, inputs, outputs)
         del outputs
-        _store(result, "", measurement := timer.measure(forward, pass_name(result, "")))
+        measurement = timer.measure(forward, result, "")
         flops = _throughput.flops(case)
         result.bytes_per_second = moved / measurement.median if moved else None
         result.flops_per_second = flops / measurement.median if flops else None
         result.status = "host fallback" if fell_back else result.status
-        notes = result.reason, call.note, _dtype_note(case, result.output_dtype)
-        result.reason = "; ".join(filter(None, notes)) or None
+        _add_note(result, call.note, _dtype_note(case, result.output_dtype))
         if not timer.is_slow:
             result.peak_memory = framework.peak_memory(forward)
         which = [each.differentiable for each in case.inputs]
         if case.op.backward and (backward := framework.backward(call, which)):
             timer.try_out(backward)
-            _store(result, "backward_", timer.measure(backward, pass_name(result, "backward_")))
+            timer.measure(backward, result, "backward_")
             result.status = "host fallback" if fell_back else result.status
 
 
@@ -165,14 +183,14 @@ def _run_case(
         cause = describe(error).partition(": ")[2] if lacks else describe(error)
         cause = f"it took over {timeout:g} s" if isinstance(error, _TooSlow) else cause[:200]
         if result.median is not None:
-            result.reason = "; ".join(filter(None, [result.reason, f"no backward: {cause}"]))
+            _add_note(result, f"no backward: {cause}")
         else:
             result.status, result.reason = "unsupported" if lacks else "error", cause
     return result
 
 
 def _environment(frameworks: list[Framework]) -> dict[str, str]:
-    facts = environment()
+    facts = benchmark_environment()
     for framework in frameworks:
         facts[framework.name] = str(framework.module.__version__)
         for key, value in devices.facts_of(framework.timed_on).items():
@@ -196,6 +214,7 @@ def run(
     warmup: int | None = None,
     runs: int | None = None,
     max_time: float = 0.3,
+    hide_launch: bool = False,
     timeout: float = 30.0,
     seed: int = 0,
     output: PathLike | None = None,
@@ -211,6 +230,7 @@ def run(
         params: A value or a list of values, by "k", or by "topk.k" for one operator.
         config: A TOML file of shapes, dtypes, strides and parameters.
         warmup, runs, max_time: As for `bench`, for each pass.
+        hide_launch: As for `bench`. A pass whose launch cannot be hidden is timed with it.
         timeout: Seconds after which a case is given up.
         output: Save the results here, as JSON, after every case.
         on_result: Called with the results so far after every case.
@@ -229,11 +249,14 @@ def run(
         params=params,
         config=config,
     )
+    if hide_launch:
+        _plan.check_hiding(plan)
     work = plan.work
     # A fixed number of runs ignores max_time, and is limited only by a share of the time-out.
     options = {"warmup": warmup, "max_time": max_time}
     if runs:
         options = {"warmup": 3 if warmup is None else warmup, "runs": runs, "max_time": timeout / 4}
+    options["hide_launch"] = hide_launch
     results = Results([], _environment(plan.frameworks), not_run=len(work))
     with contextlib.suppress(KeyboardInterrupt), Progress("operators") as progress:
         for case, each in work:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._text import duration, rate
 from . import _dtypes
-from ._result import NOISY_BEYOND, Result, is_noisy, passes, short_names
+from ._result import NOISY_BEYOND, PREFIXES, Result, is_noisy, passes, short_names
 
 _MEANINGS = {
     "c": "composed of several operations",
@@ -16,6 +16,7 @@ _MEANINGS = {
     "v": "a view, which moves no data",
     "L": "limited by the launch, or by a call that blocks",
     "M": "too short for the markers",
+    "+": "its launch could not be hidden",
     "~": f"noisy: unsure by over {NOISY_BEYOND:.0%}, or too few samples",
     "*": "host-timed for want of a usable device clock",
     "?": "unconfirmed",
@@ -34,6 +35,7 @@ def marks(result: Result, prefix: str) -> str:
         "v": result.view and not prefix,
         "L": limit == "launch",
         "M": limit == "markers",
+        "+": result.device != "cpu" and result[prefix + "hide_launch"] is False,
         "~": is_noisy(result, prefix),
         "*": on_device and by_host,
         "?": on_device and not by_host and result[prefix + "verdict"] != "ok",
@@ -99,7 +101,15 @@ def blocks(results: Sequence[Result], not_run: int) -> list[Any]:
     where = ", ".join(f"{name} on {device}" for name, device in frameworks.items())
     key = legend(marks(result, prefix) for result in results for _, prefix in passes(result))
     tables = _tables(results, list(frameworks))
-    return [f"Medians; {where}", *tables, *filter(None, [key]), *notes(results, not_run)]
+    hidden = " with the launch hidden" * any(result.hide_launch for result in results)
+    closing = [*filter(None, [key]), *notes(results, not_run)]
+    return [f"Medians{hidden}; {where}", *tables, *closing]
+
+
+def _could_hide_launch(result: Result, prefix: str) -> bool:
+    is_limited = result[prefix + "limited_by"] and not (result.view and not prefix)
+    was_asked = result[prefix + "hide_launch"] is not None
+    return bool(is_limited) and result[prefix + "source"] == "device" and not was_asked
 
 
 def notes(results: Sequence[Result], not_run: int) -> Iterator[str]:
@@ -111,5 +121,7 @@ def notes(results: Sequence[Result], not_run: int) -> Iterator[str]:
             groups[title, result.framework, result.reason].append(result.op)
     for (title, framework, reason), names in sorted(groups.items()):
         yield f"{title} in {framework}: {', '.join(dict.fromkeys(names))} ({reason})."
+    if any(_could_hide_launch(result, prefix) for result in results for prefix in PREFIXES):
+        yield "--hide-launch, or hide_launch=True, times the device's work alone."
     if not_run:
         yield f"The run was interrupted, and {not_run} cases were not run."

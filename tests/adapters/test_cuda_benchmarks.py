@@ -44,3 +44,11 @@ def test_a_function_that_synchronizes_is_refused(gpu):
 
     with pytest.raises(RuntimeError, match="It waits for the device"):
         devtimer.bench(function, "cuda", backend=gpu.adapter, hide_launch=True)
+
+
+def test_operators_hide_their_launch_forward_and_backward(gpu):
+    if gpu.adapter != "torch.cuda":
+        pytest.skip("only torch has a backward pass")
+    options = {"framework": "torch", "device": "cuda", "max_time": 0.1, "hide_launch": True}
+    (result,) = devtimer.ops.run("exp", **options)
+    assert (result.hide_launch, result.backward_hide_launch, result.reason) == (True, True, None)

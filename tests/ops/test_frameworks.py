@@ -101,7 +101,8 @@ def test_torchs_precision_switches_are_recorded(monkeypatch):
         return ops.run("sin", framework="torch", **QUICK).environment
 
     key = "torch mkldnn.matmul.fp32_precision"
-    assert (before := recorded()[key]) != "bf16"
+    before = recorded()[key]
+    assert before != "bf16"
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     try:

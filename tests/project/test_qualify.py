@@ -95,6 +95,7 @@ def test_the_survey_calls_a_cpu_device_what_it_is(sycl):
         "Tests",
         "Soak for false alarms",
         "Monitor",
+        "Hidden launch",
         "Overhead",
         "Operators",
     ]
