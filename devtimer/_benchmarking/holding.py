@@ -6,9 +6,10 @@ cannot hang behind it. A sample counts only if the hold was still running after 
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,7 @@ class Hold:
                 "the method stream_holder"
             ) from None
         self._needs: dict[Task, _Needs] = {}
+        self._at_least = 0.0
         self._scale = self._calibrate(device.label)
 
     def _calibrate(self, label: str) -> float:
@@ -96,14 +98,22 @@ class Hold:
     def _lengths(self, task: Task) -> tuple[float, float]:
         """The next hold's seconds, and the most that a hold for this task may take."""
         needs = self._needs[task]
-        launches = needs.launch * (task.size + (task.size > 1))
+        launches = needs.launch * (task.size + 1)  # an untimed call comes first
         longest = min(_LONGEST, max(_LONG_ENOUGH, 4 * launches))
         return min(longest, needs.margin * (launches + _SHORTEST / 2)), longest
 
     def begin(self, task: Task) -> Any:
         """Queue a hold, and return the marker that follows it."""
-        self._queue(self._lengths(task)[0] * self._scale)
+        self._queue(max(self._lengths(task)[0], self._at_least) * self._scale)
         return self._backend.record(self._stream)
+
+    @contextlib.contextmanager
+    def lasting(self, seconds: float) -> Iterator[None]:
+        self._at_least = min(seconds, _LONGEST)
+        try:
+            yield
+        finally:
+            self._at_least = 0.0
 
     def has_lasted(self, marker: Any) -> bool:
         return not self._backend.is_done(marker)

@@ -165,7 +165,7 @@ class Sampler:
             self.synchronize()
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
         end_of_hold = hold and state.gate.insist(lambda: hold.begin(task))
-        if hold and size > 1:
+        if hold and size and not (self._flush or task.setup):
             task.call(arguments, 1)  # the hold may have pushed its data out of the cache
         with spans.new_span(spec, task.name, options, spans.Span) as span:
             began = time.perf_counter()
@@ -300,9 +300,7 @@ class Sampler:
                 f"its work is too short for the clock of {self.device.label}, which "
                 f"ticks every {duration(self.device.calibration.tick)}. Drop hide_launch",
             )
-        trials = [self._time(task, 1) for _ in range(5)]
-        unheld = min(trial.seconds - trial.launch for trial in trials)
-        if task.untimed or unheld > 3 * seconds + 10 * self._empty + 100e-6:
+        if task.untimed or self._runs_during_a_hold(task, self._hold):
             raise CannotHideError.of(
                 task,
                 "it works on another stream",
@@ -325,6 +323,16 @@ class Sampler:
                 f"it queues no measurable work on this stream of {self.device.label}. "
                 "Name the device and the stream that it uses, or drop hide_launch",
             )
+
+    def _runs_during_a_hold(self, task: Task, hold: Hold) -> bool:
+        """Whether most of a call's work is over by the end of a hold that is long enough for it."""
+        trials = [self._time(task, 1) for _ in range(5)]
+        unheld = min(trial.seconds - trial.launch for trial in trials)
+        if unheld <= (noise := 10 * self._empty + 100e-6):
+            return False
+        with hold.lasting(4 * unheld):
+            held = median(self._time_checked(task, 1, hold)[0].seconds for _ in range(3))
+        return unheld > 3 * held + noise
 
     def _longest_native_call(self, task: Task) -> tuple[float, str]:
         arguments = self._prepare(task)

@@ -72,9 +72,10 @@ def test_a_queue_that_fills_up_gets_smaller_batches(sim, clock):
     assert (result.median, result.batch < 20) == (pytest.approx(2e-6, rel=0.01), True)
 
 
-def test_work_that_the_hold_does_not_cover_gives_no_figure(sim, launcher):
+@pytest.mark.parametrize("seconds", [1e-3, 30e-3])
+def test_work_that_the_hold_does_not_cover_gives_no_figure(sim, launcher, seconds):
     def joined():  # the timed stream waits for a side stream, which does not wait for the hold
-        sim.launch(1e-3, "side")
+        sim.launch(seconds, "side")
         sim._free_at[None] = max(sim._free_at[None], sim._free_at["side"])
         sim.launch(2e-6)
 

@@ -127,7 +127,7 @@ FINDER = """
 import sys, importlib.util
 class Finder:
     def find_spec(self, name, path=None, target=None):
-        if name == "kernels":
+        if name == "my_kernels":
             return importlib.util.spec_from_file_location(name, {!r})
 sys.meta_path.append(Finder())
 """
@@ -137,7 +137,7 @@ sys.meta_path.append(Finder())
 def project(tmp_path):
     """A repository whose working tree has a slower kernel than its commit."""
     root = tmp_path / "my project"
-    (package := root / "src" / "kernels").mkdir(parents=True)
+    (package := root / "src" / "my_kernels").mkdir(parents=True)
     (package / "__init__.py").write_text("from .naps import quick, steady\n")
     source = "import time\ndef quick(): time.sleep({})\ndef steady(): time.sleep(0.002)\n"
     (package / "naps.py").write_text(source.format(0.002))
@@ -147,7 +147,7 @@ def project(tmp_path):
         "import pytest\n"
         "@pytest.mark.parametrize('name', ['quick', 'steady'])\n"
         "def test_it(devtimer_bench, name):\n"
-        "    devtimer_bench(getattr(__import__('kernels'), name), 'cpu', max_time=0.1)\n"
+        "    devtimer_bench(getattr(__import__('my_kernels'), name), 'cpu', max_time=0.1)\n"
         "def test_other():\n"
         "    print('ran', file=open(__file__ + '.log', 'a'))\n"
     )
@@ -160,7 +160,9 @@ def project(tmp_path):
 @pytest.mark.parametrize("install", ["path", "finder", "ini"])
 def test_against_runs_the_revisions_own_code(project, pytest_in, tmp_path, install):
     (site := tmp_path / "site").mkdir()
-    (site / "sitecustomize.py").write_text(FINDER.format(str(project / "src/kernels/__init__.py")))
+    (site / "sitecustomize.py").write_text(
+        FINDER.format(str(project / "src/my_kernels/__init__.py"))
+    )
     path = {"path": [project / "src"], "finder": [site], "ini": []}[install]
     options = ["-o", "pythonpath=src"] * (install == "ini") + ["--devtimer-against=HEAD"]
     assert pytest_in(*options, project / "tests", cwd=project, path=path) == 1
@@ -187,8 +189,10 @@ def test_against_refuses_an_installed_copy_and_a_wrong_revision(project, pytest_
 
 
 def test_against_never_borrows_a_module_that_the_revision_lacks(project, pytest_in):
-    (project / "src/kernels/__init__.py").write_text("from .naps import *\nfrom . import built\n")
+    (project / "src/my_kernels/__init__.py").write_text(
+        "from .naps import *\nfrom . import built\n"
+    )
     git(project, "commit", "-am", "second")
-    (project / "src/kernels/built.py").write_text("")
+    (project / "src/my_kernels/built.py").write_text("")
     assert pytest_in("--devtimer-against=HEAD", cwd=project, path=[project / "src"]) == 1
     assert "The old side ended with status 1" in pytest_in.text

@@ -32,7 +32,7 @@ _EVERYWHERE = _table("""
     transpose: a.T
     reshape: a.reshape(-1)
     reshape_like: a.reshape(b.shape)
-    flatten: a.reshape(8, -1)
+    flatten: a.reshape(a.shape[0], -1)
     clip: a.clip(-0.5, 0.5)
     syrk: a @ a.T
 """)
@@ -49,7 +49,7 @@ NUMPY_LIKE = (
         flip: np.flip(a, axis=0)
         sequence_reverse: np.flip(a, axis=-1)
         roll: np.roll(a, 3, axis=0)
-        broadcast_to: np.broadcast_to(a, (2, 8, 8))
+        broadcast_to: np.broadcast_to(a, (2, *a.shape))
         expand_dims: np.expand_dims(a, 0)
         squeeze: np.squeeze(a, 0)
         repeat: np.repeat(a, 2, axis=0)
@@ -88,7 +88,7 @@ _DRAWS = _table("""
 NUMPY = NUMPY_LIKE | _DRAWS | {"random_randint": "rng.integers(0, 5, shape, np.int32)"}
 DPNP = (
     NUMPY_LIKE
-    | _DRAWS
+    | {name: call for name, call in _DRAWS.items() if name != "shuffle"}
     | _each("np.{}(a)", "rsqrt erf=scipy.special.erf erfinv=scipy.special.erfinv")
     | {"random_randint": "rng.randint(0, 5, size=shape, dtype=np.int32)"}
 )

@@ -163,7 +163,10 @@ def test_updates_agree_with_torchs_optimizers(name, optimizer, options, state):
     assert torch.allclose(weights, torch.tensor(outputs[0]), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in OPS if "multi_" in name or "mixed_" in name])
+@pytest.mark.parametrize(
+    "name",
+    [name for name in OPS if name.endswith("_update") and ("multi_" in name or "mixed_" in name)],
+)
 def test_updates_in_bulk_agree_with_torchs_sgd(name):
     import torch
 

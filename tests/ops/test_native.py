@@ -34,8 +34,10 @@ def functions_run(call):
     seen, ours = [], (str(ROOT / "devtimer"), "<string>")
 
     def note(frame, event, _):
-        if event == "call" and not frame.f_code.co_filename.startswith(ours):
-            seen.append((frame.f_code.co_filename, frame.f_code.co_name))
+        file = frame.f_code.co_filename
+        # How many events dpnp handles depends on how much of its earlier work has finished.
+        if event == "call" and not file.startswith(ours) and "_sycl_event" not in file:
+            seen.append((file, frame.f_code.co_name))
 
     call()
     gc.disable()  # or it would run finalizers at any point

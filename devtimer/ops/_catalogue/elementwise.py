@@ -93,6 +93,8 @@ op(
     backward=False,
     torch=Composed(lambda c, x: x.index_select(0, c.module.randperm(len(x), **c.on_device))),
     cupy=Composed(lambda c, x: x[c.rng.permutation(len(x))]),
+    # dpnp 0.20's own shuffle leaves the rows where they are, so its time would mean nothing.
+    dpnp=Composed(lambda c, x: x[c.module.argsort(c.rng.rand(len(x)))]),
     jax=lambda c, x: c.module.random.permutation(c.rng, x),
 )
 

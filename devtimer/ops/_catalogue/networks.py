@@ -35,7 +35,7 @@ def _standardised(xp: Any, x: Any, *axes: int) -> Any:
 
 def _normalisation(*axes: int) -> dict[str, Any]:
     return {
-        "jax": Named("nn.standardize", axis=axes, epsilon=1e-5),
+        "jax": Named("nn.standardize", axis=axes),
         "composed": lambda xp, x: _standardised(xp, x, *axes),
     }
 
