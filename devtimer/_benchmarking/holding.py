@@ -62,9 +62,13 @@ class Hold:
             ) from None
         self._needs: dict[Task, _Needs] = {}
         self._at_least = 0.0
-        self._scale = self._calibrate(device.label)
+        self._corrections_left = 5
+        self._never_busy = ValueError(
+            f"the stream of {device.label} does not stay busy when held; drop hide_launch"
+        )
+        self._scale = self._calibrate()
 
-    def _calibrate(self, label: str) -> float:
+    def _calibrate(self) -> float:
         """The seconds to ask of the adapter for each second that the stream is to stay held."""
         asked = _SHORTEST
         for _ in range(12):
@@ -74,7 +78,7 @@ class Hold:
             if whole > 25 * _CALIBRATING:
                 break
             asked *= min(8.0, 1.5 * _CALIBRATING / max(lead, whole / 4))
-        raise ValueError(f"the stream of {label} does not stay busy when held; drop hide_launch")
+        raise self._never_busy
 
     def _try(self, asked: float) -> tuple[float, float]:
         """How long a hold takes, and how much of that is left once it has been queued."""
@@ -84,6 +88,17 @@ class Hold:
         self._backend.wait(marker)
         ended = time.perf_counter()
         return ended - began, ended - queued
+
+    def _correct_if_short(self, length: float) -> bool:
+        """A stall during the calibration, or a device that has since sped up, shortens holds."""
+        whole, lead = self._try(length * self._scale)
+        if lead >= 0.75 * length:
+            return False
+        if not self._corrections_left:
+            raise self._never_busy
+        self._corrections_left -= 1
+        self._scale *= min(8.0, length / max(lead, whole / 4))
+        return True
 
     def knows(self, task: Task) -> bool:
         return task in self._needs
@@ -137,6 +152,8 @@ class Hold:
             needs.margin *= 4
         elif needs.misses_at_longest < 2:
             needs.misses_at_longest += 1
+        elif self._correct_if_short(length):
+            needs.misses_at_longest = 0
         else:
             calls = "a call" if task.size == 1 else f"a batch of {task.size} calls"
             raise CannotHideError.of(

@@ -143,7 +143,7 @@ class Sampler:
                 return trial
             if self.device.trust.distrust:  # then it was the span that waited, and not the function
                 self._turn_to_host()
-            hold.note_miss(task, may_shrink and not task.is_batch_given)
+            state.gate.insist(lambda: hold.note_miss(task, may_shrink and not task.is_batch_given))
 
     def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[_Trial, bool]:
         """A batch is timed again if the runtime raised an error about one of its markers."""

@@ -7,6 +7,7 @@ from support import caught
 import devtimer
 from devtimer import bench, compare
 from devtimer.backends._torch import TorchBackend
+from devtimer.testing import _simulated
 
 HIDDEN = {"hide_launch": True, "max_time": 0.1}
 
@@ -56,6 +57,21 @@ def test_a_stalled_host_costs_a_retry_and_never_enters_a_sample(launcher, clock)
 
     result = bench(function, "sim", hide_launch=True, runs=60, batch=50)
     assert max(result.samples) == pytest.approx(2e-6, rel=0.01)
+
+
+def test_holds_that_fall_short_are_lengthened_and_not_blamed_on_the_function(
+    sim, clock, monkeypatch
+):
+    def function():
+        speed[0] = 20
+        clock.advance(0.05)
+        sim.launch(1e-3)
+
+    speed = [1]
+    monkeypatch.setattr(
+        _simulated._Adapter, "stream_holder", lambda *_: lambda s: sim.launch(s / speed[0])
+    )
+    assert bench(function, "sim", runs=3, **HIDDEN).median == pytest.approx(1e-3, rel=0.01)
 
 
 def test_a_queue_that_fills_up_gets_smaller_batches(sim, clock):
