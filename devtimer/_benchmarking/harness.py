@@ -10,6 +10,7 @@ from typing import Any
 from .._recording.state import state
 from .._render.progress import Progress
 from . import answers, contest, turns
+from .held_sampler import open_sampler
 from .intervals import is_falling, is_tight
 from .measuring import (
     DEFAULT_TIME,
@@ -104,7 +105,7 @@ def bench(
     seconds = max_time or DEFAULT_TIME
     with apart_from_the_profile(), Progress(task.name) as progress:
         with turns.reporting_failure(task.name):
-            sampler = Sampler(device, stream, backend, cold, hide_launch)
+            sampler = open_sampler(device, stream, backend, cold, hide_launch)
             sampler.tasks.append(task)
             if warmup != 0:
                 sampler.call_first(task)
@@ -157,7 +158,7 @@ def compare(
     if tasks[0].name == tasks[1].name:
         tasks[0].name, tasks[1].name = "a", "b"
     with apart_from_the_profile(), Progress(f"{tasks[1].name} against {tasks[0].name}") as progress:
-        sampler = Sampler(device, stream, backend, cold, hide_launch)
+        sampler = open_sampler(device, stream, backend, cold, hide_launch)
         sampler.tasks += tasks
         mismatch = answers.call_both_first(sampler.call_first, tasks[0], tasks[1], check)
         budget = Budget(turns.own_time(max_time), progress.update)

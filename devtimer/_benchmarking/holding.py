@@ -167,15 +167,18 @@ class Hold:
 
 
 def longest_native_call(call: Callable[[], object]) -> tuple[float, str]:
-    """The seconds and the name of the slowest call that `call` makes into a compiled library."""
+    """The seconds and the name of the slowest call that `call` makes into a compiled library.
+
+    They are the thread's own seconds, since a launch wakes workers that may then take its core.
+    """
     longest, began = (0.0, ""), [0.0]
 
     def watch(frame: object, event: str, function: Any) -> None:
         nonlocal longest
         if event == "c_call":
-            began[0] = time.perf_counter()
+            began[0] = time.thread_time()
         elif event == "c_return":
-            took, module = time.perf_counter() - began[0], str(function.__module__ or "builtins")
+            took, module = time.thread_time() - began[0], str(function.__module__ or "builtins")
             if module.partition(".")[0] not in sys.stdlib_module_names:
                 longest = max(longest, (took, f"{module}.{function.__name__}"))
 

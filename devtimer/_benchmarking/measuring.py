@@ -83,7 +83,7 @@ def _time_of_round(tasks: list[Task], sample: Callable[[Task], object]) -> float
 
 def measurement(sampler: Sampler, task: Task, stopped: Any, **given: Any) -> Measurement:
     warmup = task.calls - task.size * len(task.samples)
-    sampler.check_hidden(task)
+    sampler.check_samples(task)
     device, reason = sampler.device, None
     if sampler.fault:
         reason = f"Timed on the host, as the device's clock is bad: {sampler.fault}."

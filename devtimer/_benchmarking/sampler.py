@@ -17,19 +17,17 @@ from .._clocks.waiting import BlindLane
 from .._recording.state import state
 from .._records import HOST
 from .._spans import span as spans
-from .._text import duration
 from .._verdict import Verdict
-from .holding import CannotHideError, Hold, longest_native_call
+from .holding import Hold
 from .pace import Pace, PaceLog
-from .task import Task, refuse_if_deferred
+from .task import Task, idle_task, refuse_if_deferred
 
 _MOST_LOST = 10  # samples in a row; a runtime that loses more is broken, and its error is raised
 _SETTLE_PATIENCE = 5.0
 _LARGEST_BATCH = 1_000_000
-_LONGEST_LAUNCH = 200e-6  # of one kernel, by a library on a CPU device
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     """One timed batch."""
 
     seconds: float
@@ -39,14 +37,13 @@ class _Trial(NamedTuple):
 
 
 class Sampler:
-    def __init__(
-        self, spec: object, stream: object, backend: str | None, cold: bool, hide_launch: bool
-    ) -> None:
+    hide_launch = False
+
+    def __init__(self, spec: object, stream: object, backend: str | None, cold: bool) -> None:
         self._spec, self._options = spec, Options(stream, backend)
-        self.cold, self.hide_launch = bool(cold), bool(hide_launch)
+        self.cold = bool(cold)
         self.tasks: list[Task] = []
         self._pace = PaceLog()
-        self._hold: Hold | None = None
         self._open()
 
     def _find_device(self) -> None:
@@ -72,27 +69,15 @@ class Sampler:
         self._has_clock = backend.has_clock and not self._on_host
         self.fault = self.device.trust.distrust
         self.by_host = self.fault is not None
-        idle = Task(bool, "nothing", None, 1, size=0, leftovers=[0.0, 0.0])
-        trials = [self._time(idle, 0) for _ in range(7)]
+        trials = [self._time(idle_task(), 0) for _ in range(7)]
         self._empty = median(trial.seconds for trial in trials)
         self._empty_on_host = median(trial.whole for trial in trials)
-        if self.hide_launch and not (self._spec is None and self._on_host):
-            self.require_device_clock()
-            self._hold = state.gate.insist(lambda: Hold(self.device, self._stream))
-            self._hold.expect(idle, 0.0)
-            self._empty_held = median(self._time_held(idle).seconds for _ in range(9))
 
-    def require_device_clock(self) -> None:
-        if not self._has_clock:
-            raise ValueError(
-                f"hide_launch needs a device with a clock of its own, and {self.device.label} has "
-                "none; name such a device, or drop hide_launch"
-            )
-        if self.fault:
-            raise CannotHideError(
-                f"hide_launch needs the clock of {self.device.label}, which is bad: {self.fault}. "
-                "Drop hide_launch, to time on the host"
-            )
+    def check_device(self) -> None:
+        """Raise if this kind of sampler cannot work on the device, which first calls may change."""
+
+    def check_samples(self, task: Task) -> None:
+        """Raise if the samples do not show the function's work."""
 
     @property
     def source(self) -> Literal["device", "host"]:
@@ -128,24 +113,11 @@ class Sampler:
         self.synchronize()
         return (argument,) if task.takes_argument else ()
 
-    def _time(self, task: Task, size: int) -> _Trial:
+    def _time(self, task: Task, size: int) -> Trial:
         trial, _ = self._time_checked(task, size, None)
         return trial
 
-    def _time_held(self, task: Task, may_shrink: bool = True) -> _Trial:
-        """A batch that was wholly queued before any of it began."""
-        hold = self._hold
-        assert hold is not None
-        while True:
-            trial, has_lasted = self._time_checked(task, task.size, hold)
-            if has_lasted:
-                hold.note_success(task)
-                return trial
-            if self.device.trust.distrust:  # then it was the span that waited, and not the function
-                self._turn_to_host()
-            state.gate.insist(lambda: hold.note_miss(task, may_shrink and not task.is_batch_given))
-
-    def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[_Trial, bool]:
+    def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[Trial, bool]:
         """A batch is timed again if the runtime raised an error about one of its markers."""
         for _ in range(_MOST_LOST):
             trial, has_lasted = self._time_once(task, size, hold)
@@ -157,7 +129,7 @@ class Sampler:
             raise RuntimeError(f"{task.name} could not be timed: {trial.reading.cause}")
         return trial, has_lasted
 
-    def _time_once(self, task: Task, size: int, hold: Hold | None) -> tuple[_Trial, bool]:
+    def _time_once(self, task: Task, size: int, hold: Hold | None) -> tuple[Trial, bool]:
         arguments = self._prepare(task)
         if self._flush and size:
             self._flush()  # it is left running if it can be, since it then hides the launch
@@ -180,9 +152,7 @@ class Sampler:
         if self._has_clock and lane is not None and reading.verdict is not Verdict.SKIPPED:
             whole = state.gate.insist(lambda: self._await(task, size, lane, reading)) - began
         launch = returned - began if returned else reading.host_elapsed
-        return _Trial(
-            whole if self.by_host else reading.elapsed, reading, whole, launch
-        ), has_lasted
+        return Trial(whole if self.by_host else reading.elapsed, reading, whole, launch), has_lasted
 
     def _await(self, task: Task, size: int, lane: Lane, reading: Reading) -> float:
         """Wait for a batch, and look for work that escaped it. Return when the host saw it end."""
@@ -203,14 +173,11 @@ class Sampler:
         """Add a sample, or else find that the device's clock will not do and drop all of its."""
         self._pace.read_if_due()
         began, used = time.perf_counter(), time.process_time()
-        if self.hide_launch:
-            self._sample_held(task)
-        else:
-            self._sample_plainly(task)
+        self._take_sample(task)
         task.on_clock += time.perf_counter() - began
         task.on_processor += time.process_time() - used
 
-    def _sample_plainly(self, task: Task) -> None:
+    def _take_sample(self, task: Task) -> None:
         trial = seconds, reading, whole, _ = self._time(task, task.size)
         if math.isnan(task.first):
             task.first = whole
@@ -232,32 +199,6 @@ class Sampler:
         else:  # quicker than the host's own tick
             task.size *= 2
 
-    def _sample_held(self, task: Task) -> None:
-        self.require_device_clock()
-        assert self._hold is not None
-        if not self._hold.knows(task):
-            # Behind a hold, work on other streams would be over before anyone looked for it.
-            trials = [self._time(task, 1) for _ in range(3)]
-            self._hold.expect(task, min(trial.launch for trial in trials))
-            task.first = trials[0].whole if math.isnan(task.first) else task.first
-        task.size = (
-            task.size if task.is_batch_given else min(task.size, self._hold.most_calls(task))
-        )
-        seconds, reading, _, launch = self._time_held(task)
-        if self.device.trust.distrust:
-            self._turn_to_host()
-        if reading.verdict is Verdict.BAD:
-            return
-        work = max(seconds - self._empty_held, 1e-9)
-        wanted = min(
-            self._batch_for(work / task.size, self._empty_held), self._hold.most_calls(task)
-        )
-        if task.batch is None and wanted > 2 * task.size:
-            task.size = min(wanted, 10 * task.size)
-            task.forget()
-        else:
-            task.keep(work, launch, reading)
-
     def _is_coarse(self, seconds: float) -> bool:
         return seconds <= 0 or seconds < self.device.calibration.shortest
 
@@ -271,8 +212,7 @@ class Sampler:
 
     def _turn_to_host(self) -> None:
         self.by_host, self.fault = True, self.device.trust.distrust
-        if self.hide_launch:
-            self.require_device_clock()
+        self.check_device()
         for task in self.tasks:
             task.forget()
 
@@ -284,61 +224,6 @@ class Sampler:
                 self._turn_to_host()
                 return False
         return True
-
-    def check_hidden(self, task: Task) -> None:
-        """Raise if the samples that were taken behind holds do not show the function's work."""
-        if self._hold is None:
-            return
-        for _ in range(20):  # a function that waits in only some calls must not pass by luck
-            if self._hold.has_missed_lately(task):
-                self._time_held(task, may_shrink=False)
-        seconds = median(task.samples)
-        if self.device.calibration.shortest > seconds * task.size + self._empty_held:
-            raise CannotHideError.of(
-                task,
-                "it is too short for the device's clock",
-                f"its work is too short for the clock of {self.device.label}, which "
-                f"ticks every {duration(self.device.calibration.tick)}. Drop hide_launch",
-            )
-        if task.untimed or self._runs_during_a_hold(task, self._hold):
-            raise CannotHideError.of(
-                task,
-                "it works on another stream",
-                "it works on another stream, which is not held. Pass that stream, make "
-                "it wait for the timed one before its work, or drop hide_launch",
-            )
-        if self._is_a_cpu():  # there, a library may skip the queue and compute in the call itself
-            took, function = min(self._longest_native_call(task) for _ in range(3))
-            if took > max(2 * seconds, _LONGEST_LAUNCH):
-                raise CannotHideError.of(
-                    task,
-                    "it computes on the host",
-                    f"{function} computes on the host, for {duration(took)}, and not on "
-                    f"the queue of {self.device.label}. Drop hide_launch",
-                )
-        if seconds * task.size < self._empty_held * (0.5 if task.size > 1 else 0.1):
-            raise CannotHideError.of(
-                task,
-                "it queues no measurable work",
-                f"it queues no measurable work on this stream of {self.device.label}. "
-                "Name the device and the stream that it uses, or drop hide_launch",
-            )
-
-    def _runs_during_a_hold(self, task: Task, hold: Hold) -> bool:
-        """Whether most of a call's work is over by the end of a hold that is long enough for it."""
-        trials = [self._time(task, 1) for _ in range(5)]
-        unheld = min(trial.seconds - trial.launch for trial in trials)
-        if unheld <= (noise := 10 * self._empty + 100e-6):
-            return False
-        with hold.lasting(4 * unheld):
-            held = median(self._time_checked(task, 1, hold)[0].seconds for _ in range(3))
-        return unheld > 3 * held + noise
-
-    def _longest_native_call(self, task: Task) -> tuple[float, str]:
-        arguments = self._prepare(task)
-        found = longest_native_call(lambda: task.call(arguments, 1))
-        self.synchronize()
-        return found
 
     def _is_a_cpu(self) -> bool:
         backend = self.device.backend
@@ -353,8 +238,6 @@ class Sampler:
 
     def limit(self, task: Task) -> Literal["launch", "markers"] | None:
         seconds = median(task.samples)
-        if self.hide_launch:  # the markers' time has been taken off, but their noise remains
-            return "markers" if seconds * task.size < self._empty_held else None
         if seconds * task.size < 5 * self._empty:
             return "markers"
         return "launch" if not self._on_host and median(task.launches) > 0.8 * seconds else None

@@ -14,6 +14,7 @@ from .._render.progress import Progress
 from .._text import suggestion
 from . import answers, contest, grid, turns
 from .grid import Function, Point
+from .held_sampler import open_sampler
 from .measuring import WARM_AT_LEAST, Budget, measurement, warm_up
 from .options import require
 from .race import Race, Standing
@@ -184,8 +185,8 @@ class _Heat:
                 require(key, amount, 0, or_equal=True)
                 amounts[key] = float(amount) if amount else None
             self._enter_rivals(inputs)
-        if sampler.hide_launch and self._running:  # the first calls may have chosen the device
-            sampler.require_device_clock()
+        if self._running:  # the first calls may have chosen the device
+            sampler.check_device()
         sampler.tasks = self._running[:]
         budget = Budget(turns.own_time(plan.max_time), show)
         warm_up(self._running, self._sample, budget, WARM_AT_LEAST)
@@ -294,7 +295,7 @@ def sweep(
 
         with contextlib.suppress(KeyboardInterrupt):
             for point in points:
-                sampler = Sampler(device, stream, backend, cold, hide_launch)
+                sampler = open_sampler(device, stream, backend, cold, hide_launch)
                 heat = _Heat(plan, point, sampler, suspects)
                 result.points.append(heat.run(show))
                 result.not_run -= 1

@@ -65,6 +65,11 @@ class Task:
         return result
 
 
+def idle_task() -> Task:
+    """Its batches have no calls, so they show what the markers themselves take."""
+    return Task(bool, "nothing", None, 1, size=0, leftovers=[0.0, 0.0])
+
+
 def task_for(function: Any, name: str | None, setup: Any, batch: int | None) -> Task:
     if not callable(function):
         raise TypeError(

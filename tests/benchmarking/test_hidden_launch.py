@@ -143,7 +143,7 @@ def test_an_adapters_hold_may_be_far_from_its_argument(sim, launcher, monkeypatc
 @pytest.mark.parametrize("cold", [False, True])
 def test_on_a_sycl_device(sycl, cold):
     dpnp = sycl[1]
-    x, large = dpnp.ones(100, dtype="f4").get_array(), dpnp.ones(2_000_000, dtype="f4")
+    x, large = dpnp.ones(500_000, dtype="f4").get_array(), dpnp.ones(8_000_000, dtype="f4")
 
     def function():
         time.sleep(0.03)
