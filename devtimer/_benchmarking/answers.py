@@ -11,11 +11,11 @@ import copy
 import dataclasses
 import math
 import numbers
-import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .._errors import describe, pass_on_if_from_signal_handler
+from .._errors import pass_on_if_from_signal_handler
 from .task import Task
 
 # The relative error that reordering the arithmetic may cause, by the end of a dtype's name.
@@ -30,6 +30,7 @@ _TOLERANCES = {
     "complex128": 1e-7,
 }
 _FLOAT8_TOLERANCE = 0.25
+_LARGEST_SPARSE = 1 << 27  # elements, zeros included, of an array that is made dense
 _LARGEST_UNASKED = 1 << 24  # elements that `compare` copies to the host without being told to
 
 
@@ -38,6 +39,9 @@ class Tolerance(NamedTuple):
 
     relative: float | None = None
     absolute: float | None = None
+
+
+EXACT = Tolerance(0.0, 0.0)
 
 
 class _Array(NamedTuple):
@@ -51,7 +55,7 @@ class _Opaque(NamedTuple):
     kind: str
 
 
-def _is_array(value: object) -> bool:
+def is_array(value: object) -> bool:
     return hasattr(type(value), "shape") and hasattr(type(value), "dtype")
 
 
@@ -62,19 +66,21 @@ def _tolerance_of(array: Any) -> float:
     return next((error for end, error in _TOLERANCES.items() if name.endswith(end)), 0.0)
 
 
-def _parts(value: Any) -> Any:
+def parts_of(value: Any) -> Any:
     """A container as a list or a dict, or None for anything else."""
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, types.SimpleNamespace):
+        return dict(vars(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     return list(value) if isinstance(value, list | tuple | range) else None
 
 
 def arrays_in(value: object) -> Iterator[Any]:
-    if _is_array(value):
+    if is_array(value):
         yield value
-    elif not isinstance(value, range) and (parts := _parts(value)):
+    elif not isinstance(value, range) and (parts := parts_of(value)):
         for part in parts.values() if isinstance(parts, dict) else parts:
             yield from arrays_in(part)
 
@@ -87,7 +93,13 @@ def precision_of(value: object) -> float:
 def _on_host(array: Any) -> Any:
     import numpy
 
-    if hasattr(array, "detach"):  # torch, which has dtypes and layouts that NumPy lacks
+    is_sparse = hasattr(array, "toarray") or "sparse" in str(getattr(array, "layout", ""))
+    if is_sparse and math.prod(array.shape) > _LARGEST_SPARSE:
+        raise MemoryError
+    if isinstance(array, numpy.ma.MaskedArray):
+        array = array.filled(math.nan) if array.dtype.kind in "fc" else array.filled()
+    elif hasattr(array, "detach"):  # torch, which has dtypes and layouts that NumPy lacks
+        array = array.dequantize() if array.is_quantized else array
         array = array.detach().to_dense().cpu().resolve_conj().resolve_neg()
         is_narrow = array.is_floating_point() and array.element_size() < 4
         array = (array.float() if is_narrow else array).numpy()
@@ -102,13 +114,17 @@ def _on_host(array: Any) -> Any:
 
 
 def snapshot(value: Any) -> Any:
-    if value is None or (isinstance(value, numbers.Number | str | bytes) and not _is_array(value)):
+    if value is None or (isinstance(value, numbers.Number | str | bytes) and not is_array(value)):
         return value
-    if _is_array(value):
-        return _Array(_on_host(value), _tolerance_of(value))
+    if is_array(value):
+        try:
+            return _Array(_on_host(value), _tolerance_of(value))
+        except Exception as error:  # such as JAX's keys, and the arrays that a call has used up
+            pass_on_if_from_signal_handler(error)
+            return _Opaque(type(value).__name__)
     if isinstance(value, set | frozenset | bytearray):
         return copy.copy(value)
-    if (parts := _parts(value)) is None:
+    if (parts := parts_of(value)) is None:
         return _Opaque(type(value).__name__)
     if isinstance(parts, dict):
         return {key: snapshot(part) for key, part in parts.items()}
@@ -123,16 +139,13 @@ def is_comparable(snapped: Any) -> bool:
     return snapped is not None and not isinstance(snapped, _Opaque)
 
 
-def copied(value: Any) -> Any:
-    """A copy of the arrays and plain containers in a value. Other objects are shared."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        return value.detach().clone().requires_grad_(value.requires_grad)
-    if _is_array(value) or isinstance(value, bytearray | set):
-        return copy.copy(value)
-    if type(value) is dict:
-        return {key: copied(part) for key, part in value.items()}
-    return type(value)(map(copied, value)) if type(value) in (list, tuple) else value
+def opaque_kinds(snapped: Any) -> Iterator[str]:
+    """The types of the parts of a snapshot that cannot be compared."""
+    if isinstance(snapped, _Opaque):
+        yield snapped.kind
+    elif type(snapped) in (list, dict):
+        for part in snapped.values() if isinstance(snapped, dict) else snapped:
+            yield from opaque_kinds(part)
 
 
 def difference(expected: Any, got: Any, tolerance: Tolerance, floor: float = 0.0) -> str | None:
@@ -153,7 +166,7 @@ def difference(expected: Any, got: Any, tolerance: Tolerance, floor: float = 0.0
         return None
     is_number = [isinstance(each, int | float | complex) for each in (expected, got)]
     if all(is_number) and not (isinstance(expected, int) and isinstance(got, int)):
-        relative = _relative(tolerance, floor, _TOLERANCES["float64"])
+        relative = _relative(tolerance, floor, _precision_of_floats(expected, got))
         absolute = tolerance.absolute or 0.0
         both_nan = cmath.isnan(expected) and cmath.isnan(got)
         agree = both_nan or cmath.isclose(got, expected, rel_tol=relative, abs_tol=absolute)
@@ -164,15 +177,27 @@ def difference(expected: Any, got: Any, tolerance: Tolerance, floor: float = 0.0
     return None if agree else _kinds(expected, got)
 
 
-def changed_parts(before: Any, inputs: Any) -> list[Any]:
-    """Those of a call's inputs that are no longer as in their snapshot."""
-    if isinstance(inputs, dict):
-        pairs = [(before.get(key), part) for key, part in inputs.items()]
-    else:
-        pairs = (
-            [*zip(before, inputs, strict=True)] if isinstance(inputs, tuple) else [(before, inputs)]
-        )
-    return [now for was, now in pairs if difference(was, snapshot(now), Tolerance(0.0, 0.0))]
+def _precision_of_floats(a: object, b: object) -> float:
+    """Two Python floats that need all of float32's digits, and no more, were float32s."""
+    if not (isinstance(a, float) and isinstance(b, float)):
+        return _TOLERANCES["float64"]
+    digits = [math.frexp(each)[0] for each in (a, b)]
+    fit = all((each * 2**24).is_integer() for each in digits)
+    are_long = not all((each * 2**16).is_integer() for each in digits)
+    return _TOLERANCES["float32" if fit and are_long and not a.is_integer() else "float64"]
+
+
+def _scale_of(values: Any) -> float:
+    """The size of the terms that made these values. A mask's recurring value counts once."""
+    import numpy
+
+    some = values.reshape(-1)[:: 1 + values.size // 100_000 | 1]
+    some = numpy.abs(some) if some.dtype.kind == "c" else some
+    distinct = numpy.unique(some[numpy.isfinite(some) & (some != 0)]).astype("float64")
+    if not distinct.size:
+        return 0.0
+    spread = numpy.median(numpy.abs(distinct - numpy.median(distinct)))
+    return float(max(numpy.median(numpy.abs(distinct)), 3 * spread * (distinct.size > 20)))
 
 
 def _relative(tolerance: Tolerance, *defaults: float) -> float:
@@ -213,11 +238,10 @@ def _of_arrays(expected: _Array, got: _Array, tolerance: Tolerance, floor: float
         relative, absolute = _relative(tolerance, own, own and floor), tolerance.absolute
         with numpy.errstate(all="ignore"):
             if absolute is None:  # an element near zero carries the error of its larger terms
-                sizes = numpy.abs(a[numpy.isfinite(a) & (a != 0)]).astype("float64")
-                absolute = relative * float(numpy.median(sizes)) if sizes.size else 0.0
+                absolute = relative * _scale_of(a)
             agree = numpy.isclose(b, a, relative, absolute, equal_nan=True)
     else:
-        agree = numpy.asarray(a == b)
+        agree = numpy.asarray((a == b) | ((a != a) & (b != b)))
     if agree.all():
         return None
     at = numpy.unravel_index(numpy.argmin(agree), agree.shape)
@@ -241,20 +265,13 @@ def call_both_first(
         result = call_first(task)
         if check is False or not (check or _is_small_array(result)):
             return None
-        try:
-            return snapshot(result)
-        except Exception as error:
-            pass_on_if_from_signal_handler(error)
-            if check:
-                raise TypeError(
-                    f"the answer of {task.name} cannot be checked ({describe(error)})"
-                ) from error
-            return None
+        return snapshot(result)
 
     expected, got = answer(a), answer(b)
     if check and not is_comparable(expected):
         raise TypeError(f"{a.name} returns nothing to check; return its result, or drop check=True")
-    if not (check or (expected and got and expected.values.shape == got.values.shape)):
+    are_arrays = isinstance(expected, _Array) and isinstance(got, _Array)
+    if not (check or (are_arrays and expected.values.shape == got.values.shape)):
         return None
     if not (found := difference(expected, got, Tolerance())):
         return None
@@ -266,4 +283,4 @@ def call_both_first(
 
 
 def _is_small_array(value: Any) -> bool:
-    return _is_array(value) and math.prod(value.shape) <= _LARGEST_UNASKED
+    return is_array(value) and math.prod(value.shape) <= _LARGEST_UNASKED

@@ -50,6 +50,13 @@ def may_have_a_tail(a: Task, b: Task) -> bool:
     return a.size == b.size and abs(tail_score(ratios(a, b))) > HINT_OF_A_TAIL
 
 
+def mean_disagrees(a: Task, b: Task, of_medians: Outcome) -> bool:
+    """Whether the rival that is quicker in most rounds has taken more time in all."""
+    rounds = min(len(a.samples), len(b.samples))
+    excess = sum(b.samples[:rounds]) - sum(a.samples[:rounds])
+    return excess > 0 if of_medians == "faster" else of_medians == "slower" and excess < 0
+
+
 def sample_pair(
     sampler: Sampler, threshold: float, budget: Budget
 ) -> tuple[PairedTest, Interval | None]:
@@ -63,8 +70,10 @@ def sample_pair(
         if pairs > len(test.ratios):
             test.ratios.append(b.samples[-1] / a.samples[-1])
         interval = test.look() if budget.past_minimum(STOP_AT_EARLIEST) else None
-        if interval and (test.outcome(interval) != "same" or not may_have_a_tail(a, b)):
-            return test, interval
+        if interval:
+            outcome = test.outcome(interval)
+            if not (may_have_a_tail(a, b) if outcome == "same" else mean_disagrees(a, b, outcome)):
+                return test, interval
     return test, None
 
 

@@ -32,6 +32,7 @@ class Medians:
     entries: dict[str, Entry] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)  # versions, drivers and the like
     broken: dict[str, str] = field(default_factory=dict)  # the cause, for each that has no time
+    skipped: dict[str, str] = field(default_factory=dict)  # no fault, unless they used to run
     are_benchmarks: bool = True  # a profile's spans may come and go without any fault
 
     def add_facts(self, facts: dict[str, str]) -> None:
@@ -54,6 +55,10 @@ def conditions_of(measurement: Measurement) -> dict[str, str]:
         "launch": "hidden" if measurement.hide_launch else "included",
         "work on other streams": "left out" if measurement.untimed else "none",
     }
+
+
+def answer_condition(checked: bool | None) -> dict[str, str]:
+    return {} if checked is None else {"answer": "checked" if checked else "impossible to check"}
 
 
 def of_measurements(measurements: Iterable[Measurement]) -> Medians:

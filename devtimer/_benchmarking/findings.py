@@ -52,7 +52,10 @@ class Rules:
     def set_threshold(self, text: str) -> None:
         """Take "5%" for all, or "PATTERN=5%" for some."""
         pattern, equals, share = text.rpartition("=")
+        if equals and not pattern:
+            raise ValueError(f"threshold {text!r} has no name; write it as 'conv*=5%' or as 5%")
         if equals:
+            self.by_name.pop(pattern, None)  # so that it goes last
             self.by_name[pattern] = parse_threshold(share)
         else:
             self.threshold = parse_threshold(share)
@@ -69,8 +72,9 @@ class Rules:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Brackets are plain text, since pytest puts them in names."""
-    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
+    """Brackets are plain text, since pytest puts them in names. A test's file may be left out."""
+    parts, plain = name.split("::"), pattern.replace("[", "[[]")
+    return any(fnmatch.fnmatchcase("::".join(parts[at:]), plain) for at in range(len(parts)))
 
 
 @dataclass
@@ -118,15 +122,20 @@ class Report:
         ending += f"The gate {'passes' if self.passed else 'fails'}."
         if tally["missing"] and self.compared and not (self.rules.allow_missing or self.problems):
             ending += f" Pass {option_prefix}allow-missing if benchmarks were removed on purpose."
-        if not self.rules.strict and (suspects := sum(f.is_suspect for f in self.findings)):
+        if suspects := sum(finding.is_suspect for finding in self.findings):
+            fails = "fails" if self.rules.strict else "would fail"
             ending += (
-                f" {suspects} read slower without being shown to be; {option_prefix}strict fails "
-                "those too."
+                f" For {suspects}, the ratio is beyond the threshold but the evidence is too weak, "
+                f"which {option_prefix}strict {fails}."
             )
         return ending
 
     def blocks(self, option_prefix: str = "--") -> list[Any]:
         table = [["name", "old", "new", "ratio", "range", "outcome"], *map(_cells, self.compared)]
+        if len({finding.threshold for finding in self.compared} | {self.rules.threshold}) > 1:
+            shares = [f"{finding.threshold * 100:g}%" for finding in self.compared]
+            for row, cell in zip(table, ["threshold", *shares], strict=True):
+                row.insert(-1, cell)
         outputs = [
             line
             for side, text in self.outputs.items()
@@ -184,6 +193,13 @@ def qualified(
     return finding
 
 
+def unless_unchecked(finding: Finding, old: Mapping[str, str], new: Mapping[str, str]) -> Finding:
+    """Takes the conditions of each side."""
+    if old.get("answer") == "checked" != new.get("answer", "checked"):
+        return finding._replace(outcome="broken", reason="its answer can no longer be checked")
+    return finding
+
+
 def differing_conditions(
     conditions: Mapping[str, tuple[Mapping[str, str], Mapping[str, str]]],
 ) -> Iterator[str]:
@@ -202,7 +218,7 @@ def differing_facts(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[
     unrecorded = []
     for key in dict.fromkeys([*old, *new]):
         if key not in old or key not in new:
-            unrecorded.append(key)
+            unrecorded += [key] * (key != "commit")  # a side need not be in a repository
         elif key == "load":
             yield from _differing_load(old[key].split(" and "), new[key].split(" and "))
         elif old[key] != new[key]:

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -53,8 +54,10 @@ def points_of(params: Any, reserved: Iterable[str]) -> list[Point]:
         points = (dict(each) if are_dicts else {_PLAIN: each} for each in values)
     if count > MOST_POINTS:
         raise ValueError(f"the grid has over {MOST_POINTS} points, the limit; use fewer values")
-    found = list(points)
-    for name in {name for point in found for name in point}:
+    listed = list(points)
+    names = dict.fromkeys(name for point in listed for name in point)
+    found = [{name: point[name] for name in names if name in point} for point in listed]
+    for name in names:
         if not isinstance(name, str) or name in reserved:
             raise ValueError(
                 f"{name!r} cannot name a parameter; use a text that is not one of the columns "
@@ -68,6 +71,14 @@ def points_of(params: Any, reserved: Iterable[str]) -> list[Point]:
     return found
 
 
+def varying(points: list[Point]) -> set[str]:
+    texts: dict[str, set[str]] = {}
+    for point in points:
+        for name, value in point.items():
+            texts.setdefault(name, set()).add(text_of(value))
+    return {name for name, found in texts.items() if len(found) > 1}
+
+
 def text_of(value: object) -> str:
     """The same in every process, so that the points of two runs can be matched."""
     name = getattr(value, "__name__", None)
@@ -76,7 +87,8 @@ def text_of(value: object) -> str:
     has_text = (
         type(value).__str__ is not object.__str__ or type(value).__repr__ is not object.__repr__
     )
-    return " ".join(str(value).split())[:80] if has_text else type(value).__name__
+    text = re.sub(r" at 0x[0-9a-f]+", "", str(value)) if has_text else type(value).__name__
+    return " ".join(text.split())[:80]
 
 
 def label_of(point: Point) -> str:
@@ -114,17 +126,23 @@ def arguments_for_point(function: Function, point: Point) -> tuple[tuple[Any, ..
     return tuple(point.values()), {}
 
 
+def names_taken(function: Function, point: Point) -> set[str]:
+    arguments, keywords = arguments_for_point(function, point)
+    return set(point if arguments else keywords)
+
+
 def call_with(function: Function, point: Point) -> Any:
     arguments, keywords = arguments_for_point(function, point)
     return function(*arguments, **keywords)
 
 
 def arguments_for_inputs(
-    function: Function, inputs: Any, point: Point
+    function: Function, inputs: Any, point: Point, spare: set[str]
 ) -> tuple[tuple[Any, ...], Point]:
-    """What `setup` returned, and those of the point's values that the function cannot do without.
+    """What `setup` returned, and those of the point's values that the function names.
 
-    An optional parameter is never filled: the `n` of `numpy.diff` is not the sweep's `n`.
+    An optional parameter is filled only from the `spare` values, which `setup` did not take: the
+    `n` of `numpy.diff` is not the `n` that made its input.
     """
     forms: list[tuple[tuple[Any, ...], Point]] = [((inputs,), {})]
     if inputs is None or isinstance(inputs, tuple):
@@ -137,7 +155,9 @@ def arguments_for_inputs(
         needed = {
             name: point[name]
             for name, each in list(signature.parameters.items())[len(arguments) :]
-            if name in point and each.default is each.empty and each.kind in _BY_NAME
+            if name in point
+            and (each.default is each.empty or name in spare)
+            and each.kind in _BY_NAME
         }
         if _accepts(signature, *arguments, **(needed | keywords)):
             return arguments, needed | keywords

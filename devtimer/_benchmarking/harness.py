@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -160,12 +161,23 @@ def compare(
     with apart_from_the_profile(), Progress(f"{tasks[1].name} against {tasks[0].name}") as progress:
         sampler = open_sampler(device, stream, backend, cold, hide_launch)
         sampler.tasks += tasks
-        mismatch = answers.call_both_first(sampler.call_first, tasks[0], tasks[1], check)
+
+        def reported(step: Callable[[Task], object], task: Task) -> object:
+            with turns.reporting_failure(task.name):
+                return step(task)
+
+        mismatch = answers.call_both_first(
+            partial(reported, sampler.call_first), tasks[0], tasks[1], check
+        )
         budget = Budget(turns.own_time(max_time), progress.update)
-        warm_up(tasks, sampler.sample, budget, WARM_AT_LEAST)  # pairs cancel what is left of it
+        # The pairs cancel what is left of the warm-up.
+        warm_up(tasks, partial(reported, sampler.sample), budget, WARM_AT_LEAST)
         with budget.suspended():
             for task in tasks:
                 turns.take(sampler, task, max_time)
+            if check and mismatch:
+                cause = f"its answer is not that of {tasks[0].name}: {mismatch}"
+                turns.report_failure(tasks[1].name, cause, is_late=True)
         contest.level_batches(tasks)
         test, interval = contest.sample_pair(sampler, threshold, budget)
         while not sampler.confirm():

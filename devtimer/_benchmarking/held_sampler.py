@@ -13,6 +13,7 @@ from .holding import CannotHideError, Hold, longest_native_call
 from .sampler import Sampler, Trial
 from .task import Task, idle_task
 
+_TRIALS_OF_A_SIDE_STREAM = 7  # all of them must show it
 _LONGEST_LAUNCH = 200e-6  # of one kernel, by a library on a CPU device
 
 
@@ -104,7 +105,7 @@ class HeldSampler(Sampler):
                 "it wait for the timed one before its work, or drop hide_launch",
             )
         if self._is_a_cpu():  # there, a library may skip the queue and compute in the call itself
-            took, function = min(self._longest_native_call(task) for _ in range(3))
+            took, function = sorted(self._longest_native_call(task) for _ in range(5))[2]
             if took > max(2 * seconds, _LONGEST_LAUNCH):
                 raise CannotHideError.of(
                     task,
@@ -121,14 +122,21 @@ class HeldSampler(Sampler):
             )
 
     def _runs_during_a_hold(self, task: Task, hold: Hold) -> bool:
-        """Whether most of a call's work is over by the end of a hold that is long enough for it."""
-        trials = [self._time(task, 1) for _ in range(5)]
-        unheld = min(trial.seconds - trial.launch for trial in trials)
-        if unheld <= (noise := 10 * self._empty + 100e-6):
-            return False
-        with hold.lasting(4 * unheld):
-            held = median(self._time_checked(task, 1, hold)[0].seconds for _ in range(3))
-        return unheld > 3 * held + noise
+        """Whether a call's work looks shorter behind a hold that is long enough for all of it."""
+        factor, noise = 1.1, 2 * self._empty + 20e-6
+        if self._is_a_cpu():  # its workers take long to wake, and share their cores with the host
+            factor, noise = 2.0, 10 * self._empty + 100e-6
+        unheld, held = math.inf, list[float]()
+        for _ in range(_TRIALS_OF_A_SIDE_STREAM):
+            trial = self._time(task, 1)
+            unheld = min(unheld, trial.seconds - trial.launch)
+            if unheld <= noise:
+                return False
+            with hold.lasting(5 * unheld):
+                held.append(self._time_checked(task, 1, hold)[0].seconds)
+            if unheld <= factor * median(held) + noise:
+                return False
+        return True
 
     def _longest_native_call(self, task: Task) -> tuple[float, str]:
         arguments = self._prepare(task)

@@ -113,7 +113,7 @@ class Hold:
     def _lengths(self, task: Task) -> tuple[float, float]:
         """The next hold's seconds, and the most that a hold for this task may take."""
         needs = self._needs[task]
-        launches = needs.launch * (task.size + 1)  # an untimed call comes first
+        launches = needs.launch * (task.size + 2)  # untimed calls come first
         longest = min(_LONGEST, max(_LONG_ENOUGH, 4 * launches))
         return min(longest, needs.margin * (launches + _SHORTEST / 2)), longest
 

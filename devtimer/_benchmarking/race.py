@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Callable, Collection
 from statistics import median
 from typing import NamedTuple
 
-from .contest import may_have_a_tail, ratios, take_round
+from .contest import may_have_a_tail, mean_disagrees, ratios, take_round
 from .intervals import Interval, Outcome, outcome_of, paired_outcome, sign_interval
 from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, Budget
 from .task import Task
@@ -61,7 +62,28 @@ class Race:
                 looks, next_look = looks + 1, rounds * 3 // 2
                 self._retire(lambda each: self._early_outcome(each) == "slower")
                 if all(map(self._is_level, self.running)):
-                    return True
+                    if not self._has_a_loser_sped_up(sample, budget):
+                        return True
+                    self._recall()
+                    rounds, next_look = 0, _FIRST_LOOK
+        return False
+
+    def _has_a_loser_sped_up(self, sample: Callable[[Task], object], budget: Budget) -> bool:
+        """Spend spare time on the rivals that retired at once, as they may have been warming up."""
+        for task in [each for each in self._retired if len(each.samples) == _FEWEST_IF_GROSS]:
+            self._retired.remove(task)
+            self.running.append(task)  # where whoever samples it can remove it, if it fails
+            for _ in range(_FIRST_LOOK):
+                if not budget.past(1):
+                    sample(task)
+            if task not in self.running:
+                continue
+            before, after = task.samples[:_FEWEST_IF_GROSS], task.samples[_FEWEST_IF_GROSS:]
+            if not before or max(after[-2:], default=math.inf) < min(before) / 2:
+                return True
+            task.forget(slice(_FEWEST_IF_GROSS, None))
+            self.running.remove(task)
+            self._retired.append(task)
         return False
 
     def entered(self) -> list[Task]:
@@ -91,8 +113,11 @@ class Race:
     def _retire(self, is_beaten: Callable[[list[float]], bool]) -> None:
         if (leader := self.leader()) is not None:
             for task in [task for task in self.running if is_beaten(ratios(leader, task))]:
-                self.running.remove(task)
-                self._retired.append(task)
+                if not mean_disagrees(
+                    leader, task, "slower"
+                ):  # or else it may have the better tail
+                    self.running.remove(task)
+                    self._retired.append(task)
 
     def leader(self) -> Task | None:
         """The quickest of those that may win, by its share of each round's time."""

@@ -20,6 +20,7 @@ from .findings import (
     differing_conditions,
     differing_facts,
     qualified,
+    unless_unchecked,
 )
 from .intervals import Interval, outcome_of, student_t
 
@@ -38,6 +39,7 @@ class Baseline:
         self.runs = runs
         self.names = dict.fromkeys(name for run in runs for name in run.entries)
         self.broken = {name: cause for run in runs for name, cause in run.broken.items()}
+        self.skipped = {name: cause for run in runs for name, cause in run.skipped.items()}
 
     def findings(self, new: Sequence[Medians], rules: Rules) -> list[Finding]:
         now, swing = Baseline(new), swing_of([*self.runs, *new])
@@ -56,10 +58,9 @@ class Baseline:
     def judge(self, name: str, now: Baseline, threshold: float, swing: float) -> Finding:
         old, new = self.entries(name), now.entries(name)
         if name in now.broken:
-            worked = bool(old) and name not in self.broken
-            return Finding(
-                name, "broken" if worked else "failing", threshold, reason=now.broken[name]
-            )
+            return Finding(name, "broken" if old else "failing", threshold, reason=now.broken[name])
+        if old and not new and name in now.skipped:
+            return Finding(name, "broken", threshold, reason=now.skipped[name])
         if not (old and new):
             return Finding(name, "missing" if old else "new", threshold)
         was, has_become = (_typical(entry.median for entry in side) for side in (old, new))
@@ -77,8 +78,11 @@ class Baseline:
         if outcome == "same" and (tail := _heavier_tail(old, new)):
             reason = f"its median is the same, but its p90 is {tail:.2f}x the old one"
             finding = finding._replace(outcome="inconclusive", reason=reason)
+        if len(new) * len(self.runs) < len(old) * len(now.runs) and not finding.reason:
+            finding = finding._replace(reason=f"only {len(new)} of the new runs had it")
         partial = (any(entry.is_partial for entry in side) for side in (old, new))
-        return qualified(finding, any(entry.is_limited for entry in (*old, *new)), *partial)
+        finding = qualified(finding, any(entry.is_limited for entry in (*old, *new)), *partial)
+        return unless_unchecked(finding, old[-1].conditions, new[-1].conditions)
 
     def _notes(self, now: Baseline, names: list[str]) -> list[str]:
         conditions = {

@@ -208,7 +208,7 @@ def _notes(measurement: Measurement) -> list[str]:
         limit and _LIMITS[limit] + f" {HIDE_IT}" * could_hide_launch(measurement),
         measurement.hide_launch
         and measurement.host_time > measurement.median
-        and f"Left out: {duration(measurement.host_time)} a call on the host, for any purpose.",
+        and f"Left out: {duration(measurement.host_time)} a call on the host.",
         untimed and f"Left out: {duration(untimed)} a call on other streams.",
     ]
     return [note for note in notes if isinstance(note, str) and note]

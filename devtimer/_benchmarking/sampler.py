@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
+import random
+import sys
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -18,12 +20,14 @@ from .._recording.state import state
 from .._records import HOST
 from .._spans import span as spans
 from .._verdict import Verdict
+from .answers import arrays_in
 from .holding import Hold
 from .pace import Pace, PaceLog
 from .task import Task, idle_task, refuse_if_deferred
 
 _MOST_LOST = 10  # samples in a row; a runtime that loses more is broken, and its error is raised
 _SETTLE_PATIENCE = 5.0
+_LONGEST_DISPATCH = 0.5e-3
 _LARGEST_BATCH = 1_000_000
 
 
@@ -44,6 +48,7 @@ class Sampler:
         self.cold = bool(cold)
         self.tasks: list[Task] = []
         self._pace = PaceLog()
+        self.coin = random.Random()  # the program's own stream is left alone
         self._open()
 
     def _find_device(self) -> None:
@@ -94,6 +99,7 @@ class Sampler:
         began = time.perf_counter()
         result = task.call(arguments, 1)
         refuse_if_deferred(task.name, result)
+        task.returns_early = self._on_host and self._spec is not None and _is_from_jax(result)
         if self._spec is None and self._on_host:
             started, stream = state.gate.insist(lambda: state.routes.resolve(None, self._options))
             if started is not self.device:
@@ -138,10 +144,14 @@ class Sampler:
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
         end_of_hold = hold and state.gate.insist(lambda: hold.begin(task))
         if hold and size and not (self._flush or task.setup):
-            task.call(arguments, 1)  # the hold may have pushed its data out of the cache
+            # The hold may have pushed its data out of the cache. With a fixed number of untimed
+            # calls, a function that alternates would be timed in only one of its phases.
+            task.call(arguments, self.coin.randint(1, 2))
         with spans.new_span(spec, task.name, options, spans.Span) as span:
             began = time.perf_counter()
             result = task.call(arguments, size)
+            for array in arrays_in(result) if task.returns_early else ():
+                array.block_until_ready()
             returned = 0.0 if self._on_host or self._has_clock else time.perf_counter()
             spans.await_result(span, result)
         has_lasted = hold is not None and state.gate.insist(lambda: hold.has_lasted(end_of_hold))
@@ -240,6 +250,8 @@ class Sampler:
         seconds = median(task.samples)
         if seconds * task.size < 5 * self._empty:
             return "markers"
+        if self._is_a_cpu() and not self._has_clock and seconds > _LONGEST_DISPATCH:
+            return None  # JAX does some work on a CPU in the call itself
         return "launch" if not self._on_host and median(task.launches) > 0.8 * seconds else None
 
     def pace(self, task: Task) -> Pace | None:
@@ -247,6 +259,12 @@ class Sampler:
             # A function that shares its core still counts in full.
             return self._pace.pace(min(1.0, 3 * task.on_processor / max(task.on_clock, 1e-9)))
         return self._pace.pace(1.0 if self.limit(task) and not self.hide_launch else 0.0)
+
+
+def _is_from_jax(result: object) -> bool:
+    """Even on the host, JAX computes in threads of its own, and its calls return early."""
+    arrays = list(arrays_in(result)) if "jax" in sys.modules else []
+    return bool(arrays) and all(hasattr(each, "block_until_ready") for each in arrays)
 
 
 @contextlib.contextmanager

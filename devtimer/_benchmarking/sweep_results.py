@@ -30,6 +30,7 @@ _FIGURES = (
     "verdict",
 )
 COLUMNS = ("rival", "status", "winner", "best", "low", "high", "ratio", *_FIGURES, "reason")
+_WIDEST_TIE = 1.25
 _RATES = {"flops": "FLOP/s", "bytes": "B/s"}
 
 
@@ -56,6 +57,8 @@ class SweepPoint:
     """The winner, or the rivals that tie, or nobody."""
     results: list[RivalResult]
     notes: list[str] = field(default_factory=list)
+    checked: bool | None = None
+    """Whether the reference gave an answer that the others could be held to, if that was asked."""
 
     @property
     def winner(self) -> str | None:
@@ -208,9 +211,22 @@ def _dots(sweep: Sweep, x: str, y: str) -> Iterator[Any]:
             yield Dot(panel, result.rival, place, figures, result.status == "wrong")
 
 
+def _is_undecided(point: SweepPoint) -> bool:
+    """Whether rivals tie only for want of evidence."""
+    ratios = [point[rival].ratio or 1.0 for rival in point.best]
+    return len(ratios) > 1 and max(ratios) > _WIDEST_TIE * min(ratios)
+
+
+def _standing(point: SweepPoint) -> str:
+    if point.winner:
+        return f"{point.winner!r} wins"
+    tie = "the winner is undecided" if _is_undecided(point) else "rivals tie"
+    return tie if point.best else "nobody wins"
+
+
 def _cells(point: SweepPoint, result: RivalResult, rates: dict[str, str]) -> list[str]:
     if result.status == "ok" and result.rival in point.best:
-        outcome = "wins" if point.winner else "ties"
+        outcome = "wins" if point.winner else "undecided" if _is_undecided(point) else "ties"
     else:
         outcome = "" if result.status == "ok" else result.status
     if (measured := result.measurement) is None:
@@ -266,10 +282,7 @@ def _blocks(sweep: Sweep) -> list[Any]:
     how += ["cold"] * any(each.cold for each in measured)
     how += ["with the launch hidden"] * any(each.hide_launch for each in measured)
     heading = ": ".join(filter(None, (sweep.name, ", ".join(how)))) or "No rival ran."
-    tally = Counter(
-        f"{p.winner!r} wins" if p.winner else "rivals tie" if p.best else "nobody wins"
-        for p in sweep
-    )
+    tally = Counter(map(_standing, sweep))
     summary = ", ".join(f"{what} at {count}" for what, count in tally.most_common())
     ending = [f"Of {len(sweep)} point{'s' * (len(sweep) != 1)}, {summary}."] * bool(summary)
     return [heading, table, *_remarks(sweep), *ending]
@@ -296,6 +309,8 @@ class _File:
         for point in self.points:
             if any(isinstance(value, list | dict) for value in point.params.values()):
                 raise ValueError(f"`params` of {point.label!r:.80} must hold numbers and texts")
+            if not set(point.best) <= {result.rival for result in point.results}:
+                raise ValueError(f"`best` of {point.label!r:.80} names a rival that it lacks")
             for result in point.results:
                 if result.measurement:
                     check_loaded(result.measurement)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import describe, pass_on_if_from_signal_handler
 from .._recording.state import state
@@ -15,9 +15,12 @@ from .._text import suggestion
 from . import answers, contest, grid, turns
 from .grid import Function, Point
 from .held_sampler import open_sampler
+from .inputs import copied, copies_lose_strides
+from .intervals import Outcome
 from .measuring import WARM_AT_LEAST, Budget, measurement, warm_up
 from .options import require
 from .race import Race, Standing
+from .referee import Answer, Check, Referee
 from .results import about_the_tail
 from .sampler import Sampler, apart_from_the_profile
 from .sweep_results import COLUMNS, RivalResult, Sweep, SweepPoint, full_name
@@ -33,12 +36,25 @@ class _Plan:
     rivals: dict[str, Function]
     setup: Function | None
     amounts: dict[str, Amount]
-    check: bool | Callable[[Any, Any], object]
+    check: Check
     tolerance: answers.Tolerance
     reference: str | None
     threshold: float
     max_time: float
     title: str
+    varying: set[str]  # the parameters that have several values
+
+
+class _Given(NamedTuple):
+    """What the rivals at one point can be given."""
+
+    inputs: Any  # from setup
+    point: Point
+
+    def parts(self) -> list[Any]:
+        parts = None if isinstance(self.inputs, list | range) else answers.parts_of(self.inputs)
+        own = parts.values() if isinstance(parts, dict) else parts or [self.inputs]
+        return [*own, *self.point.values()]
 
 
 class _Heat:
@@ -51,7 +67,10 @@ class _Heat:
         self._rival_of: dict[Task, str] = {}
         self._running: list[Task] = []
         self._notes: list[str] = []
+        self._met: set[str] = set()  # the rivals that have taken their turns under the gate
         self._is_disputed = False
+        self._is_checked: bool | None = None
+        self._reached: set[str] = set()  # the parameters that some function was given
         self.stand_in: str | None = None  # the rival that was taken for right, if not the reference
 
     def _name(self, rival: str) -> str:
@@ -59,6 +78,8 @@ class _Heat:
 
     def _fail(self, rival: str, cause: str) -> None:
         self._results[rival] = RivalResult(rival, "failed", cause)
+        if rival in self._met:
+            turns.report_failure(self._name(rival), cause, is_late=True)
         self._running[:] = [task for task in self._running if self._rival_of[task] != rival]
 
     @contextlib.contextmanager
@@ -75,95 +96,60 @@ class _Heat:
             with self._at_the_risk_of(self._rival_of[task]):
                 self._sampler.sample(task)
 
-    def _call_on(self, rival: str, inputs: Any) -> Callable[[], object]:
-        function = self._plan.rivals[rival]
+    def _call_on(self, rival: str, given: _Given) -> Callable[[], object]:
+        function, (inputs, point) = self._plan.rivals[rival], given
         if self._plan.setup is None:
-            arguments, keywords = grid.arguments_for_point(function, self._point)
+            arguments, keywords = grid.arguments_for_point(function, point)
+            self._reached |= grid.names_taken(function, point)
         else:
-            arguments, keywords = grid.arguments_for_inputs(function, inputs, self._point)
+            spare = point.keys() - grid.names_taken(self._plan.setup, point)
+            arguments, keywords = grid.arguments_for_inputs(function, inputs, point, spare)
+            self._reached |= (point.keys() - spare) | keywords.keys()
         return functools.partial(function, *arguments, **keywords)
 
-    def _first_call(self, rival: str, inputs: Any, before: Any) -> tuple[Task, Any, bool]:
-        """The task, its answer, and whether it changed its inputs, of which it is given copies."""
-        own = answers.copied(inputs)
+    def _first_call(self, rival: str, given: _Given, referee: Referee) -> tuple[Task, Answer]:
+        own = copied(given)
         task = Task(self._call_on(rival, own), self._name(rival), None, None)
-        result = self._sampler.call_first(task)
-        changed = answers.changed_parts(before, own)
-        if result is None and changed:
-            result = changed[0] if len(changed) == 1 else tuple(changed)
-        if callable(self._plan.check):
-            return task, answers.copied(result), bool(changed)
-        return task, answers.snapshot(result) if self._plan.check else None, bool(changed)
+        return task, referee.answer(self._sampler.call_first(task), own.parts())
 
-    def _enter_rivals(self, inputs: Any) -> None:
-        before, found, changes_inputs = answers.snapshot(inputs), {}, False
-        for rival in self._plan.rivals:
+    def _enter_rivals(self, given: _Given) -> None:
+        plan, found = self._plan, dict[str, Answer]()
+        referee = Referee(given.parts(), plan.check, plan.tolerance)
+        for rival in plan.rivals:
             with self._at_the_risk_of(rival):
-                task, found[rival], changed = self._first_call(rival, inputs, before)
-                self._rival_of[task], changes_inputs = rival, changes_inputs or changed
+                task, found[rival] = self._first_call(rival, given, referee)
+                self._rival_of[task] = rival
                 self._running.append(task)
-        if self._plan.check and found:
-            self._check(found, inputs, before)
+        if plan.check and found:
+            self._check(found, given, referee)
+        changes_inputs = any(answer.changed for answer in found.values())
         for task, rival in self._rival_of.items():
-            task.function = self._call_on(rival, inputs)
+            task.function = self._call_on(rival, given)
             if changes_inputs:  # all get fresh copies, so that the markers and caches are alike
-                task.setup = lambda rival=rival: self._call_on(rival, answers.copied(inputs))
+                task.setup = lambda rival=rival: self._call_on(rival, copied(given))
                 task.function, task.takes_argument = lambda call: call(), True
             if changes_inputs or self._sampler.cold:
                 task.batch, task.is_batch_given = 1, True
         if changes_inputs:
-            self._notes.append("a rival changes its inputs, so each call had fresh copies")
+            kind = "contiguous" if copies_lose_strides(given) else "fresh"
+            self._notes.append(f"a rival changes its inputs, so each call had {kind} copies")
+        for name in sorted((plan.varying & self._point.keys()) - self._reached):
+            self._notes.append(f"no rival or setup takes the parameter {name!r}, so it did nothing")
 
-    def _difference(self, expected: Any, got: Any, inputs: Any) -> str | None:
-        check = self._plan.check
-        if not callable(check):
-            return answers.difference(
-                expected, got, self._plan.tolerance, answers.precision_of(inputs)
-            )
-        try:
-            verdict = check(expected, got)
-            return None if verdict is None or verdict else "check= returned False"
-        except Exception as error:
-            pass_on_if_from_signal_handler(error)
-            return f"check= raised {describe(error)[:200]}"
-
-    def _check(self, found: dict[str, Any], inputs: Any, before: Any) -> None:
+    def _check(self, found: dict[str, Answer], given: _Given, referee: Referee) -> None:
         plan = self._plan
         meant = plan.reference or next(iter(plan.rivals))
         reference = meant if meant in found else min(found, key=self._suspects.__contains__)
-        if reference != meant:
+        standing = "stand-in" if reference != meant else "named" if plan.reference else "first"
+        if standing == "stand-in":
             self._notes.append(f"the reference failed, so {reference!r} stood in for it")
             self.stand_in = reference
-        expected = found.pop(reference)
-        if not (callable(plan.check) or answers.is_comparable(expected)):
-            self._notes += [
-                f"{reference!r} returns nothing to compare, so no answer was checked"
-            ] * bool(found)
-            return
-        wrong = {
-            rival: cause
-            for rival, got in found.items()
-            if (cause := self._difference(expected, got, inputs))
-        }
-        if wrong and self._difference(
-            expected, self._first_call(reference, inputs, before)[1], inputs
-        ):
-            self._is_disputed = True
-            self._notes.append(
-                f"{reference!r} does not repeat its own answer; seed it, or pass check=False"
-            )
-            return
-        largest_camp = max(
-            (sum(not self._difference(found[a], found[b], inputs) for b in wrong) for a in wrong),
-            default=0,
+        wrong, notes, self._is_disputed = referee.rule(
+            found, reference, standing, lambda: self._first_call(reference, given, referee)[1]
         )
-        if reference != plan.reference and largest_camp > 1 + len(found) - len(wrong):
-            self._is_disputed = True
-            self._notes.append(
-                f"most rivals agree against {reference!r}; say which is right with reference="
-            )
-        for rival, cause in wrong.items():
-            reason = f"its answer is not that of {reference!r}: {cause}"
+        self._is_checked = referee.can_judge(found[reference]) and not self._is_disputed
+        self._notes += notes
+        for rival, reason in wrong.items():
             self._results[rival] = RivalResult(rival, "wrong", reason)
         self._suspects.update(wrong)
 
@@ -174,17 +160,21 @@ class _Heat:
         for task in self._running[:]:
             if self._results[rival := self._rival_of[task]].status == "ok":
                 with self._at_the_risk_of(rival):
-                    turns.take(self._sampler, task, self._plan.max_time)
+                    turns.take(self._sampler, task, self._plan.max_time, self._is_checked)
+                    self._met.add(rival)
 
     def run(self, show: Callable[[float], object]) -> SweepPoint:
         plan, sampler, amounts = self._plan, self._sampler, {}
         with self._at_the_risk_of(*plan.rivals, prefix="setup, bytes or flops raised "):
             inputs = plan.setup and grid.call_with(plan.setup, self._point)
-            for key, given in plan.amounts.items():
-                amount = grid.call_with(given, self._point) if callable(given) else given
+            for key, each in plan.amounts.items():
+                amount = grid.call_with(each, self._point) if callable(each) else each
                 require(key, amount, 0, or_equal=True)
                 amounts[key] = float(amount) if amount else None
-            self._enter_rivals(inputs)
+            given = _Given(inputs, self._point)
+        if self._results[next(iter(plan.rivals))].status == "ok":
+            with self._at_the_risk_of(*plan.rivals, prefix="the check of the answers raised "):
+                self._enter_rivals(given)
         if self._running:  # the first calls may have chosen the device
             sampler.check_device()
         sampler.tasks = self._running[:]
@@ -221,18 +211,18 @@ class _Heat:
             leader = leader or mine
             if result.status == "ok" and standing.outcome != "slower":
                 best.append(result)
-                tail = contest.judge(leader, mine, "same", self._plan.threshold).tail
-                if mine is not leader and tail:
-                    self._notes.append(
-                        f"{result.rival!r} ties, but {about_the_tail(leader, mine, tail)}"
-                    )
+            if result.status == "ok" and mine is not leader:
+                outcome: Outcome = "slower" if standing.outcome == "slower" else "same"
+                if tail := contest.judge(leader, mine, outcome, self._plan.threshold).tail:
+                    verb = "loses on the median" if outcome == "slower" else "ties"
+                    about = about_the_tail(leader, mine, tail)
+                    self._notes.append(f"{result.rival!r} {verb}, but {about}")
         if any(result.measurement and result.measurement.untimed for result in best):
             self._is_disputed = True
             self._notes.append("work on another stream was not timed")
         names = [] if self._is_disputed else [result.rival for result in best]
-        return SweepPoint(
-            self._point, self._label, names, list(self._results.values()), self._notes
-        )
+        results = list(self._results.values())
+        return SweepPoint(self._point, self._label, names, results, self._notes, self._is_checked)
 
 
 def sweep(
@@ -243,7 +233,7 @@ def sweep(
     setup: Function | None = None,
     bytes: Amount = None,
     flops: Amount = None,
-    check: bool | Callable[[Any, Any], object] = True,
+    check: Check = True,
     reference: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -277,8 +267,9 @@ def sweep(
     state.settings.check_environment()
     rivals, points = grid.rivals_of(functions), grid.points_of(params, COLUMNS)
     require("max_time", 0 if max_time is None else max_time, 0)
+    require("threshold", -1 if threshold is None else threshold, 0, or_equal=True)
     amounts = {"bytes": bytes, "flops": flops}
-    for option, value in ({"threshold": threshold, "rtol": rtol, "atol": atol} | amounts).items():
+    for option, value in ({"rtol": rtol, "atol": atol} | amounts).items():
         require(option, None if option in amounts and callable(value) else value, 0, or_equal=True)
     if not (setup is None or callable(setup)):
         raise TypeError(f"setup must be a function, not a {type(setup).__name__}")
@@ -286,7 +277,11 @@ def sweep(
         hint = suggestion(str(reference), rivals) or f" Use one of: {', '.join(rivals)}."
         raise ValueError(f"reference={reference!r} names no rival.{hint}")
     tolerance = answers.Tolerance(rtol, atol)
-    plan = _Plan(rivals, setup, amounts, check, tolerance, reference, threshold, max_time, name)
+    name, check = "" if name is None else str(name), True if check is None else check
+    varying = grid.varying(points)
+    plan = _Plan(
+        rivals, setup, amounts, check, tolerance, reference, threshold, max_time, name, varying
+    )
     result, suspects, stand_ins = Sweep([], len(points), name), set[str](), []
     with apart_from_the_profile(), Progress(name or "sweep") as progress:
 

@@ -24,6 +24,7 @@ class Task:
     batch: int | None  # None: to be chosen
     takes_argument: bool = False
     is_batch_given: bool = False  # by the caller, so that nothing may change it
+    returns_early: bool = False  # its result is made later, so a sample must wait for that
     first: float = math.nan
     calls: int = 0
     size: int = 1

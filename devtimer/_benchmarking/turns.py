@@ -5,7 +5,7 @@ sample whenever it is told to. Messages are lines of JSON. The two programs may 
 releases of devtimer, so a later release may add fields but must keep these:
 
 - The program opens with {"name", "seconds", "threshold", "size", "fixed"}, or with
-  {"name", "failed"}.
+  {"name", "failed"}. That has "late" too if the benchmark has already taken its turns.
 - {"do": "sample", "size"} is answered by {"seconds", "kept"}. `kept` counts the samples that
   stand, and falls if the device's clock has lost its trust.
 - {"do": "sum up"} is answered by {"kept", "conditions", "facts", "limited", "untimed"}.
@@ -26,7 +26,7 @@ from statistics import median
 from typing import Any
 
 from .._errors import describe
-from .entries import conditions_of
+from .entries import answer_condition, conditions_of
 from .measuring import measurement
 from .sampler import Sampler
 from .task import Task
@@ -88,10 +88,10 @@ def _meeting(address: str) -> Iterator[Any]:
             _is_meeting.reset(token)
 
 
-def report_failure(name: str, cause: str) -> None:
+def report_failure(name: str, cause: str, is_late: bool = False) -> None:
     if address := _address():
         with _meeting(address) as tell:
-            tell(name=name, failed=cause)
+            tell(name=name, failed=cause, late=is_late)
 
 
 @contextlib.contextmanager
@@ -103,8 +103,11 @@ def reporting_failure(name: str) -> Iterator[None]:
         raise
 
 
-def take(sampler: Sampler, task: Task, seconds: float, name: str | None = None) -> None:
-    """Under the gate, take the samples that it asks for. They are not left in the task."""
+def take(sampler: Sampler, task: Task, seconds: float, checked: bool | None = None) -> None:
+    """Under the gate, take the samples that it asks for. They are not left in the task.
+
+    `checked` is whether its answer could be checked, or None if that was not asked for.
+    """
     if not (address := _address()):
         return
     size, batch, is_fixed = task.size, task.batch, task.is_batch_given or sampler.hide_launch
@@ -113,7 +116,7 @@ def take(sampler: Sampler, task: Task, seconds: float, name: str | None = None) 
         proposed = max(size, math.ceil(_SHORTEST_SAMPLE / median(task.samples)))
     task.forget()
     with _meeting(address) as tell:
-        about = {"name": name or task.name, "seconds": seconds, "threshold": threshold.get()}
+        about = {"name": task.name, "seconds": seconds, "threshold": threshold.get()}
         order = tell(**about, size=proposed, fixed=is_fixed)
         while order["do"] != "go on":
             try:
@@ -121,7 +124,7 @@ def take(sampler: Sampler, task: Task, seconds: float, name: str | None = None) 
                     task.batch = task.size = task.size if is_fixed else order["size"]
                     answer = _one_sample(sampler, task)
                 else:
-                    answer = _summary(sampler, task)
+                    answer = _summary(sampler, task, checked)
             except Exception as error:
                 tell(failed=describe(error))
                 raise
@@ -134,6 +137,7 @@ def _one_sample(sampler: Sampler, task: Task) -> dict[str, object]:
     is_quick = task.samples and task.samples[-1] * task.size < _REWARMED_BELOW
     if is_quick and not (sampler.cold or sampler.hide_launch or task.setup):
         kept = len(task.samples)
+        task.call((), sampler.coin.randint(0, 1))  # or one phase of a cycle would never be kept
         sampler.sample(task)  # the other program has had the caches since the last turn
         task.forget(slice(kept, None))
     before = None
@@ -143,13 +147,13 @@ def _one_sample(sampler: Sampler, task: Task) -> dict[str, object]:
     return {"seconds": task.samples[-1], "kept": len(task.samples)}
 
 
-def _summary(sampler: Sampler, task: Task) -> dict[str, object]:
+def _summary(sampler: Sampler, task: Task, checked: bool | None) -> dict[str, object]:
     if not sampler.confirm():
         return {"kept": 0}
     result = measurement(sampler, task, "decided")
     return {
         "kept": len(task.samples),
-        "conditions": conditions_of(result),
+        "conditions": conditions_of(result) | answer_condition(checked),
         "facts": result.environment,
         "limited": result.limited_by,
         "untimed": result.untimed,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=float,
         metavar="SECONDS",
-        help="with --run: a silence that is a hang (300)",
+        help="with --run: this long with no sample is a hang (300)",
     )
     add("--format", choices=("table", "markdown", "json"), default="table")
     add("--json", metavar="FILE", help="also write the result to this file")
@@ -69,11 +68,9 @@ def _of_files(
 
     if arguments.max_time is not None or arguments.timeout is not None:
         raise ValueError("--max-time and --timeout are for --run; drop them to compare files")
+    if arguments.json and runs.would_read(old + new, arguments.json):
+        raise ValueError("--json would overwrite or join the compared runs; name another file")
     old, new = runs.files_of(old), runs.files_of(new)
-    if arguments.json and os.path.realpath(arguments.json) in map(os.path.realpath, old + new):
-        raise ValueError(
-            f"--json would overwrite {arguments.json}, which is compared; name another"
-        )
     every = runs.read(old + new)
     rules.allow_missing |= not every[0].are_benchmarks
     baseline, now = Baseline(every[: len(old)]), every[len(old) :]
@@ -107,8 +104,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("nothing could be compared, as no name is in both files")
     if arguments.plot and report.compared:
         rows = [
-            (each.name, each.ratio or 1.0, each.interval, each.outcome.replace("broken", "slower"))
+            (
+                each.name,
+                each.ratio or 1.0,
+                each.interval,
+                each.outcome.replace("broken", "slower"),
+                each.threshold,
+            )
             for each in report.compared
         ]
-        plots.ratios(rows, rules.threshold, arguments.plot)
+        plots.ratios(rows, arguments.plot)
     return int(not report.passed)

@@ -12,7 +12,7 @@ from operator import truediv
 from statistics import fmean, median
 from typing import Any
 
-from .._benchmarking.findings import UNKNOWN, Finding, qualified
+from .._benchmarking.findings import UNKNOWN, Finding, qualified, unless_unchecked
 from .._benchmarking.intervals import (
     HINT_OF_A_TAIL,
     Outcome,
@@ -103,4 +103,5 @@ class Evidence:
         finding = Finding(self.name, outcome, self.threshold, *times, ratio, interval, reason)
         old, new = self.bouts[-1].summaries
         is_limited = bool(old["limited"] or new["limited"])
-        return qualified(finding, is_limited, bool(old["untimed"]), bool(new["untimed"]))
+        finding = qualified(finding, is_limited, bool(old["untimed"]), bool(new["untimed"]))
+        return unless_unchecked(finding, old["conditions"], new["conditions"])

@@ -88,11 +88,12 @@ class _Gate:
         if name in self._ambiguous:
             return Finding(name, "broken", threshold, reason=self._ambiguous[name])
         if name in new_failures:
-            worked = name in old_names and name not in old_failures
+            is_known = name in self._first[0].failures  # the old side failed from the first
+            worked = name in old_names and not is_known
             return Finding(
                 name, "broken" if worked else "failing", threshold, reason=new_failures[name]
             )
-        if name in old_failures:
+        if name in old_failures and name not in self._evidence:
             reason = f"it failed on the old side ({old_failures[name]})"
             return Finding(
                 name, "new" if name in new_names else "failing", threshold, reason=reason
@@ -103,7 +104,7 @@ class _Gate:
             reason = "the two sides never stood at it together; run the benchmarks in one order"
             return Finding(name, "broken", threshold, reason=reason)
         finding = self._evidence[name].finding()
-        if finding.is_suspect and self.is_wanted(name):
+        if finding.is_suspect and not self._evidence[name].is_settled:
             reason = "it read slower, and no fresh pair of processes could confirm that"
             return finding._replace(outcome="broken", reason=reason)
         return finding

@@ -48,8 +48,12 @@ class _Player:
         self.seen: set[str] = set()
 
     def note_offer(self, offer: Message) -> None:
-        self.record.counts[offer["name"]] += 1
         self.offer = offer
+        if offer.get("late"):
+            name = numbered(offer["name"], self.record.counts[offer["name"]])
+            self.record.failures[name] = offer["failed"]
+            return
+        self.record.counts[offer["name"]] += 1
         self.name = numbered(offer["name"], self.record.counts[offer["name"]])
         self.record.names.append(self.name)
         self.seen.add(self.name)
@@ -127,7 +131,7 @@ class Pairing:
             player.record.has_hung = True
             self._end(
                 player,
-                f"hung {doing}: it was silent for {self._timeout:g} s, which is the time-out",
+                f"hung {doing}: it gave no sample for {self._timeout:g} s, which is the time-out",
             )
 
     def _end(self, player: _Player, problem: str | None) -> None:

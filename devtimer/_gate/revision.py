@@ -71,19 +71,27 @@ class Revision:
                 yield module.stem
 
     def _installed_files(self) -> Iterator[str]:
-        """The extension modules that pip built from the working tree and put somewhere else."""
+        """The modules that pip built or copied from the working tree, and put somewhere else."""
         from importlib import metadata
+
+        names = {
+            PurePosixPath(path).name for path in _git(self._work, "ls-files", "-z").split("\0")
+        }
 
         for each in metadata.distributions():
             url = json.loads(each.read_text("direct_url.json") or "{}").get("url", "")
-            if f"{url}/".startswith(f"{self._work.as_uri()}/"):
+            is_vendored = url.endswith((".whl", ".tar.gz")) and "/dist/" not in url
+            if f"{url}/".startswith(f"{self._work.as_uri()}/") and not is_vendored:
                 for file in each.files or ():
-                    if file.suffix == ".so":
+                    if file.suffix == ".so" or (file.suffix == ".py" and file.name in names):
                         yield os.path.realpath(str(each.locate_file(file)))
 
     def moved(self, label: str, text: str) -> str:
         """A text, such as an argument, with the working tree's path changed to the side's."""
         work, tree = str(self._work), str(self._trees[label])
+        path, colons, test = text.partition("::")
+        if os.path.isabs(path) and os.path.exists(path) and not text.startswith(work):
+            text = os.path.realpath(path) + colons + test  # it may lead there through a link
         inside = text.replace(work + os.sep, tree + os.sep)
         return inside.removesuffix(work) + tree if text.endswith(work) else inside
 
@@ -105,7 +113,13 @@ class Revision:
         search = os.pathsep.join(filter(None, (str(startup), os.environ.get("PYTHONPATH"))))
         os.makedirs(place := self.moved(label, str(folder.resolve())), exist_ok=True)
         command = [sys.executable, *(self.moved(label, each) for each in arguments)]
-        return Program(label, command, place, dict(os.environ) | {"PYTHONPATH": search})
+        variables = {
+            name: there
+            for name, value in os.environ.items()
+            if value.startswith(str(self._work))
+            and os.path.exists(there := self.moved(label, value))
+        }
+        return Program(label, command, place, {**os.environ, **variables, "PYTHONPATH": search})
 
     def problems(self) -> Iterator[str]:
         """Why the sides, which have now run, did not test the code that they were meant to."""

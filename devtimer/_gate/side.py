@@ -11,7 +11,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from .._benchmarking.turns import VARIABLE
 Message = dict[str, Any]
 
 _POLL = 0.02
+_LONGEST_ADDRESS = 103  # bytes, on macOS; Linux takes 107
 _LAST_BYTES, _LAST_LINES = 8000, 25
 # This shell outlives a gate that is killed, and then ends the groups that it was told of.
 _UNDERTAKER = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; rm -rf "$0"'
@@ -33,7 +35,7 @@ class Program(NamedTuple):
 
 
 class HungError(Exception):
-    """The program said nothing for too long."""
+    """The program sent no message for too long."""
 
 
 class Side:
@@ -51,6 +53,8 @@ class Side:
             self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="devtimer-"))
             self._address = os.path.join(self._folder, "turns")
             self._listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            if len(os.fsencode(self._address)) > _LONGEST_ADDRESS:
+                raise ValueError(f"{self._folder} is too long a path for a socket; shorten TMPDIR")
             self._listener.bind(self._address)
             self._listener.listen()
             self._log = stack.enter_context(tempfile.TemporaryFile())
@@ -90,8 +94,8 @@ class Side:
     def _find_groups(self) -> None:
         """A launcher such as `timeout` or torchrun starts process groups of its own."""
         assert self._process is not None and self._undertaker.stdin is not None
-        groups = set(_groups_with(f"{VARIABLE}={self._address}\0".encode()))
-        self._groups = groups | {self._process.pid}
+        variable, first = f"{VARIABLE}={self._address}\0".encode(), {self._process.pid}
+        self._groups = first | _related_groups(self._groups | first, variable)
         self._undertaker.stdin.write(" ".join(f"-{n}" for n in self._groups).encode() + b"\n")
 
     def _signal(self, number: int) -> None:
@@ -186,9 +190,18 @@ class Side:
         return "\n".join(lines[-_LAST_LINES:])
 
 
-def _groups_with(variable: bytes) -> Iterator[int]:
-    """The groups of the processes that inherited this variable. Only Linux shows them."""
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):
-            if variable in path.read_bytes():
-                yield os.getpgid(int(path.parent.name))
+def _related_groups(known: set[int], variable: bytes) -> set[int]:
+    """The groups of the processes that are in these groups, inherited this variable, or descend
+    from one that did either. Only Linux shows them.
+    """
+    group_of, children, related = {}, defaultdict(list), []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            _, parent, group, *_ = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            group_of[pid := int(folder.name)] = int(group)
+            children[int(parent)].append(pid)
+            if int(group) in known or variable in (folder / "environ").read_bytes():
+                related.append(pid)
+    for pid in related:  # the list grows on the way
+        related += children.pop(pid, ())
+    return {group_of[pid] for pid in related} - {0, os.getpgrp()}

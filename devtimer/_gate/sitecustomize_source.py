@@ -43,10 +43,19 @@ class Redirector:
             return None
         return os.path.normpath(os.path.join(self._tree, os.path.relpath(real, self._work)))
 
+    def in_this_tree(self, folder: str) -> str:
+        """A folder that git lacks, such as one of links that pip made, stays where it is."""
+        moved = folder and self.moved(folder)
+        return moved if moved and os.path.exists(moved) else folder
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
         spec = next(filter(None, specs), None)
+        if spec is not None and spec.origin is None and spec.submodule_search_locations:
+            folders = list(spec.submodule_search_locations)  # of a namespace package
+            if any(map(self.moved, folders)):
+                spec.submodule_search_locations = list(map(self.in_this_tree, folders))
         if spec is None or not (spec.has_location and (moved := self.moved(str(spec.origin)))):
             return spec
         folder, file = os.path.split(moved)
@@ -86,7 +95,7 @@ def _install() -> None:
     here = os.path.dirname(__file__)
     with open(os.path.join(here, "plan.json"), encoding="utf-8") as file:
         redirector = Redirector(json.load(file))
-    sys.path[:] = [redirector.moved(entry) or entry if entry else entry for entry in sys.path]
+    sys.path[:] = map(redirector.in_this_tree, sys.path)
     sys.meta_path.insert(0, redirector)
     atexit.register(redirector.write_strays)
     hidden = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != here])

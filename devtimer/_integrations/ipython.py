@@ -20,6 +20,7 @@ from IPython.core.magic import (
 )
 
 from .._benchmarking.harness import bench
+from .._benchmarking.holding import CannotHideError
 
 T = TypeVar("T")
 
@@ -117,7 +118,10 @@ class DevtimerMagics(Magics):
             )
 
         awaits = any(code.co_flags & inspect.CO_COROUTINE for code in codes)
-        result = _with_a_loop(measure) if awaits else measure(None)
+        try:
+            result = _with_a_loop(measure) if awaits else measure(None)
+        except CannotHideError as error:
+            raise UsageError(str(error)) from None
         if "v" in options:
             self.shell.user_ns[options["v"]] = result
         return None if "q" in options and "o" not in options else result

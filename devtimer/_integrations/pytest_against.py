@@ -22,7 +22,8 @@ def run_gate(config: pytest.Config, rules: Rules) -> Report:
             arguments = [
                 *("-m", "pytest", *map(str, config.invocation_params.args)),
                 *(f"--rootdir={config.rootpath.resolve()}", f"--basetemp={scratch}/temp-{label}"),
-                *("-o", f"cache_dir={scratch}/cache-{label}", "--maxfail=0", "--color=no"),
+                *("--maxfail=0", "--color=no"),
+                *["-o", f"cache_dir={scratch}/cache-{label}"] * hasattr(config, "cache"),
             ]
             program = revision.program(label, arguments, folder)
             environment = {**(program.environment or {}), SIDE_VARIABLE: label}

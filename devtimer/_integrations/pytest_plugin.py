@@ -5,6 +5,7 @@ Every pytest run loads this module, so it imports the rest of devtimer only when
 
 from __future__ import annotations
 
+import argparse
 import os
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
@@ -20,15 +21,28 @@ if TYPE_CHECKING:
 _NAME = "devtimer-benchmarks"
 
 
+def _not_empty(text: str) -> str:
+    """An unset variable of the shell must not turn a gate off."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty; give it a value, or leave the option out")
+    return text
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("devtimer").addoption
-    add("--devtimer-save", metavar="FILE", help="save the measurements")
+    add("--devtimer-save", type=_not_empty, metavar="FILE", help="save the measurements")
     add(
         "--devtimer-compare",
+        type=_not_empty,
         metavar="FILE",
         help="fail tests slower than in FILE, or than in a folder of saved runs",
     )
-    add("--devtimer-against", metavar="REF", help="fail tests slower than at this git revision")
+    add(
+        "--devtimer-against",
+        type=_not_empty,
+        metavar="REF",
+        help="fail tests slower than at this git revision",
+    )
     add(
         "--devtimer-threshold",
         action="append",
@@ -38,8 +52,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--devtimer-allow-missing", action="store_true", help="pass although benchmarks have gone")
     add("--devtimer-strict", action="store_true", help="fail also on an unconfirmed slowdown")
-    add("--devtimer-timeout", type=float, metavar="SECONDS", help="a silence that is a hang (300)")
-    add("--devtimer-json", metavar="FILE", help="write the result of the comparison")
+    add(
+        "--devtimer-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="this long with no sample is a hang (300)",
+    )
+    add(
+        "--devtimer-json",
+        type=_not_empty,
+        metavar="FILE",
+        help="write the result of the comparison",
+    )
 
 
 def _benchmarks(config: pytest.Config) -> Benchmarks:
@@ -75,6 +99,12 @@ def pytest_sessionfinish(session: pytest.Session) -> Generator[None, Any, None]:
     if plugin is not None and hasattr(session.config, "workeroutput"):
         session.config.workeroutput[_NAME] = plugin.handed_over()
     yield
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_set_timer() -> bool | None:
+    """Under a paired gate, which has its own time-out, pytest-timeout would count both sides."""
+    return True if os.environ.get("DEVTIMER_TURNS") else None
 
 
 @pytest.hookimpl(optionalhook=True)

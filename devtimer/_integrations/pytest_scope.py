@@ -7,6 +7,7 @@ line left its test out. It is a fault if the test was skipped, failed, or no lon
 from __future__ import annotations
 
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ class Scope:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._outcomes.get(report.nodeid, "passed") == "passed":
-            self._outcomes[report.nodeid] = report.outcome
+            is_xfail = report.skipped and hasattr(report, "wasxfail")
+            self._outcomes[report.nodeid] = "failed" if is_xfail else report.outcome
 
     def _test_of(self, name: str) -> str | None:
         while name and name not in self._collected:
@@ -39,8 +41,16 @@ class Scope:
         if getattr(self._config.option, "lf", False):
             return False
         path = Path(os.path.normpath(self._config.rootpath / file))
-        places = (self._config.invocation_params.dir / each for each in self._config.args)
-        return any(path.is_relative_to(os.path.normpath(place)) for place in places)
+        options, start = self._config.option, self._config.invocation_params.dir
+
+        def is_under(places: list[str] | None) -> bool:
+            return any(path.is_relative_to(os.path.normpath(start / p)) for p in places or ())
+
+        globs = (str(start / pattern) for pattern in options.ignore_glob or ())
+        is_ignored = any(
+            fnmatch(str(each), glob) for glob in globs for each in (path, *path.parents)
+        )
+        return is_under(self._config.args) and not (is_ignored or is_under(options.ignore))
 
     def has_failed(self, name: str) -> bool:
         return self._outcomes.get(self._test_of(name) or "") == "failed"
@@ -54,5 +64,8 @@ class Scope:
         return bool(is_a_tests) and is_read and self._is_whole_file_asked_for(file)
 
     def expects(self, name: str) -> bool:
-        is_skipped_file = self._files.get(name.partition("::")[0]) is False
+        file, is_a_tests, _ = name.partition("::")
+        # A conftest.py can skip a whole folder, and pytest then says nothing of its files.
+        is_unread = is_a_tests and file not in self._files and self._is_whole_file_asked_for(file)
+        is_skipped_file = bool(is_unread) or self._files.get(file) is False
         return is_skipped_file or self._test_of(name) in self._outcomes or self.is_gone(name)

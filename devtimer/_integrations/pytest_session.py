@@ -34,7 +34,7 @@ class Benchmarks:
         )
         self._save, self._json = map(self._path, (options.devtimer_save, options.devtimer_json))
         self._baseline: regression.Baseline | None = None
-        self._baseline_files: list[str] = []
+        self._compared = [self._path(options.devtimer_compare)] * bool(options.devtimer_compare)
         self._scope = Scope(config)
         if self._save or self._json or options.devtimer_compare or options.devtimer_against:
             self._prepare()
@@ -55,11 +55,10 @@ class Benchmarks:
         for text in options.devtimer_threshold:
             self._rules.set_threshold(text)
         if options.devtimer_compare:
-            self._baseline_files = runs.files_of([self._path(options.devtimer_compare)])
-            loaded = map(Measurement.load_all, self._baseline_files)
+            loaded = map(Measurement.load_all, runs.files_of(self._compared))
             self._baseline = regression.Baseline(list(map(entries.of_measurements, loaded)))
-        if self._json and self._json in (self._save, *map(os.path.realpath, self._baseline_files)):
-            raise ValueError(f"{_PREFIX}json would overwrite measurements; name another file")
+        if self._json and (self._json == self._save or runs.would_read(self._compared, self._json)):
+            raise ValueError(f"{_PREFIX}json would land among the measurements; name another file")
         for path in filter(None, (self._save, self._json)):
             _files.check_writable(path)
         self._config.pluginmanager.register(self._scope)
@@ -89,10 +88,19 @@ class Benchmarks:
 
         return bench
 
+    def _paired_finding(self, name: str) -> Finding | None:
+        if self._report is None:
+            return None
+        found = next((each for each in self._report.findings if each.name == name), None)
+        if found is None and not self._report.problems:
+            reason = "the gate never ran it; its test must take devtimer_bench as an argument"
+            found = Finding(name, "broken", self._rules.threshold_of(name), reason=reason)
+            self._report.findings.append(found)
+        return found
+
     def _judge(self, measured: Measurement, asked: float | None) -> Finding | None:
         if self._baseline is None:
-            found = self._report.findings if self._report else []
-            return next((each for each in found if each.name == measured.name), None)
+            return self._paired_finding(measured.name)
         now = entries.of_measurements([measured])
         threshold = self._rules.threshold_of(measured.name, asked)
         swing = regression.swing_of([*self._baseline.runs, now])
@@ -137,11 +145,8 @@ class Benchmarks:
 
     def _write(self, has_failed: bool) -> None:
         path, earlier = self._save, list[Measurement]()
-        folder = self._path(self._config.option.devtimer_compare)
         is_baseline = (
-            path in map(os.path.realpath, self._baseline_files) or os.path.dirname(path) == folder
-            if self._baseline
-            else os.path.isfile(path)
+            runs.would_read(self._compared, path) if self._baseline else os.path.isfile(path)
         )
         if os.path.isfile(path) and os.path.getsize(path):
             try:

@@ -50,8 +50,10 @@ class _Operators(FileKind[Results]):
         medians = Medians()
         medians.add_facts(content.environment)
         for result in content:
-            if result.status == "error":
-                medians.broken[_result.pass_name(result, "")] = str(result.reason)
+            causes = medians.broken if result.status == "error" else medians.skipped
+            for prefix in _result.PREFIXES[: 1 + bool(result.median)]:
+                if not result[prefix + "median"] and result.reason:
+                    causes[_result.pass_name(result, prefix)] = result.reason
             for name, prefix in _result.passes(result):
                 medians.entries[name] = _entry(result, prefix)
         return medians
@@ -65,6 +67,8 @@ def _entry(result: Result, prefix: str) -> Entry:
         "device": result.device,
         "clock source": str(source),
         "status": str(result.status),
+        # Only the first release, which timed array-api-compat's wrappers, leaves `view` out.
+        "calls": "wrapped" if result.view is None and result.framework != "dpnp" else "direct",
         "launch": "hidden" if is_hidden else "included",
     }
     deciles = min(samples[len(samples) // 10 :], default=0.0), result[prefix + "p90"] or median

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 from .. import _files
 from .._benchmarking.entries import Medians
@@ -30,6 +31,16 @@ def files_of(given: Iterable[str]) -> list[str]:
     if len(paths) > _MOST_RUNS:
         raise ValueError(f"{len(paths)} runs are too many for one side; the limit is {_MOST_RUNS}")
     return paths
+
+
+def would_read(given: Sequence[str], path: str) -> bool:
+    """Whether a file, once it exists, is among those that these names stand for."""
+    real = os.path.realpath(path)
+    for name in map(os.path.realpath, given):
+        pattern = os.path.join(glob.escape(name), "*.json") if os.path.isdir(name) else name
+        if real == name or PurePath(real).match(pattern):
+            return True
+    return real in map(os.path.realpath, files_of(given))
 
 
 def read(paths: list[str]) -> list[Medians]:

@@ -36,6 +36,9 @@ class _Sweeps(FileKind[Sweep]):
         medians = entries.of_measurements(
             each.measurement for _, each in results if each.measurement and each.status == "ok"
         )
+        for point, each in results:
+            if each.measurement and (entry := medians.entries.get(each.measurement.name)):
+                entry.conditions.update(entries.answer_condition(point.checked))
         medians.broken = {
             sweep_results.full_name(content.name, each.rival, point.label): str(each.reason)
             for point, each in results

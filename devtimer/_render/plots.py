@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import random
+import statistics
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -95,7 +96,9 @@ def _strip(
     """Draw samples as dots within `reach` of a height. Return the quartiles, then the extremes."""
     ordered, rng = sorted(samples), random.Random(at)
     dots = ordered[:: math.ceil(len(ordered) / _MOST_DOTS)]
-    low, middle, high = (ordered[len(ordered) * n // 4] for n in (1, 2, 3))
+    low, middle, high = (
+        statistics.quantiles(ordered, method="inclusive") if ordered[1:] else ordered * 3
+    )
     heights = [at + rng.uniform(-reach, reach) for _ in dots]
     axes.scatter(dots, heights, s=8, alpha=0.35, color=colour, linewidths=0)
     return [low, middle, high, dots[0], dots[-1]]
@@ -110,7 +113,7 @@ def distributions(series: Series, path: _files.PathLike) -> None:
         low, middle, high, *ends = _strip(axes, samples, row, 0.25, _COLOURS["same"])
         axes.plot([low, high], [row, row], color="black", linewidth=2)
         axes.plot([middle], [row], "|", color="black", markersize=14)
-        drawn += ends
+        drawn += ends + band
     _scale(axes, drawn, duration)
     axes.set_xlabel(_TIME_LABEL)
     save(axes, path)
@@ -154,23 +157,23 @@ def _grouped(series: Grouped, path: _files.PathLike) -> None:
 
 
 def ratios(
-    rows: Sequence[tuple[str, float, tuple[float, float], str]],
-    threshold: float,
+    rows: Sequence[tuple[str, float, tuple[float, float], str, float]],
     path: _files.PathLike,
 ) -> None:
-    """Each row is a name, a ratio, its interval and its outcome."""
+    """Each row is a name, a ratio, its interval, its outcome and its threshold."""
     axes = _axes([row[0] for row in rows], path)
-    drawn = [1 / (1 + threshold), 1 + threshold]
-    axes.axvspan(*drawn, color="#000000", alpha=0.07, linewidth=0)
+    drawn = []
     axes.axvline(1, color="black", linewidth=0.8)
     unlabelled = set(_COLOURS)
-    for row, (_, ratio, interval, outcome) in enumerate(rows):
+    for row, (_, ratio, interval, outcome, threshold) in enumerate(rows):
+        band = [1 / (1 + threshold), 1 + threshold]
+        axes.fill_between(band, row - 0.5, row + 0.5, color="#000000", alpha=0.07, linewidth=0)
         label = outcome if outcome in unlabelled else None
         unlabelled.discard(outcome)
         ends = list(interval) if interval[1] < math.inf else [ratio, ratio]
         axes.plot(ends, [row, row], color=_COLOURS[outcome], linewidth=2)
         axes.plot([ratio], [row], "o", color=_COLOURS[outcome], label=label)
-        drawn += ends
+        drawn += ends + band
     _scale(axes, drawn, lambda value: f"{value:.3g}x")
     axes.set_xlabel("new time over old; the band is the threshold")
     axes.figure.legend(loc="outside upper center", ncols=4, frameon=False)

@@ -119,7 +119,9 @@ class _Timer:
                 try:
                     measured = harness.bench(call, device, name=name, hide_launch=True, **options)
                 except CannotHideError as error:
-                    _add_note(result, f"the launch is included: {error.cause}")
+                    _add_note(
+                        result, f"the {prefix.replace('_', ' ')}launch is included: {error.cause}"
+                    )
                     name += " with its launch"  # the paired gate has heard the other name
             setattr(result, prefix + "hide_launch", measured is not None)
         measured = measured or harness.bench(call, device, name=name, **options)

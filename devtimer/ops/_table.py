@@ -35,7 +35,8 @@ def marks(result: Result, prefix: str) -> str:
         "v": result.view and not prefix,
         "L": limit == "launch",
         "M": limit == "markers",
-        "+": result.device != "cpu" and result[prefix + "hide_launch"] is False,
+        "+": (result.device != "cpu" or result.framework == "jax")
+        and result[prefix + "hide_launch"] is False,
         "~": is_noisy(result, prefix),
         "*": on_device and by_host,
         "?": on_device and not by_host and result[prefix + "verdict"] != "ok",

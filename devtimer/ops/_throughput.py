@@ -32,7 +32,18 @@ def bytes_moved(case: Case, inputs: list[Any], outputs: list[Any]) -> int | None
     ]
     if case.op.traffic == "picked":  # the inputs with a dtype of their own say what to pick
         return 2 * written + sum(size for kind, size in sizes if kind.dtype)
-    return written + sum(size for _, size in sizes)
+    first, *others = [size for _, size in sizes] or [0]
+    return written + round(first * _share_under_windows(case)) + sum(others)
+
+
+def _share_under_windows(case: Case) -> float:
+    """Windows that are smaller than their stride leave part of the input unread."""
+    stride, name = case.params.get("stride"), case.op.name
+    if not stride or "transpose" in name:
+        return 1.0
+    _, _, *lengths = case.input_shapes[0]
+    window = case.input_shapes[1][2:] if "conv" in name else [case.params["size"]] * len(lengths)
+    return math.prod(min(1.0, size / stride) for size in window)
 
 
 def flops(case: Case) -> float | None:

@@ -1,3 +1,4 @@
+import itertools
 import math
 import time
 
@@ -88,12 +89,18 @@ def test_a_queue_that_fills_up_gets_smaller_batches(sim, clock):
     assert (result.median, result.batch < 20) == (pytest.approx(2e-6, rel=0.01), True)
 
 
-@pytest.mark.parametrize("seconds", [1e-3, 30e-3])
-def test_work_that_the_hold_does_not_cover_gives_no_figure(sim, launcher, seconds):
+def test_a_function_that_alternates_is_timed_in_both_phases(launcher):
+    phases = itertools.cycle([launcher(10e-6), launcher(1e-3)])
+    result = bench(lambda: next(phases)() or None, "sim", hide_launch=True, runs=60)
+    assert (min(result.samples), max(result.samples)) == pytest.approx((10e-6, 1e-3), rel=0.01)
+
+
+@pytest.mark.parametrize(("seconds", "own"), [(80e-6, 10e-6), (1e-3, 1.5e-3), (30e-3, 2e-6)])
+def test_work_that_the_hold_does_not_cover_gives_no_figure(sim, launcher, seconds, own):
     def joined():  # the timed stream waits for a side stream, which does not wait for the hold
         sim.launch(seconds, "side")
         sim._free_at[None] = max(sim._free_at[None], sim._free_at["side"])
-        sim.launch(2e-6)
+        sim.launch(own)
 
     with pytest.raises(RuntimeError, match="works on another stream"):
         bench(launcher(1e-3, "side"), "sim", **HIDDEN)

@@ -139,3 +139,15 @@ def test_students_t(freedom, chance):
     from scipy import stats
 
     assert student_t(chance, freedom) == pytest.approx(stats.t.isf(chance, freedom), rel=1e-6)
+
+
+def test_a_repeated_pattern_goes_last_and_a_tests_file_may_be_left_out(gate):
+    old, new = ([[measured("a.py::conv", seconds, weight=0)]] for seconds in (1, 1.3))
+    assert gate(old, new, "--threshold=conv*=90%") == (0, "same")
+    assert gate(old, new, *(f"--threshold={t}" for t in ("c*=90%", "*=80%", "c*=5%")))[0] == 1
+
+
+def test_a_benchmark_that_some_new_runs_lack_is_pointed_out(gate):
+    both = [measured("k", 1), measured("rare", 1)]
+    gate([both] * 3, [both, both[:1], both[:1]])
+    assert gate.document["findings"][1]["reason"] == "only 1 of the new runs had it"

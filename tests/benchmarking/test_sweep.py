@@ -1,8 +1,13 @@
+import collections
 import csv
+import dataclasses
+import functools
 import io
+import itertools
 import json
 import math
 import random
+import types
 
 import numpy
 import pytest
@@ -266,3 +271,135 @@ def test_it_saves_reports_plots_and_compares(taking, here, capsys):
 def test_the_first_saved_sweep_opens():
     result = devtimer.Sweep.load(ROOT / "tests" / "samples" / "sweep-v1.json")
     assert [statuses(point) for point in result] == [["ok", "wrong", "failed"]]
+
+
+Pair = collections.namedtuple("Pair", "x")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    x: object
+
+
+@pytest.mark.parametrize(
+    "kind", [Pair, Record, types.SimpleNamespace, collections.OrderedDict, None]
+)
+def test_inputs_in_any_plain_container_are_copied(taking, kind):
+    def on_x(function):
+        def rival(given=None, x=None):
+            return timed(getattr(given, "x", given) if x is None else x)
+
+        timed = taking(1, function)
+        return rival
+
+    x = numpy.array([2, 3, 1])
+    rivals = {"copy": numpy.sort, "in place": numpy.ndarray.sort, "nothing": lambda x: x}
+    rivals = {name: on_x(function) for name, function in rivals.items()}
+    setup = kind and (lambda: kind(x=x))
+    (point,) = quick(rivals, [{"x": x}] if kind is None else [0], "cpu", setup=setup)
+    assert (statuses(point)[::2], x.tolist()) == (["ok", "wrong"], [2, 3, 1])
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_copies_keep_their_strides(taking, library):
+    def strides(x):
+        return x.strides if library == "numpy" else x.stride()
+
+    def in_place(x):
+        seen.add(strides(x))
+        x *= 2
+
+    x, seen = __import__(library).ones((8, 6))[::2, 1::3], set()
+    (point,) = quick(
+        {"a": taking(1, lambda x: x * 2), "b": taking(1, in_place)}, [0], "cpu", setup=lambda: x
+    )
+    assert (statuses(point), seen, float(x.sum())) == (["ok", "ok"], {strides(x)}, 8)
+
+
+def test_what_is_written_counts_as_the_answer(clock):
+    def rival(work, status=0):
+        return lambda x, out: (clock.advance(1e-3), work(x, out), status)[-1]
+
+    rivals = {
+        "kernel": rival(lambda x, out: numpy.exp(x, out=out)),
+        "scratch": rival(lambda x, out: numpy.copyto(out, numpy.exp(x, out=x)), None),
+        "idle": rival(lambda x, out: None),
+    }
+    (point,) = quick(rivals, [0], "cpu", setup=lambda: (X, X * 0))
+    assert statuses(point) == ["ok", "ok", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "is_right"),
+    [
+        (numpy.where(X > 0.5, X, -1e9), numpy.where(X > 0.5, 0, -1e9).astype("f4"), False),
+        (numpy.ma.masked_less(X, 0), numpy.ma.masked_less(X, 0.5), False),
+        (float(numpy.float32(1000.0015)), float(numpy.float32(1000.0001)), True),
+        (1000.0015, 1000.0001, False),
+        (numpy.array(["NaT"], "M8[s]"), numpy.array(["NaT"], "M8[s]"), True),
+    ],
+)
+def test_masks_and_narrow_floats(taking, expected, got, is_right):
+    test_answers_of_any_shape(taking, expected, got, is_right)
+
+
+def test_what_the_check_cannot_see_is_said(taking):
+    def notes(answer, **options):
+        return str(quick({n: taking(1, answer) for n in "ab"}, [0], "cpu", **options)[0].notes)
+
+    assert "the very same array" in notes(lambda _: X)
+    assert "in the answer was not checked" in notes(lambda _: (object(), 1))
+    assert notes(lambda _: X + 1, check=numpy.isclose) == "[]"
+
+
+def test_inputs_that_cannot_be_read_or_copied_still_run(clock):
+    import jax
+    import torch
+
+    def setup():
+        leaf = torch.ones(3, requires_grad=True)
+        sparse = torch.sparse_coo_tensor([[0], [0]], [1.0], (10**6, 10**6), check_invariants=False)
+        return jax.random.key(0), sparse, leaf, (leaf * 2).sum()
+
+    def rival(key, sparse, leaf, loss):
+        clock.advance(1e-3)
+        return torch.autograd.grad(loss, leaf, retain_graph=True)
+
+    assert statuses(quick({"a": rival, "b": rival}, [0], "cpu", setup=setup)[0]) == ["ok", "ok"]
+
+
+def test_a_stand_in_needs_a_majority(taking):
+    rivals = {"a": lambda n: 1 / 0, "wrong": taking(1, lambda n: 7), "right": taking(2)}
+    (point,) = quick(rivals, [3], "cpu")
+    assert (point.best, statuses(point)) == ([], ["failed", "ok", "ok"])
+
+
+def test_a_parameter_reaches_a_default_or_is_said_to_do_nothing(taking):
+    rival = {"tuned": lambda x, block=1: taking(block)(x)}
+    result = quick(rival, {"n": [1], "block": [2, 6], "idle": [0, 1]}, "cpu", setup=lambda n: n)
+    assert [round(row["median"] * 1e3) for row in result.rows()] == [2, 2, 6, 6]
+    assert result[0].notes == ["no rival or setup takes the parameter 'idle', so it did nothing"]
+    with pytest.raises(ValueError, match="two points read 'm=1 n=2'"):
+        quick(rival, [{"m": 1, "n": 2}, {"n": 2, "m": 1}], "cpu")
+
+
+def test_a_rival_that_warms_up_late_is_heard_again(taking):
+    calls = itertools.count()
+    rivals = {"steady": taking(2), "late": taking(lambda _: 20 if next(calls) < 12 else 0.2)}
+    assert sweep(rivals, [0], "cpu")[0].winner == "late"
+
+
+def test_a_winner_whose_mean_is_worse_is_pointed_out(taking):
+    rng = random.Random(0)
+    rivals = {"even": taking(1), "spiky": taking(lambda _: 20 if rng.random() < 0.15 else 0.9)}
+    result = sweep(rivals, [0], "cpu")
+    assert "'even' loses on the median, but its tail is faster" in str(result[0].notes)
+    found = devtimer.compare(*(functools.partial(f, 0) for f in rivals.values()), "cpu")
+    assert (found.outcome, found.tail) == ("faster", "slower")
+
+
+def test_a_sweep_whose_answers_can_no_longer_be_checked_fails_a_gate(taking, here, capsys):
+    for path, answer in ("old.json", abs), ("new.json", lambda n: None):
+        quick({"a": taking(1, answer), "b": taking(1)}, [2], "cpu", name=None).save(path)
+    assert main(["compare", "old.json", "new.json"]) == 1
+    assert "can no longer be checked" in capsys.readouterr().out

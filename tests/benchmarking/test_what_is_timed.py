@@ -143,3 +143,12 @@ def test_a_measurement_records_the_machine(monkeypatch):
     assert ("OMP_NUM_THREADS=3" in facts["threads"], float(facts["load"]) >= 0) == (True, True)
     assert ("commit" in facts) == (ROOT / ".git").exists()
     assert 0 < result.pace.quick <= result.pace.slow
+
+
+def test_jax_is_waited_for_on_the_host_and_is_not_limited_by_work_in_the_call():
+    import jax
+
+    x = jax.numpy.ones((1000, 1000))
+    assert bench(lambda: x @ x, "cpu", warmup=2, runs=5).median > 1e-3
+    blocking = bench(lambda: jax.block_until_ready(x @ x), "jax", warmup=2, runs=5)
+    assert blocking.limited_by is None

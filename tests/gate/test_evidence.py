@@ -6,7 +6,7 @@ import pytest
 
 from devtimer._gate.evidence import Bout, Evidence
 
-PLAIN = {"limited": None, "untimed": 0.0}
+PLAIN = {"conditions": {}, "limited": None, "untimed": 0.0}
 
 
 def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN):
@@ -47,5 +47,8 @@ def test_rates_when_each_process_has_its_own_bias(truth, least, most):
 def test_a_slower_mean_fails_and_an_unmeasured_part_is_not_a_gain():
     rng, same = random.Random(2), iter(lambda: 1, None)
     assert decide(rng, same, slow_share=0.2)[0] == "slower"
-    assert decide(rng, same, summary=PLAIN | {"limited": "launch"})[0] == "inconclusive"
+    assert (
+        decide(rng, same, summary=PLAIN | {"conditions": {}, "limited": "launch"})[0]
+        == "inconclusive"
+    )
     assert decide(rng, iter(lambda: 0.1, None), summary=PLAIN | {"untimed": 1.0})[0] == "broken"

@@ -196,3 +196,37 @@ def test_against_never_borrows_a_module_that_the_revision_lacks(project, pytest_
     (project / "src/my_kernels/built.py").write_text("")
     assert pytest_in("--devtimer-against=HEAD", cwd=project, path=[project / "src"]) == 1
     assert "The old side ended with status 1" in pytest_in.text
+
+
+def test_nothing_turns_a_gate_off_quietly(baseline, pytest_in):
+    assert [pytest_in(f"--devtimer-{key}=") for key in ("against", "compare")] == [4, 4]
+    assert pytest_in("--devtimer-compare=b*.json", "--devtimer-save=b2.json", A=0.05) == 1
+    assert not baseline.with_name("b2.json").exists()
+    (folder := baseline.with_name("gpu")).mkdir()
+    (folder / "test_gpu.py").write_text(TESTS)
+    assert pytest_in("--devtimer-save=base.json") == 0
+    (folder / "conftest.py").write_text("import pytest; pytest.importorskip('no_such_module')")
+    assert pytest_in("--devtimer-compare=base.json") == 1
+    assert "4 missing" in pytest_in.text
+    assert pytest_in("--devtimer-compare=base.json", "--ignore=gpu") == 0
+
+
+def test_against_fails_a_benchmark_that_it_could_not_run(project, pytest_in):
+    (project / "tests/test_late.py").write_text(
+        "def test_late(request): request.getfixturevalue('devtimer_bench')(list, runs=3)"
+    )
+    options = ("-k", "late or steady", "-p", "no:cacheprovider", "--strict-config")
+    assert pytest_in("--devtimer-against=HEAD", *options, cwd=project, path=[project / "src"]) == 1
+    assert "1 failed, 1 passed" in pytest_in.text
+    assert "the gate never ran it" in pytest_in.text
+
+
+def test_against_refuses_what_pip_copied_from_any_layout(project, pytest_in, tmp_path):
+    git(project, "mv", "src", "source")
+    git(project, "commit", "-m", "second")
+    shutil.copytree(project / "source", site := tmp_path / "site")
+    (info := site / "kernel_kit-1.dist-info").mkdir()
+    (info / "RECORD").write_text("my_kernels/__init__.py,,\n")
+    (info / "direct_url.json").write_text(json.dumps({"url": project.as_uri(), "dir_info": {}}))
+    assert pytest_in("--devtimer-against=HEAD", cwd=project, path=[site]) == 1
+    assert "and not from the revision" in pytest_in.text

@@ -28,6 +28,7 @@ def kernel(word):
             if word == "raise": raise KeyError("boom")
             if word == "crash": os.kill(os.getpid(), signal.SIGKILL)
             if word == "hang": time.sleep(600)
+        if word.startswith("every"): time.sleep(0.01 * (len(calls) % 2 == int(word[-1])))
         time.sleep(float(word) / 1e3 if word[0].isdigit() else 0.001)
         print(os.getpid(), began, time.monotonic(), file=log)
     return function
@@ -36,6 +37,9 @@ for argument in sys.argv[1:]:
     name, _, word = argument.partition("=")
     if name == "child":
         child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        print(child.pid, file=open("pids", "a"))
+    elif name == "stranger":
+        child = subprocess.Popen(["/bin/sleep", "600"], start_new_session=True, env={})
         print(child.pid, file=open("pids", "a"))
     elif name == "stall":
         time.sleep(600)
@@ -169,3 +173,26 @@ def test_sweeps_comparisons_and_operators_take_turns_too(tmp_path):
         slower | {"<lambda> n=1": "broken"},
         [],
     )
+
+
+def test_a_slow_call_in_either_phase_of_a_cycle_is_found(gate):
+    status, outcomes = gate("a=1 b=1", "stranger a=every0 b=every1")
+    assert (status, outcomes) == (1, {"a": "slower", "b": "slower"})
+
+
+def test_answers_and_failures_that_come_late_or_once(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import os, sys, time, devtimer\n"
+        "new, calls = sys.argv[1] == 'new', []\n"
+        "def right(n=0): time.sleep(0.001); return 1\n"
+        "def wrong(n=0): time.sleep(0.001); return 1 + new\n"
+        "def silent(n): time.sleep(0.001); return None if new else 2\n"
+        "def flaky(n): time.sleep(0.01 if new else 0.001 / (not again))\n"
+        "again = os.path.exists(sys.argv[1]); open(sys.argv[1], 'w').close()\n"
+        "devtimer.compare(right, wrong, 'cpu', check=True)\n"
+        "for rival in silent, flaky: devtimer.sweep([rival], {'n': [1]}, 'cpu')\n"
+    )
+    sides = (f"{sys.executable} late.py {side}" for side in ("old", "new"))
+    done = cli("compare", "--run", *sides, "--threshold=90%", "--format=json", cwd=tmp_path)
+    failing = [each["name"] for each in json.loads(done.stdout)["findings"] if each["fails"]]
+    assert failing == ["wrong", "silent n=1", "flaky n=1"]

@@ -56,3 +56,16 @@ def test_each_pass_is_hidden_if_it_can_be_and_marked_if_not(sycl):
     text = " ".join(repr(results).split())
     assert "waits (the launch is included: it waits for the device)" in text
     assert "Medians with the launch hidden" in text and "+: its launch could not" in text
+
+
+def test_an_operator_that_is_no_longer_supported_fails(capsys):
+    def gone(xp, x):
+        raise NotImplementedError("no kernel")
+
+    assert outcomes(capsys, napping(0.001), gone) == (1, "broken")
+
+
+def test_windows_that_skip_most_of_their_input_do_not_count_it():
+    options = QUICK | {"shape": "1x1x64x64", "params": {"stride": 16}}
+    (result,) = ops.run("max_pool2d", framework="numpy", **options)
+    assert result.bytes_per_second * result.median == pytest.approx(4 * (16 * 4 + 16))

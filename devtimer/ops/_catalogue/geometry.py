@@ -14,7 +14,7 @@ from .._operator import MisfitError
 
 def _require(holds: bool, form: str) -> None:
     if not holds:
-        raise MisfitError(f"needs shapes of the form {form}")
+        raise MisfitError(f"needs shapes of the form {form}, with one size for each letter")
 
 
 def broadcast(shapes: Shapes, _: Params) -> Shape:

@@ -1,0 +1,128 @@
+"""Decides which of the rivals at one point of a sweep give the right answer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._errors import describe, pass_on_if_from_signal_handler
+from . import answers
+from .inputs import copied
+
+Check = bool | Callable[[Any, Any], object]
+
+
+class Answer(NamedTuple):
+    """What one call did."""
+
+    returned: Any
+    changed: dict[int, Any]  # the inputs that it wrote to, by their places
+    is_status: bool  # it returned only None, 0 or a truth value
+    # While these live, an allocator cannot hand a right answer to a rival that writes nothing.
+    arrays: list[Any]
+
+
+class Ruling(NamedTuple):
+    wrong: dict[str, str]  # the cause for each rival
+    notes: list[str]
+    is_disputed: bool = False  # it is not known who is right
+
+
+def _one_or_all(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else parts
+
+
+class Referee:
+    def __init__(self, inputs: list[Any], check: Check, tolerance: answers.Tolerance) -> None:
+        self._inputs, self._check, self._tolerance = inputs, check, tolerance
+        self._before = list(map(answers.snapshot, inputs))
+        self._keep = copied if callable(check) else answers.snapshot if check else lambda _: None
+
+    def answer(self, returned: Any, inputs: list[Any]) -> Answer:
+        """`inputs` are the copies that the call was given, as it left them."""
+        changed = {
+            place: self._keep(now)
+            for place, (was, now) in enumerate(zip(self._before, inputs, strict=True))
+            if answers.difference(was, answers.snapshot(now), answers.EXACT)
+        }
+        is_status = returned is None or (isinstance(returned, int) and returned in (0, True))
+        arrays = list(answers.arrays_in(returned)) if self._check else []
+        return Answer(self._keep(returned), changed, is_status, arrays)
+
+    def _value(self, answer: Answer) -> Any:
+        is_written = answer.is_status and answer.changed
+        return _one_or_all([*answer.changed.values()]) if is_written else answer.returned
+
+    def _readings(self, expected: Answer, got: Answer) -> list[Any]:
+        """What a rival may have meant as its answer. It may use other inputs as scratch space."""
+        if expected.is_status and expected.changed and got.is_status:
+            written = [
+                got.changed[place] if place in got.changed else self._keep(self._inputs[place])
+                for place in expected.changed
+            ]
+            return [_one_or_all(written)]
+        if got.is_status and got.changed and (got.returned is None or expected.arrays):
+            return [self._value(got), *(got.changed.values() if len(got.changed) > 1 else ())]
+        return [got.returned]
+
+    def _difference(self, expected: Answer, got: Answer) -> str | None:
+        compare = functools.partial(self._compare, self._value(expected))
+        causes = list(map(compare, self._readings(expected, got)))
+        return causes[0] if all(causes) else None
+
+    def _compare(self, expected: Any, got: Any) -> str | None:
+        if not callable(self._check):
+            floor = answers.precision_of(self._inputs)
+            return answers.difference(expected, got, self._tolerance, floor)
+        try:
+            verdict: Any = self._check(expected, got)
+            verdict = verdict.all() if answers.is_array(verdict) else verdict
+            return None if verdict is None or verdict else "check= returned False"
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            return f"check= raised {describe(error)[:200]}"
+
+    def can_judge(self, answer: Answer) -> bool:
+        return callable(self._check) or answers.is_comparable(self._value(answer))
+
+    def rule(
+        self, found: dict[str, Answer], reference: str, standing: str, again: Callable[[], Answer]
+    ) -> Ruling:
+        """`standing` is "named", "first" or "stand-in". `again` calls the reference once more."""
+        expected = found[reference]
+        others = {rival: got for rival, got in found.items() if rival != reference}
+        if not others:
+            return Ruling({}, [])
+        if not self.can_judge(expected):
+            return Ruling(
+                {}, [f"{reference!r} returns nothing to compare, so no answer was checked"]
+            )
+        notes = list(self._blind_spots(expected, others))
+        wrong = {
+            rival: f"its answer is not that of {reference!r}: {cause}"
+            for rival, got in others.items()
+            if (cause := self._difference(expected, got))
+        }
+        if wrong and self._difference(expected, again()):
+            note = f"{reference!r} does not repeat its own answer; seed it, or pass check=False"
+            return Ruling({}, [*notes, note], is_disputed=True)
+        camps = (sum(not self._difference(found[a], found[b]) for b in wrong) for a in wrong)
+        against, behind = max(camps, default=0), len(found) - len(wrong)
+        if standing == "stand-in" and against >= behind:
+            return Ruling({}, [*notes, "the others disagree, and none has a majority"], True)
+        if standing == "first" and against > behind:
+            note = f"most rivals agree against {reference!r}; say which is right with reference="
+            return Ruling(wrong, [*notes, note], is_disputed=True)
+        return Ruling(wrong, notes)
+
+    def _blind_spots(self, expected: Answer, others: dict[str, Answer]) -> Iterator[str]:
+        if not callable(self._check):
+            for kind in dict.fromkeys(answers.opaque_kinds(self._value(expected))):
+                yield f"a {kind} in the answer was not checked; pass a function as check="
+        shared = {id(each) for each in expected.arrays}
+        if any(id(each) in shared for got in others.values() for each in got.arrays):
+            yield (
+                "rivals return the very same array, so one that wrote nothing would pass for "
+                "right; make that array in setup"
+            )
