@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._errors import describe, pass_on_if_from_signal_handler
@@ -11,6 +11,8 @@ from . import answers
 from .inputs import copied
 
 Check = bool | Callable[[Any, Any], object]
+
+_SCRIBBLE = 113  # every dtype can hold it
 
 
 class Answer(NamedTuple):
@@ -87,9 +89,13 @@ class Referee:
         return callable(self._check) or answers.is_comparable(self._value(answer))
 
     def rule(
-        self, found: dict[str, Answer], reference: str, standing: str, again: Callable[[], Answer]
+        self,
+        found: dict[str, Answer],
+        reference: str,
+        standing: str,
+        again: Callable[[str], Answer],
     ) -> Ruling:
-        """`standing` is "named", "first" or "stand-in". `again` calls the reference once more."""
+        """`standing` is "named", "first" or "stand-in". `again` calls a rival once more."""
         expected = found[reference]
         others = {rival: got for rival, got in found.items() if rival != reference}
         if not others:
@@ -98,13 +104,24 @@ class Referee:
             return Ruling(
                 {}, [f"{reference!r} returns nothing to compare, so no answer was checked"]
             )
-        notes = list(self._blind_spots(expected, others))
+        kinds = () if callable(self._check) else answers.opaque_kinds(self._value(expected))
+        notes = [
+            f"a {kind} in the answer was not checked; pass a function as check="
+            for kind in dict.fromkeys(kinds)
+        ]
+        if (alone := self._without_shared_outputs(found, reference, again)) is None:
+            notes.append(
+                "rivals return the very same array, so one that wrote nothing would pass for "
+                "right; make that array in setup"
+            )
+        found = found | (alone or {})
+        others = {rival: found[rival] for rival in others}
         wrong = {
             rival: f"its answer is not that of {reference!r}: {cause}"
             for rival, got in others.items()
             if (cause := self._difference(expected, got))
         }
-        if wrong and self._difference(expected, again()):
+        if wrong and self._difference(expected, again(reference)):
             note = f"{reference!r} does not repeat its own answer; seed it, or pass check=False"
             return Ruling({}, [*notes, note], is_disputed=True)
         camps = (sum(not self._difference(found[a], found[b]) for b in wrong) for a in wrong)
@@ -116,13 +133,28 @@ class Referee:
             return Ruling(wrong, [*notes, note], is_disputed=True)
         return Ruling(wrong, notes)
 
-    def _blind_spots(self, expected: Answer, others: dict[str, Answer]) -> Iterator[str]:
-        if not callable(self._check):
-            for kind in dict.fromkeys(answers.opaque_kinds(self._value(expected))):
-                yield f"a {kind} in the answer was not checked; pass a function as check="
-        shared = {id(each) for each in expected.arrays}
-        if any(id(each) in shared for got in others.values() for each in got.arrays):
-            yield (
-                "rivals return the very same array, so one that wrote nothing would pass for "
-                "right; make that array in setup"
-            )
+    def _without_shared_outputs(
+        self, found: dict[str, Answer], reference: str, again: Callable[[str], Answer]
+    ) -> dict[str, Answer] | None:
+        """New answers from the rivals that return the reference's own buffer, which would still
+        hold its answer. The buffer is overwritten before each call. None if that does not work.
+        """
+        own = {id(each): each for each in found[reference].arrays}
+        sharing = [rival for rival, got in found.items() if own.keys() & set(map(id, got.arrays))]
+        if len(sharing) < 2:
+            return {}
+        buffers, fresh = list(own.values()), {}
+        saved = copied(buffers)
+        try:
+            try:
+                for rival in sharing:
+                    for buffer in buffers:
+                        buffer[...] = _SCRIBBLE
+                    fresh[rival] = again(rival)
+            finally:
+                for buffer, values in zip(buffers, saved, strict=True):
+                    buffer[...] = values
+        except Exception as error:  # such as an array that cannot be written
+            pass_on_if_from_signal_handler(error)
+            return None
+        return None if self._difference(found[reference], fresh.pop(reference)) else fresh

@@ -145,7 +145,7 @@ class _Heat:
             self._notes.append(f"the reference failed, so {reference!r} stood in for it")
             self.stand_in = reference
         wrong, notes, self._is_disputed = referee.rule(
-            found, reference, standing, lambda: self._first_call(reference, given, referee)[1]
+            found, reference, standing, lambda rival: self._first_call(rival, given, referee)[1]
         )
         self._is_checked = referee.can_judge(found[reference]) and not self._is_disputed
         self._notes += notes

@@ -90,7 +90,7 @@ class Revision:
         """A text, such as an argument, with the working tree's path changed to the side's."""
         work, tree = str(self._work), str(self._trees[label])
         path, colons, test = text.partition("::")
-        if os.path.isabs(path) and os.path.exists(path) and not text.startswith(work):
+        if os.path.isabs(path) and os.path.exists(path) and not Path(path).is_relative_to(work):
             text = os.path.realpath(path) + colons + test  # it may lead there through a link
         inside = text.replace(work + os.sep, tree + os.sep)
         return inside.removesuffix(work) + tree if text.endswith(work) else inside

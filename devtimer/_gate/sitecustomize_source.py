@@ -26,6 +26,12 @@ def _is_in(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
 
 
+class _NamespacePath(list[str]):
+    def __repr__(self) -> str:
+        """importlib.resources knows a namespace package's path by this text."""
+        return f"_NamespacePath({list(self)})"
+
+
 class Redirector:
     def __init__(self, plan: dict[str, Any]) -> None:
         self._work, self._tree, self._plan = plan["work"], plan["tree"], plan
@@ -55,7 +61,7 @@ class Redirector:
         if spec is not None and spec.origin is None and spec.submodule_search_locations:
             folders = list(spec.submodule_search_locations)  # of a namespace package
             if any(map(self.moved, folders)):
-                spec.submodule_search_locations = list(map(self.in_this_tree, folders))
+                spec.submodule_search_locations = _NamespacePath(map(self.in_this_tree, folders))
         if spec is None or not (spec.has_location and (moved := self.moved(str(spec.origin)))):
             return spec
         folder, file = os.path.split(moved)

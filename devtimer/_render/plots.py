@@ -113,7 +113,7 @@ def distributions(series: Series, path: _files.PathLike) -> None:
         low, middle, high, *ends = _strip(axes, samples, row, 0.25, _COLOURS["same"])
         axes.plot([low, high], [row, row], color="black", linewidth=2)
         axes.plot([middle], [row], "|", color="black", markersize=14)
-        drawn += ends + band
+        drawn += ends
     _scale(axes, drawn, duration)
     axes.set_xlabel(_TIME_LABEL)
     save(axes, path)

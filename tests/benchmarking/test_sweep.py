@@ -348,6 +348,7 @@ def test_what_the_check_cannot_see_is_said(taking):
         return str(quick({n: taking(1, answer) for n in "ab"}, [0], "cpu", **options)[0].notes)
 
     assert "the very same array" in notes(lambda _: X)
+    assert X[0] == -1
     assert "in the answer was not checked" in notes(lambda _: (object(), 1))
     assert notes(lambda _: X + 1, check=numpy.isclose) == "[]"
 
@@ -403,3 +404,14 @@ def test_a_sweep_whose_answers_can_no_longer_be_checked_fails_a_gate(taking, her
         quick({"a": taking(1, answer), "b": taking(1)}, [2], "cpu", name=None).save(path)
     assert main(["compare", "old.json", "new.json"]) == 1
     assert "can no longer be checked" in capsys.readouterr().out
+
+
+def test_a_shared_output_buffer_does_not_answer_for_the_next_rival(taking):
+    out = X * 0
+    rivals = {
+        "whole": taking(3, lambda x: numpy.exp(x, out=out)),
+        "tail skipped": taking(1, lambda x: (numpy.exp(x[:-1], out=out[:-1]), out)[1]),
+        "also whole": taking(2, lambda x: numpy.exp(x, out=out)),
+    }
+    (point,) = quick(rivals, [0], "cpu", setup=lambda: X)
+    assert (point.winner, statuses(point)) == ("also whole", ["ok", "wrong", "ok"])
