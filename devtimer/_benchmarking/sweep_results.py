@@ -259,7 +259,11 @@ def _remarks(sweep: Sweep) -> Iterator[str]:
             places["", "", note].append(point.label)
     for kind, labels in places.items():
         (rival, status, note), first = kind, "At the first of these, " * (len(labels) > 1)
-        where = "every point" if len(labels) == len(sweep) > 1 else some(map(repr, labels))
+        where = (
+            "every point"
+            if len(labels) == len(sweep) > 1 or not labels[0]
+            else some(map(repr, labels))
+        )
         if status:
             verb = "is wrong" if status == "wrong" else "failed"
             yield f"{rival!r} {verb} at {where}{'. ' + first if first else ': '}{examples[kind]}."
