@@ -78,6 +78,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--once"]:
         once(*sys.argv[2:])
     else:
-        for name in sys.argv[1:] or ["numpy", "torch", "dpnp"]:
+        for name in sys.argv[1:] or ["numpy", "torch", "dpnp", "jax"]:
             budgets(name)
     common.finish()
