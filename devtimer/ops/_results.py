@@ -131,7 +131,7 @@ class _File:
     def __post_init__(self) -> None:
         _files.check_amount("`not_run`", self.not_run)
         for result in self.results:
-            of = f"of {case_name(result)!r:.80}"
+            of = f"of {case_name(result, only=())!r:.80}"
             for size in itertools.chain(result.shape, *result.input_shapes or ()):
                 _files.check_amount(f"a size in the shape {of}", size)
             _files.check_amount(f"`peak_memory` {of}", result.peak_memory)

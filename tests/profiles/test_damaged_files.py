@@ -12,7 +12,7 @@ from devtimer import _files, _kinds, ops
 from devtimer._cli import main
 
 SAMPLES = ROOT / "tests" / "samples"
-KINDS = ["profile", "benchmark", "ops"]
+KINDS = ["profile", "benchmark", "ops", "sweep"]
 MISSING = object()
 NUMBERS = [-1, 0, 1, -1e-9, 5e-324, 1e-30, 1e18, 1e30, 1e308, -1e308, 2**62, 2**64 - 1, 10**400]
 TEXTS = ["", "/", "cpu", "x (recursive)", "\x1b[2J=[b]", "\ud800"]
@@ -33,7 +33,7 @@ def full_sample(kind):
         document["processes"].append(sample(kind)["processes"][0] | {"rank": 1})
     elif kind == "benchmark":
         document["measurements"][0]["bytes"] = 1e6
-    else:
+    elif kind == "ops":
         (result,) = document["results"]
         for key in [key for key in result if key.startswith("backward_")]:
             result[key] = result[key.removeprefix("backward_")]
@@ -109,7 +109,7 @@ DEEP = json.loads("[" * 200 + "]" * 200)
         ("profile", ("processes", 0, "names"), {"a/b": ["a", "c"]}, "names given for 'a/b'"),
         ("profile", ("processes", 0, "dropped"), -1, "dropped"),
         ("profile", ("version",), 1.0, "`version` must be a whole number such as 1, not 1.0"),
-        ("profile", ("kind",), "sweep", "of kind 'sweep'"),
+        ("profile", ("kind",), "novel", "of kind 'novel'"),
         ("benchmark", (*MEASUREMENT, "bytes"), -1, "`bytes` of 'kernel' is -1"),
         ("benchmark", (*MEASUREMENT, "flops"), 1e308, "`flops` of 'kernel' is 1e+308"),
         ("benchmark", (*MEASUREMENT, "samples"), [5e-324], "a sample of 'kernel'"),
@@ -188,7 +188,7 @@ def test_reading_a_profile_imports_no_span_machinery(tmp_path):
         profile.rows(), profile.stragglers(), profile._repr_html_(), profile.save("again.json")
         kind = _kinds.kind_of(document := _files.read(path), path)
         content = kind.merge([(path, kind.load(document, path))])
-        kind.present(content), kind.series(content), kind.medians(content)
+        kind.present(content), kind.medians(content)
         barred = [f"devtimer.{{name}}" for name in ("_spans", "_clocks", "_recording", "backends")]
         print([name for name in barred if name in sys.modules])
     """
