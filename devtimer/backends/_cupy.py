@@ -265,7 +265,7 @@ class CupyBackend(Backend):
     def stream_holder(self, stream: Any) -> Callable[[float], object]:
         from ._cupy_holds import holder
 
-        return functools.partial(self._on_device, self._on_device(holder, stream, self._filler(4)))
+        return functools.partial(self._on_device, self._on_device(holder, stream))
 
     def memory(self) -> tuple[int, int] | None:
         """The pool keeps no peak. Its size stands for one, since it shrinks only when told to."""

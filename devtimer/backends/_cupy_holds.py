@@ -16,13 +16,13 @@ _SPIN = """extern "C" __global__ void devtimer_hold(long long cycles) {
 _FILLS = 250  # in one graph; a fill takes about 2 µs
 
 
-def holder(stream: Any, word: Any) -> Callable[[float], object]:
-    """Call this, and what it returns, on the stream's device. `word` is four bytes there."""
+def holder(stream: Any) -> Callable[[float], object]:
+    """Call this, and what it returns, on the stream's device."""
     try:
         return _spinning(stream)
     except Exception as error:  # CuPy can be installed without its compiler
         pass_on_if_from_signal_handler(error)
-        return _replaying(stream, word)
+        return _replaying(stream)
 
 
 def _spinning(stream: Any) -> Callable[[float], object]:
@@ -37,9 +37,10 @@ def _spinning(stream: Any) -> Callable[[float], object]:
     return hold
 
 
-def _replaying(stream: Any, word: Any) -> Callable[[float], object]:
+def _replaying(stream: Any) -> Callable[[float], object]:
     """A graph of small fills takes far longer to run than to launch."""
     cuda = sys.modules["cupy"].cuda
+    word = cuda.MemoryPointer(cuda.Memory(4), 0)  # in the pool, it would pass for the program's
     with cuda.Stream(non_blocking=True) as recorder:
         recorder.begin_capture()
         for _ in range(_FILLS):

@@ -218,9 +218,10 @@ class TorchBackend(Backend):
         """A function that queues work in proportion to its argument, on the current stream."""
         if hasattr(self._runtime, "_sleep"):
             return self._runtime._sleep  # type: ignore[no-any-return]
-        # An expanded tensor is as long as one likes, and all of it is one word of memory.
-        word = self._filler(1)
-        return lambda count: word.expand(count).amax()
+        # With a stride of 0, a tensor is as long as one likes, and all of it is one word. The block
+        # is large, because a small one could not be told from the program's own data.
+        block = self._filler(_TEST_ELEMENTS)
+        return lambda count: block.as_strided((count,), (0,)).amax()
 
     def memory(self) -> tuple[int, int] | None:
         return self._usage.memory(self.index)

@@ -2,7 +2,7 @@
 
 import pytest
 import test_cuda
-from cuda_rigs import in_new_process
+from cuda_rigs import SIMULATED, in_new_process
 
 import devtimer
 from devtimer.backends._torch_accelerator import TorchAcceleratorBackend
@@ -23,6 +23,10 @@ class TestThroughTorchAccelerator(test_cuda.TestConformance):
 
     def another_stream(self, adapter):
         return self.gpu.torch.Stream()
+
+    @pytest.mark.skipif(bool(SIMULATED), reason="a simulated reduction takes no longer if it grows")
+    def test_a_hold_keeps_the_stream_busy_and_ends_by_itself(self):
+        super().test_a_hold_keeps_the_stream_busy_and_ends_by_itself()
 
 
 def test_it_serves_cuda_only_when_asked_for_by_name(torch_gpu):

@@ -33,7 +33,8 @@ class Tensor:
     def fill_(self, value):
         return self
 
-    def expand(self, count):
+    def as_strided(self, size, strides):
+        (count,) = size
         return types.SimpleNamespace(amax=lambda: self._queue_copies(1 + count // 1_000_000))
 
     def _queue_copies(self, count):
