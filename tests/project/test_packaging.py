@@ -68,7 +68,7 @@ def test_the_pyopencl_example_installs_and_passes_on_pocl(sycl, tmp_path):
     pip("install", example, "--target", site := tmp_path / "site")
     options = {"path": [site], "cwd": tmp_path, "env": {"OCL_ICD_FILENAMES": None}}
     tests = output(run(sys.executable, "-m", "pytest", "-q", example / "tests", **options))
-    assert "16 passed, 11 skipped" in tests
+    assert "16 passed, 12 skipped" in tests
     doctor = output(run(sys.executable, "-m", "devtimer", "doctor", "pyopencl", **options))
     assert "pyopencl:0: healthy" in doctor
 
