@@ -1,4 +1,6 @@
+import itertools
 import os
+import random
 import signal
 import threading
 import time
@@ -34,8 +36,17 @@ def fresh_devtimer(monkeypatch):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Virtual time: it passes only in sleeps, and by a little at each look at the clock."""
-    virtual = VirtualTime()
+    """Virtual time: it passes only in sleeps, and by a little at each look at the clock.
+
+    devtimer's own random choices are seeded too, so a test on this clock always runs alike.
+    """
+    virtual, seeds = VirtualTime(), itertools.count()
+
+    class SeededRandom(random.Random):
+        def __init__(self, seed=None):
+            super().__init__(next(seeds) if seed is None else seed)
+
+    monkeypatch.setattr(random, "Random", SeededRandom)
     monkeypatch.setattr(time, "perf_counter", virtual.perf_counter)
     monkeypatch.setattr(time, "sleep", virtual.sleep)
     monkeypatch.setattr(time, "clock_gettime", lambda _: virtual.true, raising=False)

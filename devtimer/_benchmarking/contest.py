@@ -7,9 +7,18 @@ from collections.abc import Callable
 from operator import truediv
 from typing import NamedTuple
 
-from .intervals import HINT_OF_A_TAIL, Interval, Outcome, PairedTest, Tail, tail_of, tail_score
+from .intervals import (
+    HINT_OF_A_TAIL,
+    Interval,
+    Outcome,
+    PairedTest,
+    Tail,
+    tail_of,
+    tail_score,
+    uneven_mean,
+)
 from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, Budget
-from .results import Measurement
+from .results import Measurement, tails_may_differ
 from .sampler import Sampler
 from .task import Task
 
@@ -45,9 +54,12 @@ def ratios(a: Task | Measurement, b: Task | Measurement) -> list[float]:
     return list(map(truediv, b.samples, a.samples))
 
 
-def may_have_a_tail(a: Task, b: Task) -> bool:
+def may_have_a_tail(a: Task, b: Task, threshold: float) -> bool:
     """Whether more samples could show a difference that the medians do not."""
-    return a.size == b.size and abs(tail_score(ratios(a, b))) > HINT_OF_A_TAIL
+    return a.size == b.size and (
+        abs(tail_score(ratios(a, b))) > HINT_OF_A_TAIL
+        or uneven_mean(a.samples, b.samples, threshold) is not None
+    )
 
 
 def mean_disagrees(a: Task, b: Task, of_medians: Outcome) -> bool:
@@ -72,7 +84,8 @@ def sample_pair(
         interval = test.look() if budget.past_minimum(STOP_AT_EARLIEST) else None
         if interval:
             outcome = test.outcome(interval)
-            if not (may_have_a_tail(a, b) if outcome == "same" else mean_disagrees(a, b, outcome)):
+            is_in_doubt = outcome == "same" and may_have_a_tail(a, b, threshold)
+            if not (is_in_doubt or mean_disagrees(a, b, outcome)):
                 return test, interval
     return test, None
 
@@ -83,5 +96,5 @@ def judge(a: Measurement, b: Measurement, of_medians: Outcome, threshold: float)
     tail = None if tail == of_medians else tail
     if a.untimed or b.untimed:  # work that escapes makes a function look quick
         return Result("inconclusive", tail)
-    is_masked = tail or a.limited_by or b.limited_by
+    is_masked = tail or tails_may_differ(a, b, threshold) or a.limited_by or b.limited_by
     return Result("inconclusive" if of_medians == "same" and is_masked else of_medians, tail)

@@ -17,10 +17,11 @@ _BLOCKS = 8  # runs of successive samples, whose medians show how much the timin
 # stopping as soon as the interval looks tight, and for drift that lasts longer than a block.
 _BLOCK_T = 2.84
 _SETTLED = 0.02  # timings that fall by less than this share count as warmed up
-_FAR = (1.1, 1.5, 2.5)  # factors by which a pair's ratio may stand off from the median ratio
+_FAR = (1.1, 1.5, 2.5, 6.0)  # factors by which a pair's ratio may stand off from the median ratio
 HINT_OF_A_TAIL = 2.0  # standard deviations that justify more samples
 _SURE_TAIL = 3.3  # standard deviations; chance reaches it in under 1% of comparisons
 _HEAVIER = 0.25  # the least difference between two high percentiles that is worth a word
+_UNEVEN = 1.1  # the factor by which a ratio of means may stand off from the median ratio
 
 
 def median_rank(count: int, confidence: float) -> int | None:
@@ -106,6 +107,22 @@ def tail_score(ratios: Sequence[float]) -> float:
         below = sum(ratio < middle / factor for ratio in ratios)
         scores.append((above - below) / math.sqrt(max(1, above + below)))
     return max(scores, key=abs)
+
+
+def uneven_mean(a: Sequence[float], b: Sequence[float], threshold: float) -> Tail | None:
+    """Whether b's mean is slower or faster, against a's, than the median of the pairs suggests.
+
+    One slow sample is enough for that, so it is a reason to go on sampling and not a finding.
+    """
+    a, b = a[: len(b)], b[: len(a)]
+    excess, allowed = sum(b) / sum(a) / median(map(truediv, b, a)), max(_UNEVEN, 1 + threshold)
+    return "slower" if excess > allowed else "faster" if excess < 1 / allowed else None
+
+
+def likely_tail(a: Sequence[float], b: Sequence[float], threshold: float) -> Tail | None:
+    """A tail that both the counts and the means point to. It is enough to rule out "same"."""
+    score, tail = tail_score(list(map(truediv, b, a))), uneven_mean(a, b, threshold)
+    return tail if (score if tail == "slower" else -score) > HINT_OF_A_TAIL else None
 
 
 def tail_of(a: Sequence[float], b: Sequence[float], threshold: float) -> Tail | None:

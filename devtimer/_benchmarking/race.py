@@ -106,16 +106,14 @@ class Race:
         leader = self.leader()
         if leader is None or task is leader or task not in self._eligible:
             return True
-        return self._early_outcome(ratios(leader, task)) == "same" and not may_have_a_tail(
-            leader, task
-        )
+        is_same = self._early_outcome(ratios(leader, task)) == "same"
+        return is_same and not may_have_a_tail(leader, task, self._threshold)
 
     def _retire(self, is_beaten: Callable[[list[float]], bool]) -> None:
         if (leader := self.leader()) is not None:
             for task in [task for task in self.running if is_beaten(ratios(leader, task))]:
-                if not mean_disagrees(
-                    leader, task, "slower"
-                ):  # or else it may have the better tail
+                # A rival whose mean disagrees may have the better tail.
+                if not mean_disagrees(leader, task, "slower"):
                     self.running.remove(task)
                     self._retired.append(task)
 

@@ -21,7 +21,7 @@ from .measuring import WARM_AT_LEAST, Budget, measurement, warm_up
 from .options import require
 from .race import Race, Standing
 from .referee import Answer, Check, Referee
-from .results import about_the_tail
+from .results import about_the_tail, tails_may_differ
 from .sampler import Sampler, apart_from_the_profile
 from .sweep_results import COLUMNS, RivalResult, Sweep, SweepPoint, full_name
 from .task import Task
@@ -217,6 +217,11 @@ class _Heat:
                     verb = "loses on the median" if outcome == "slower" else "ties"
                     about = about_the_tail(leader, mine, tail)
                     self._notes.append(f"{result.rival!r} {verb}, but {about}")
+                elif outcome == "same" and tails_may_differ(leader, mine, self._plan.threshold):
+                    self._notes.append(
+                        f"{result.rival!r} ties, but its tail may differ, with "
+                        f"{mine.mean / leader.mean:.2f}x the mean; allow more time"
+                    )
         if any(result.measurement and result.measurement.untimed for result in best):
             self._is_disputed = True
             self._notes.append("work on another stream was not timed")

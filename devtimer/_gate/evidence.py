@@ -16,10 +16,12 @@ from .._benchmarking.findings import UNKNOWN, Finding, qualified, unless_uncheck
 from .._benchmarking.intervals import (
     HINT_OF_A_TAIL,
     Outcome,
+    likely_tail,
     outcome_of,
     sign_interval,
     tail_of,
     tail_score,
+    uneven_mean,
 )
 
 MOST_BOUTS = 5
@@ -43,6 +45,11 @@ class Bout:
 
     def hints_at_a_slower_tail(self, threshold: float) -> bool:
         return tail_score(self.ratios) > HINT_OF_A_TAIL and self.mean_ratio > 1 + threshold
+
+    def may_have_a_slower_tail(self, threshold: float) -> bool:
+        """Whether more samples could show a slowdown that the medians do not."""
+        is_uneven = uneven_mean(self.old, self.new, threshold) == "slower"
+        return is_uneven or self.hints_at_a_slower_tail(threshold)
 
     def vote(self, threshold: float) -> Outcome:
         ratio = median(self.ratios)
@@ -85,8 +92,9 @@ class Evidence:
     def is_settled(self) -> bool:
         """A first bout settles it only if it leaves a slowdown well short of the threshold."""
         if len(self.bouts) == 1:
-            is_clear = self.bouts[0].vote(self.threshold) == "same"
-            return is_clear and self._ratio() <= 1 + self.threshold / 2
+            bout, threshold = self.bouts[0], self.threshold
+            is_clear = bout.vote(threshold) == "same" and not bout.may_have_a_slower_tail(threshold)
+            return is_clear and self._ratio() <= 1 + threshold / 2
         return len(self.bouts) >= MOST_BOUTS or self._standing()[1] >= _LEAD
 
     def finding(self) -> Finding:
@@ -96,6 +104,9 @@ class Evidence:
         interval = (min(low, *ratios), max(high, *ratios))
         if outcome not in ("slower", "faster"):
             outcome = "same" if outcome_of(interval, self.threshold) == "same" else "inconclusive"
+        if outcome == "same" and likely_tail(pooled.old, pooled.new, self.threshold) == "slower":
+            outcome = "inconclusive"
+            reason = f"its tail may be slower, with {pooled.mean_ratio:.2f}x the old mean"
         if outcome == "slower" and ratio <= 1 + self.threshold:
             mean_ratio = median(bout.mean_ratio for bout in self.bouts)
             reason = f"its median is no slower, but its mean is {mean_ratio:.2f}x the old one"

@@ -201,7 +201,7 @@ class Pairing:
             if spent > seconds and _are_enough(test.ratios):
                 break
             is_decided = spent > min(_LONGEST_MINIMUM, _STOP_AT_EARLIEST * seconds) and test.look()
-            if is_decided and not bout.hints_at_a_slower_tail(threshold):
+            if is_decided and not bout.may_have_a_slower_tail(threshold):
                 break
         return bout
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import itertools
 import random
 import time
 import warnings
@@ -42,6 +43,39 @@ def test_a_slower_tail_is_never_the_same(clock, share, factor):
     assert (result.outcome, result.tail) == ("inconclusive", "slower")
     assert "its tail is slower, with 1." in str(result) or "slower, with 2." in str(result)
     assert compare(uneven, steady, "cpu", threshold=0.05).tail == "faster"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "share", "factor", "least", "most"),
+    [
+        (0.001, 0.05, 10, 0, 3),
+        (0.001, 0.02, 50, 0, 6),
+        (0.005, 0.1, 10, 0, 6),
+        (0.005, 0, 1, 27, 30),
+    ],
+)
+def test_how_often_a_rival_with_rare_slow_calls_is_the_same(
+    clock, seconds, share, factor, least, most
+):
+    rng = random.Random(4)
+    steady, uneven = noisy(clock, rng, seconds), noisy(clock, rng, seconds, share, factor)
+    outcomes = [compare(steady, uneven, "cpu", threshold=0.05).outcome for _ in range(30)]
+    assert least <= outcomes.count("same") <= most
+
+
+def test_a_tail_that_is_likely_but_not_shown_is_neither_claimed_nor_the_same(clock):
+    def rivals():
+        costs = itertools.cycle([0.005] * 9 + [0.05])
+        return lambda: clock.advance(0.005), lambda: clock.advance(next(costs))
+
+    result = compare(*rivals(), "cpu", max_time=1.2)
+    assert (result.outcome, result.tail) == ("inconclusive", None)
+    assert "their tails may differ" in str(result)
+    steady, uneven = rivals()
+    named = {"steady": lambda _: steady(), "uneven": lambda _: uneven()}
+    (point,) = devtimer.sweep(named, [0], "cpu", max_time=1.2)
+    assert "ties, but its tail may differ" in str(point.notes)
+    assert compare(*rivals(), "cpu", max_time=4).tail == "slower"
 
 
 def test_a_faster_median_with_a_slower_mean_says_both(clock):

@@ -44,6 +44,16 @@ def test_rates_when_each_process_has_its_own_bias(truth, least, most):
     assert least <= sum(decide(rng, factors, 30)[0] == "slower" for _ in range(200)) <= most
 
 
+@pytest.mark.parametrize(
+    ("slow_calls", "outcome"), [(1, "same"), (3, "inconclusive"), (6, "slower")]
+)
+def test_a_few_very_slow_calls_earn_a_second_pair_of_processes(slow_calls, outcome):
+    bout = Bout([1.0] * 30, [10.0] * slow_calls + [1.0] * (30 - slow_calls), [PLAIN, PLAIN])
+    assert not Evidence("k", 0.05, [bout]).is_settled
+    evidence = Evidence("k", 0.05, [bout, bout])
+    assert (evidence.is_settled, evidence.finding().outcome) == (True, outcome)
+
+
 def test_a_slower_mean_fails_and_an_unmeasured_part_is_not_a_gain():
     rng, same = random.Random(2), iter(lambda: 1, None)
     assert decide(rng, same, slow_share=0.2)[0] == "slower"
