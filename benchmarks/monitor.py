@@ -167,15 +167,27 @@ def cost(rounds=60):
     common.verdict("the same, scaled from the early rate", f"{scaled:+.2%}", "0.5%", scaled < 0.005)
 
 
+def device_work(backend, stream):
+    """A function that queues about so many milliseconds of work.
+
+    A hold is preferred. Test work takes many launches, and so the host may be what limits it.
+    """
+    try:
+        hold = backend.stream_holder(stream)
+    except NotImplementedError:
+        return lambda amount: backend.launch_test_work(stream, amount)
+    return lambda amount: hold(amount * 1e-3)
+
+
 def short(device):
     devtimer.warmup(device)
     opened, stream = state.routes.resolve(device)
+    queue_work = device_work(opened.backend, stream)
 
     def work_and_wait(amount):
         with devtimer.timed(device, "work"):
-            has_ended = opened.backend.launch_test_work(stream, amount)
+            _in_use = queue_work(amount)  # its memory must outlive the work
             opened.synchronize(stream)
-        return has_ended
 
     amount = 1
     while True:  # until the work takes 20 ms
