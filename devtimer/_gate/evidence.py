@@ -1,15 +1,17 @@
 """Decides a benchmark's outcome from its paired samples.
 
 A *bout* is the pairs of samples that one pair of processes gave. A process can be several percent
-off for its whole life, so no number of samples makes one bout sure. Each bout has one vote.
+off for its whole life, so no number of samples makes one bout sure. Each bout has one vote, and
+a change must also stand out from the spread between the bouts.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from operator import truediv
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 from typing import Any
 
 from .._benchmarking.findings import UNKNOWN, Finding, qualified, unless_unchecked
@@ -19,12 +21,15 @@ from .._benchmarking.intervals import (
     likely_tail,
     outcome_of,
     sign_interval,
+    student_t,
     tail_of,
     tail_score,
     uneven_mean,
 )
 
-MOST_BOUTS = 5
+_ENOUGH_BOUTS = 5
+_MOST_BOUTS = 16  # for a benchmark that still reads slower
+_RISK = 0.005  # that chance alone makes the bouts stand out, each time that they are tested
 _LEAD = 2  # the votes by which an outcome must lead all the others together
 _CONFIDENCE = 0.975
 
@@ -72,10 +77,31 @@ class Evidence:
     def _ratio(self) -> float:
         return median(median(bout.ratios) for bout in self.bouts)
 
+    def _levelled(self) -> Bout:
+        """All the pairs, without each process's own offset, which would look like a tail."""
+        levelled = Bout()
+        for bout in self.bouts:
+            offset = median(bout.ratios)
+            levelled.old += bout.old
+            levelled.new += [seconds / offset for seconds in bout.new]
+        return levelled
+
+    def _stands_out(self) -> bool:
+        """Whether Student's test on the bouts' ratios shows a change."""
+        logs = [math.log(median(bout.ratios)) for bout in self.bouts]
+        if len(logs) < 2:
+            return False
+        error = stdev(logs) / math.sqrt(len(logs))
+        return abs(fmean(logs)) > student_t(_RISK, len(logs) - 1) * error
+
     def _has_slower_tail(self) -> bool:
-        pooled = self._pooled()
-        is_slower = tail_of(pooled.old, pooled.new, self.threshold) == "slower"
-        return is_slower and median(bout.mean_ratio for bout in self.bouts) > 1 + self.threshold
+        """A mean that is slower mostly because the median is does not count."""
+        levelled, limit = self._levelled(), 1 + self.threshold
+        return (
+            tail_of(levelled.old, levelled.new, self.threshold) == "slower"
+            and median(bout.mean_ratio for bout in self.bouts) > limit
+            and (self._ratio() <= limit or levelled.mean_ratio > limit)
+        )
 
     def _standing(self) -> tuple[Outcome, int]:
         """The outcome that the evidence supports so far, and by how many votes it leads."""
@@ -85,17 +111,21 @@ class Evidence:
         if outcome == "same":
             return outcome, lead
         is_shown = outcome == outcome_of(interval, 0) == outcome_of((ratio, ratio), self.threshold)
+        is_shown = is_shown and self._stands_out()
         is_shown = is_shown or (outcome == "slower" and self._has_slower_tail())
         return (outcome, lead) if is_shown and lead > 0 and self.bouts[1:] else ("inconclusive", 0)
 
     @property
     def is_settled(self) -> bool:
         """A first bout settles it only if it leaves a slowdown well short of the threshold."""
+        threshold = self.threshold
+        is_well_short = self._ratio() <= 1 + threshold / 2
         if len(self.bouts) == 1:
-            bout, threshold = self.bouts[0], self.threshold
+            (bout,) = self.bouts
             is_clear = bout.vote(threshold) == "same" and not bout.may_have_a_slower_tail(threshold)
-            return is_clear and self._ratio() <= 1 + threshold / 2
-        return len(self.bouts) >= MOST_BOUTS or self._standing()[1] >= _LEAD
+            return is_clear and is_well_short
+        limit = _ENOUGH_BOUTS if is_well_short else _MOST_BOUTS
+        return len(self.bouts) >= limit or self._standing()[1] >= _LEAD
 
     def finding(self) -> Finding:
         (outcome, _), ratio, pooled = self._standing(), self._ratio(), self._pooled()
@@ -104,9 +134,18 @@ class Evidence:
         interval = (min(low, *ratios), max(high, *ratios))
         if outcome not in ("slower", "faster"):
             outcome = "same" if outcome_of(interval, self.threshold) == "same" else "inconclusive"
-        if outcome == "same" and likely_tail(pooled.old, pooled.new, self.threshold) == "slower":
+        levelled = self._levelled()
+        if (
+            outcome == "same"
+            and likely_tail(levelled.old, levelled.new, self.threshold) == "slower"
+        ):
             outcome = "inconclusive"
             reason = f"its tail may be slower, with {pooled.mean_ratio:.2f}x the old mean"
+        if outcome == "inconclusive" and max(ratios) > (1 + self.threshold) ** 2 * min(ratios):
+            reason = (
+                f"its time differs from process to process: {len(ratios)} pairs of them gave "
+                f"{min(ratios):.2f}x to {max(ratios):.2f}x"
+            )
         if outcome == "slower" and ratio <= 1 + self.threshold:
             mean_ratio = median(bout.mean_ratio for bout in self.bouts)
             reason = f"its median is no slower, but its mean is {mean_ratio:.2f}x the old one"

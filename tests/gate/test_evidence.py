@@ -26,8 +26,9 @@ def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN):
     ("factors", "expected"),
     [
         ([1], ("same", 1)),
-        ([1.1, 1.1], ("slower", 2)),
-        ([0.9, 0.9], ("faster", 2)),
+        ([2, 2], ("slower", 2)),
+        ([1.1, 1.1, 1.1], ("slower", 3)),  # a small change needs more to stand out
+        ([0.9, 0.9, 0.9], ("faster", 3)),
         ([1.08, 1, 1, 1], ("inconclusive", 4)),  # one odd process fails nothing
         ([1.04, 1.1, 1.1, 1.1], ("slower", 4)),  # and hides nothing
         ([1.03, 1.03], ("same", 2)),
@@ -52,6 +53,23 @@ def test_a_few_very_slow_calls_earn_a_second_pair_of_processes(slow_calls, outco
     assert not Evidence("k", 0.05, [bout]).is_settled
     evidence = Evidence("k", 0.05, [bout, bout])
     assert (evidence.is_settled, evidence.finding().outcome) == (True, outcome)
+
+
+@pytest.mark.parametrize(("truth", "least", "most"), [(1, 0, 5), (1.3, 190, 200)])
+def test_rates_when_processes_differ_by_more_than_the_threshold(truth, least, most):
+    rng = random.Random(1)
+    factors = iter(lambda: truth * rng.lognormvariate(0, 0.1), None)
+    outcomes = [decide(rng, factors, 30)[0] for _ in range(200)]
+    assert least <= outcomes.count("slower") <= most
+    assert outcomes.count("faster") <= 5
+
+
+def test_processes_that_disagree_are_named_as_the_cause_and_are_no_tail():
+    bouts = [Bout([1.0] * 99, [ratio] * 99, [PLAIN, PLAIN]) for ratio in (1.06, 1.07, 1.3)]
+    evidence = Evidence("k", 0.05, bouts)
+    found = evidence.finding()
+    assert (evidence.is_settled, found.outcome) == (False, "inconclusive")
+    assert "3 pairs of them gave 1.06x to 1.30x" in found.reason
 
 
 def test_a_slower_mean_fails_and_an_unmeasured_part_is_not_a_gain():
