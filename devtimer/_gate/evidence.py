@@ -34,6 +34,15 @@ _LEAD = 2  # the votes by which an outcome must lead all the others together
 _CONFIDENCE = 0.975
 
 
+def _stand_out(ratios: list[float]) -> bool:
+    """Whether Student's test shows a change, given one ratio from each bout."""
+    if len(ratios) < 2:
+        return False
+    logs = list(map(math.log, ratios))
+    error = stdev(logs) / math.sqrt(len(logs))
+    return abs(fmean(logs)) > student_t(_RISK, len(logs) - 1) * error
+
+
 @dataclass
 class Bout:
     old: list[float] = field(default_factory=list)
@@ -86,13 +95,11 @@ class Evidence:
             levelled.new += [seconds / offset for seconds in bout.new]
         return levelled
 
-    def _stands_out(self) -> bool:
-        """Whether Student's test on the bouts' ratios shows a change."""
-        logs = [math.log(median(bout.ratios)) for bout in self.bouts]
-        if len(logs) < 2:
-            return False
-        error = stdev(logs) / math.sqrt(len(logs))
-        return abs(fmean(logs)) > student_t(_RISK, len(logs) - 1) * error
+    def _has_slower_mean(self) -> bool:
+        """If about half of the calls are slow, the medians jump about and only the means agree."""
+        means = [bout.mean_ratio for bout in self.bouts]
+        uneven = sum(bool(uneven_mean(bout.old, bout.new, self.threshold)) for bout in self.bouts)
+        return 2 * uneven > len(means) and median(means) > 1 + self.threshold and _stand_out(means)
 
     def _has_slower_tail(self) -> bool:
         """A mean that is slower mostly because the median is does not count."""
@@ -111,8 +118,9 @@ class Evidence:
         if outcome == "same":
             return outcome, lead
         is_shown = outcome == outcome_of(interval, 0) == outcome_of((ratio, ratio), self.threshold)
-        is_shown = is_shown and self._stands_out()
-        is_shown = is_shown or (outcome == "slower" and self._has_slower_tail())
+        is_shown = is_shown and _stand_out([median(bout.ratios) for bout in self.bouts])
+        if outcome == "slower" and not is_shown:
+            is_shown = self._has_slower_tail() or self._has_slower_mean()
         return (outcome, lead) if is_shown and lead > 0 and self.bouts[1:] else ("inconclusive", 0)
 
     @property

@@ -9,13 +9,13 @@ from devtimer._gate.evidence import Bout, Evidence
 PLAIN = {"conditions": {}, "limited": None, "untimed": 0.0}
 
 
-def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN):
+def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN, slow_factor=3):
     """`factors` gives the true ratio in each fresh pair of processes."""
     evidence = Evidence("k", 0.05)
     while not (evidence.bouts and evidence.is_settled):
         factor, bout = next(factors), Bout(summaries=[PLAIN, summary])
         for _ in range(pairs):
-            load, slow = rng.uniform(1, 2), 3 if rng.random() < slow_share else 1
+            load, slow = rng.uniform(1, 2), slow_factor if rng.random() < slow_share else 1
             bout.old.append(load * rng.lognormvariate(0, 0.03))
             bout.new.append(load * factor * slow * rng.lognormvariate(0, 0.03))
         evidence.bouts.append(bout)
@@ -70,6 +70,13 @@ def test_processes_that_disagree_are_named_as_the_cause_and_are_no_tail():
     found = evidence.finding()
     assert (evidence.is_settled, found.outcome) == (False, "inconclusive")
     assert "3 pairs of them gave 1.06x to 1.30x" in found.reason
+
+
+@pytest.mark.parametrize("share", [0.3, 0.45, 0.5, 0.55, 0.7])
+def test_any_large_share_of_slow_calls_is_found(share):
+    rng, same = random.Random(3), iter(lambda: 1, None)
+    outcomes = {decide(rng, same, 40, share, slow_factor=10)[0] for _ in range(100)}
+    assert outcomes == {"slower"}
 
 
 def test_a_slower_mean_fails_and_an_unmeasured_part_is_not_a_gain():
