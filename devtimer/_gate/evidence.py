@@ -1,7 +1,7 @@
 """Decides a benchmark's outcome from its paired samples.
 
-A *bout* is the pairs of samples that one pair of processes gave. A process can be several percent
-off for its whole life, so no number of samples makes one bout sure. Each bout has one vote, and
+A *bout* is the pairs of samples that one pair of processes gave. A process can be off by 10% or
+more for its whole life, so no number of samples makes one bout sure. Each bout has one vote, and
 a change must also stand out from the spread between the bouts.
 """
 
@@ -54,6 +54,10 @@ class Bout:
         return list(map(truediv, self.new, self.old))
 
     @property
+    def median_ratio(self) -> float:
+        return median(self.ratios)
+
+    @property
     def mean_ratio(self) -> float:
         return fmean(self.new) / fmean(self.old)
 
@@ -66,7 +70,7 @@ class Bout:
         return is_uneven or self.hints_at_a_slower_tail(threshold)
 
     def vote(self, threshold: float) -> Outcome:
-        ratio = median(self.ratios)
+        ratio = self.median_ratio
         return (
             "slower"
             if self.hints_at_a_slower_tail(threshold)
@@ -84,13 +88,16 @@ class Evidence:
         return Bout(*([s for bout in self.bouts for s in getattr(bout, k)] for k in ("old", "new")))
 
     def _ratio(self) -> float:
-        return median(median(bout.ratios) for bout in self.bouts)
+        return median(bout.median_ratio for bout in self.bouts)
+
+    def _mean_ratio(self) -> float:
+        return median(bout.mean_ratio for bout in self.bouts)
 
     def _levelled(self) -> Bout:
         """All the pairs, without each process's own offset, which would look like a tail."""
         levelled = Bout()
         for bout in self.bouts:
-            offset = median(bout.ratios)
+            offset = bout.median_ratio
             levelled.old += bout.old
             levelled.new += [seconds / offset for seconds in bout.new]
         return levelled
@@ -99,14 +106,15 @@ class Evidence:
         """If about half of the calls are slow, the medians jump about and only the means agree."""
         means = [bout.mean_ratio for bout in self.bouts]
         uneven = sum(bool(uneven_mean(bout.old, bout.new, self.threshold)) for bout in self.bouts)
-        return 2 * uneven > len(means) and median(means) > 1 + self.threshold and _stand_out(means)
+        is_beyond = self._mean_ratio() > 1 + self.threshold
+        return 2 * uneven > len(means) and is_beyond and _stand_out(means)
 
     def _has_slower_tail(self) -> bool:
         """A mean that is slower mostly because the median is does not count."""
         levelled, limit = self._levelled(), 1 + self.threshold
         return (
             tail_of(levelled.old, levelled.new, self.threshold) == "slower"
-            and median(bout.mean_ratio for bout in self.bouts) > limit
+            and self._mean_ratio() > limit
             and (self._ratio() <= limit or levelled.mean_ratio > limit)
         )
 
@@ -118,7 +126,7 @@ class Evidence:
         if outcome == "same":
             return outcome, lead
         is_shown = outcome == outcome_of(interval, 0) == outcome_of((ratio, ratio), self.threshold)
-        is_shown = is_shown and _stand_out([median(bout.ratios) for bout in self.bouts])
+        is_shown = is_shown and _stand_out([bout.median_ratio for bout in self.bouts])
         if outcome == "slower" and not is_shown:
             is_shown = self._has_slower_tail() or self._has_slower_mean()
         return (outcome, lead) if is_shown and lead > 0 and self.bouts[1:] else ("inconclusive", 0)
@@ -138,7 +146,7 @@ class Evidence:
     def finding(self) -> Finding:
         (outcome, _), ratio, pooled = self._standing(), self._ratio(), self._pooled()
         low, high = sign_interval(pooled.ratios, _CONFIDENCE) or UNKNOWN
-        ratios, reason = [median(bout.ratios) for bout in self.bouts], None
+        ratios, reason = [bout.median_ratio for bout in self.bouts], None
         interval = (min(low, *ratios), max(high, *ratios))
         if outcome not in ("slower", "faster"):
             outcome = "same" if outcome_of(interval, self.threshold) == "same" else "inconclusive"
@@ -155,8 +163,9 @@ class Evidence:
                 f"{min(ratios):.2f}x to {max(ratios):.2f}x"
             )
         if outcome == "slower" and ratio <= 1 + self.threshold:
-            mean_ratio = median(bout.mean_ratio for bout in self.bouts)
-            reason = f"its median is no slower, but its mean is {mean_ratio:.2f}x the old one"
+            reason = (
+                f"its median is no slower, but its mean is {self._mean_ratio():.2f}x the old one"
+            )
         times = median(pooled.old), median(pooled.new)
         finding = Finding(self.name, outcome, self.threshold, *times, ratio, interval, reason)
         old, new = self.bouts[-1].summaries
