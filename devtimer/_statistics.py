@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate
 
@@ -37,7 +38,10 @@ SUMS = (
 
 
 class Statistics:
-    __slots__ = ("measured", "total", "minimum", "maximum", "first", "buckets", "ended", *SUMS)
+    __slots__ = (
+        *("measured", "total", "minimum", "maximum", "first", "buckets", "stand_ins", "ended"),
+        *SUMS,
+    )
 
     def __init__(self) -> None:
         self.measured = self.unmeasured = 0  # spans with and without a figure
@@ -52,6 +56,8 @@ class Statistics:
         self.host_bound = self.device_bound = 0
         self.untimed = 0  # spans that were only counted, because the budget left their step out
         self.estimated = 0.0  # their time, which is not in `total`
+        # For each bucket, how many untimed spans its figures stand for, besides themselves.
+        self.stand_ins: dict[int, int] = {}
 
     @property
     def count(self) -> int:
@@ -112,6 +118,11 @@ class Statistics:
         self.squares += math.hypot(*ordered) ** 2
         self._extend(size, sum(ordered), ordered[0], ordered[-1], seconds[0])
 
+    def stand_in(self, seconds: float, spans: int) -> None:
+        """Let a figure that has been added stand for this many untimed spans as well."""
+        index = math.ceil(math.log(seconds) * _PER_LOG) if seconds > _NOTHING else ZERO_BUCKET
+        self.stand_ins[index] = self.stand_ins.get(index, 0) + spans
+
     def _extend(self, count: int, total: float, least: float, most: float, first: float) -> None:
         if self.measured:
             self.minimum, self.maximum = min(self.minimum, least), max(self.maximum, most)
@@ -129,6 +140,8 @@ class Statistics:
         buckets, so_far = self.buckets, self.buckets.get
         for index, count in other.buckets.items():
             buckets[index] = so_far(index, 0) + count
+        for index, count in other.stand_ins.items():
+            self.stand_ins[index] = self.stand_ins.get(index, 0) + count
 
     def _middle(self, index: int) -> float:
         middle = 0.0 if index == ZERO_BUCKET else GROWTH ** (index - 0.5)
@@ -138,8 +151,11 @@ class Statistics:
         """Quantiles within 1% of NumPy's, which interpolate between neighbouring figures."""
         if not self.measured:
             return [math.nan] * len(shares)
-        indices = sorted(self.buckets)
-        reached = list(accumulate(map(self.buckets.__getitem__, indices)))
+        weights = (
+            Counter(self.buckets) + Counter(self.stand_ins) if self.stand_ins else self.buckets
+        )
+        indices = sorted(weights)
+        reached = list(accumulate(map(weights.__getitem__, indices)))
 
         def nth(rank: int) -> float:
             if not 0 < rank < reached[-1] - 1:

@@ -40,6 +40,19 @@ class Memory:
 
 
 @dataclass
+class Run:
+    """Where a process's time went, in seconds. The parts add up to `length`."""
+
+    length: float
+    start_up: float = 0.0  # before the first step, and that step too if its start is unknown
+    first_step: float = 0.0
+    steps: float = 0.0  # those of the history
+    between: float = 0.0  # after the first step and before the last, but in none of those
+    after: float = 0.0  # after the last step; without steps, all of the program's time
+    devtimer: float = 0.0  # devtimer's own work and its subscribers', which no other part has
+
+
+@dataclass
 class Process:
     """What one process measured."""
 
@@ -71,6 +84,9 @@ class Process:
     saves_every: float = 0.0  # if set, it saves again within this time for as long as it lives
     size: int = 0  # how many ranks its job has at least, or 0 if that is unknown
     is_helper: bool = False  # it is a worker that shares its parent's rank
+    run: Run | None = None
+    # How many of `steps` are of another kind than the history's, by what ended them.
+    other_steps: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_empty(self) -> bool:

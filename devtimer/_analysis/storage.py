@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 from .. import _files
 from .._roles import PEERS
 from .._statistics import LAST_BUCKET, SUMS, ZERO_BUCKET, Statistics
-from .data import Clock, Memory, Process
+from .data import Clock, Memory, Process, Run
 from .roles import roles_of
 from .samples import Samples
 from .stalls import Stall
@@ -85,6 +85,8 @@ class _Process(Struct):
     saves_every: Seconds = 0.0
     size: Count = 0
     is_helper: bool = False
+    run: Run | None = None
+    other_steps: dict[str, Count] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.samples:
@@ -115,6 +117,7 @@ _COPIED = ("total", "minimum", "maximum", "first", "ended", *SUMS)
 _OPTIONAL_OF_PROCESS = (
     *("cut_short", "dropped", "names", "roles", "host_only", "samples", "untimed_steps", "counts"),
     *("memory", "automatic", "unseen", "stalls", "saved_at", "saves_every", "size", "is_helper"),
+    *("run", "other_steps"),
 )
 _OPTIONAL = frozenset({"nested", "untimed", "estimated", *_OPTIONAL_OF_PROCESS})
 _OF_PROCESS = (
