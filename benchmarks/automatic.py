@@ -23,7 +23,7 @@ import torch
 from torch import nn
 
 import devtimer
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 TARGETS = {0.07: 0.01, 0.005: 0.02}
 
@@ -158,7 +158,7 @@ def measure(name, length, seconds, device):
         for _ in range(130 if is_ours else 3):
             plain(), profiled()
         if state.settings.monitor:  # age it to its rate after a minute
-            state.monitoring._sampler._sums.began -= 60
+            state.monitor._sampler._sums.began -= 60
         ratios, lengths, began = [], [], time.perf_counter()
         threads_before = other_threads_time()
         while time.perf_counter() < began + (seconds if name != "profiler" else seconds / 4):

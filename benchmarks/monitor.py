@@ -20,7 +20,7 @@ import common
 
 import devtimer
 from devtimer._monitor import sampler
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 SECONDS = 6
 TAPES = {
@@ -126,7 +126,7 @@ def cost(rounds=60):
 
     def monitored(age):
         devtimer.configure(monitor=True)
-        state.monitoring._sampler._sums.began = time.monotonic() - age
+        state.monitor._sampler._sums.began = time.monotonic() - age
         time.sleep(random.uniform(0, sampler._LAST_GAP) if age else 0)  # to any phase of its cycle
         try:
             return turn()

@@ -21,7 +21,7 @@ import common
 from common import SIMULATED
 
 import devtimer
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 SPANS, ROUNDS, FEWEST_ROUNDS = 2000, 101, 9
 limits = argparse.Namespace(seconds=math.inf)

@@ -18,7 +18,7 @@ import common
 import devtimer
 from devtimer import Profile, _cli
 from devtimer._recording.disturbances import Events
-from devtimer._recording.state import state
+from devtimer._process.state import state
 from devtimer._recording.sweep import Tally
 
 

@@ -30,7 +30,7 @@ import warnings
 import common
 
 import devtimer
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 THREADS, TASKS, ROUNDS = 3, 4, 20
 
@@ -204,7 +204,7 @@ def run(runtime, soak, rounds, forks):
                 sizes.append(common.resident_mb())
                 blocks.append(sys.getallocatedblocks())
             signal.setitimer(signal.ITIMER_REAL, 0)
-            rows, samples = devtimer.snapshot().rows(), state.monitoring.samples()
+            rows, samples = devtimer.snapshot().rows(), state.monitor.samples()
     finally:
         busy.kill()
         faulthandler.cancel_dump_traceback_later()

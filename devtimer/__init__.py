@@ -28,28 +28,29 @@ if TYPE_CHECKING:
         snapshot,
         warmup,
     )
-    from ._auto.handle import Auto, auto
+    from ._auto import Auto, auto
     from ._benchmarking.harness import bench, compare
     from ._benchmarking.results import Comparison, Measurement
     from ._benchmarking.sweep_results import Sweep
     from ._benchmarking.sweeping import sweep
     from ._clocks.selftest import ClockCheck
     from ._errors import BadClockWarning, DeviceUnavailableError, UntimedWorkWarning
-    from ._layers.watching import Watch, watch
+    from ._frameworks.torch.layers.watching import Watch
     from ._profile import Profile
     from ._records import SpanRecord, StepRecord
     from ._spans.counting import count
-    from ._spans.decorators import profile
     from ._spans.loaders import steps
-    from ._spans.span import Span, timed
-    from ._spans.steps import step, subscribe
+    from ._spans.steps import step
+    from ._spans.subscribing import subscribe
+    from ._spans.timed import Span, profile, timed
+    from ._spans.watch import watch
     from ._verdict import Verdict
     from .backends import Backend
 else:
     # Each name is loaded at its first use, so that importing costs next to nothing.
     _HOMES = {
-        "Auto": "_auto.handle",
-        "auto": "_auto.handle",
+        "Auto": "_auto",
+        "auto": "_auto",
         "count": "_spans.counting",
         "Backend": "backends",
         "bench": "_benchmarking.harness",
@@ -62,13 +63,13 @@ else:
         "DeviceUnavailableError": "_errors",
         "UntimedWorkWarning": "_errors",
         "Profile": "_profile",
-        "watch": "_layers.watching",
+        "watch": "_spans.watch",
         "step": "_spans.steps",
         "steps": "_spans.loaders",
-        "subscribe": "_spans.steps",
-        "Span": "_spans.span",
-        "timed": "_spans.span",
-        "profile": "_spans.decorators",
+        "subscribe": "_spans.subscribing",
+        "Span": "_spans.timed",
+        "timed": "_spans.timed",
+        "profile": "_spans.timed",
         "Verdict": "_verdict",
         "ClockCheck": "_clocks.selftest",
         "SpanRecord": "_records",
@@ -77,11 +78,10 @@ else:
         "CodeLine": "_analysis.sampled",
         "Diagnosis": "_analysis.diagnosis",
         "Straggler": "_analysis.stragglers",
-        "Watch": "_layers.watching",
+        "Watch": "_frameworks.torch.layers.watching",
     }
 
-    # These are loaded together. `timed` needs the module of `profile` to act as a decorator, and
-    # before torch 2.3 Dynamo sees only what is already loaded.
+    # These are loaded together. Before torch 2.3, Dynamo sees only what is already loaded.
     _TRACED = {"timed", "profile", "step", "count"}
 
     def __getattr__(name):

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import time
 from typing import IO, TYPE_CHECKING, overload
 
 from ._clocks import host
 from ._clocks.calibration import StreamBusyError
 from ._clocks.routes import NO_OPTIONS
 from ._errors import DeviceUnavailableError, pass_on_if_from_signal_handler
-from ._recording import ranges
-from ._recording.state import state
+from ._process.state import state
 from ._records import HOST
-from ._spans.span import forget_unending_spans
+from ._spans.observed import start_the_log
+from ._spans.overhead import aside
+from ._spans.unending import forget_unending_spans
 from ._spans.upkeep import may_run_the_programs_code
 from .backends import Backend
 
@@ -40,7 +40,7 @@ def warmup(*devices: object) -> None:
                 state.devices.lane(device, stream)
 
     state.settings.check_environment()
-    state.gate.call(warm_up_each)
+    state.guard.call(warm_up_each)
     state.notices.give()
 
 
@@ -71,7 +71,7 @@ def check(device: object = None, *, long: bool = False) -> ClockCheck:
             ) from None
 
     state.settings.check_environment()
-    return state.gate.insist(examine_device)
+    return state.guard.insist(examine_device)
 
 
 def register_backend(name: str, cls: type[Backend], *, replace: bool = False) -> None:
@@ -94,13 +94,20 @@ def _adapters_changed(replaced: str | None) -> None:
 
 def snapshot() -> Profile:
     """The profile so far. Waits, for 30 s at most, for the spans that have ended."""
+    state.recorder.settle(host.PATIENCE)
+    profile = aside(_take_snapshot)
+    if may_run_the_programs_code():
+        state.notices.give()
+    return profile
+
+
+def _take_snapshot() -> Profile:
     from ._profile import Profile
 
-    state.recorder.settle(host.PATIENCE)
+    state.recorder.look_for_a_device()
     profile = Profile([state.recorder.this_process()])
     if may_run_the_programs_code():
-        state.feed.deliver(host.PATIENCE)
-        state.notices.give()
+        state.subscribers.deliver(host.PATIENCE)
     return profile
 
 
@@ -119,7 +126,8 @@ def report(
     """
     if profile is not None and not hasattr(profile, "stragglers"):
         raise TypeError("report() takes a Profile; to print somewhere else, pass file=")
-    (profile or snapshot()).report(file, format=format, depth=depth, top=top)
+    whole = profile or snapshot()
+    aside(lambda: whole.report(file, format=format, depth=depth, top=top))
 
 
 @overload
@@ -134,26 +142,20 @@ def gather(comm: object = None, *, root: int | None = None) -> Profile | None:
         root: Send to this rank alone, and return None on the others. For very large jobs.
             It is a rank of `comm` or, for a torch group, a member's global rank.
     """
+    from ._output.gather import gather_processes
     from ._profile import Profile
-    from ._recording import exchange
 
     state.recorder.settle(host.PATIENCE)
-    processes = exchange.gather(state.recorder.this_process(), comm, root, state.job)
+    state.recorder.look_for_a_device()
+    processes = gather_processes(state.recorder.this_process(), comm, root, state.job)
     state.notices.give()
     return None if processes is None else Profile(processes)
 
 
 def reset() -> None:
     """Forget every span begun so far. What is known about the clocks is kept."""
-    if state.recorder.finder is not None:
-        state.recorder.finder.settle()
-    now = time.perf_counter()
     forget_unending_spans()
-    state.table.clear()
-    state.feed.clear(now)
-    state.monitoring.clear()
-    state.memory.clear()
-    state.devices.restart_load(now)
+    state.recorder.start_over()
 
 
 def enable() -> None:
@@ -199,16 +201,18 @@ def configure(
     """
     changes = state.settings.validate({k: v for k, v in locals().items() if v is not None})
     if kind := changes.get("annotate"):
-        state.range_openers[kind] = ranges.opener(kind)
+        state.ranges.prepare(kind)
     turning_off = changes.get("enabled") is False
     try:
         if turning_off:
             state.recorder.settle(_DISABLE_PATIENCE)
-            state.feed.steps.accounts.pause()
+            state.recorder.pause()
     finally:
         state.settings.apply(changes)
-        state.monitoring.is_held_back &= not changes.get("monitor")
+        state.monitor.is_held_back &= not changes.get("monitor")
         state.refresh()
+    if state.log.is_on:
+        start_the_log()  # it takes in the spans that are open
     if turning_off:
-        state.gate.wait_for_other_threads(_THREAD_PATIENCE)
+        state.guard.wait_for_other_threads(_THREAD_PATIENCE)
     state.notices.give()

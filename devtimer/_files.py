@@ -124,16 +124,16 @@ def remove_abandoned_drafts(path: PathLike) -> None:
         prefix = _draft_prefix(name)
         for entry in os.listdir(folder):
             found = re.fullmatch(re.escape(prefix) + r"([0-9]{1,9})\.[0-9]+\.tmp", entry)
-            if found and not _process_exists(int(found[1])):
+            if found and not process_exists(int(found[1])):
                 with contextlib.suppress(OSError):
                     os.remove(os.path.join(folder, entry))
 
 
-def _process_exists(pid: int) -> bool:
+def process_exists(pid: int) -> bool:
     try:
-        os.kill(pid, 0)
-    except OSError as error:  # another user's process gives a PermissionError
-        return not isinstance(error, ProcessLookupError)
+        os.kill(pid, 0)  # signal 0 only asks
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)  # it is another user's
     return True
 
 

@@ -4,15 +4,18 @@ This module is loaded by `import devtimer`, because a program may fork or change
 it opens a span. It must stay quick to import.
 """
 
+import _operator
+import gc
 import os
 import sys
 import time
 from _thread import get_ident
+from itertools import chain, compress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Protocol
+    from typing import Any, Protocol
 
     class ForkAware(Protocol):
         def before_fork(self) -> None: ...
@@ -27,8 +30,23 @@ def has_process_group() -> bool:
     return getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)()
 
 
+def all_stacks() -> "dict[int, FrameType]":
+    """Each thread's innermost frame. Clear the result after use, since it holds the caller's."""
+    if sys.version_info[:2] != (3, 11):
+        return sys._current_frames()  # noqa: SLF001
+    # Python 3.11 can deadlock if a collection starts inside this call. The collector is turned off
+    # and back on in one step, so that no other thread can see or change its state in between.
+    results: list[Any] = []
+    calls = (gc.isenabled, gc.disable, sys._current_frames)  # noqa: SLF001
+    results.extend(map(vars(_operator)["call"], chain(calls, compress([gc.enable], results))))
+    stacks: dict[int, FrameType] = results[2]
+    results.clear()
+    return stacks
+
+
 class Origin:
     def __init__(self) -> None:
+        self.began = time.perf_counter()  # a run is counted from here
         try:
             self.folder = os.getcwd()  # a relative DEVTIMER_OUTPUT starts from here
         except OSError:  # the folder has been deleted
@@ -48,6 +66,7 @@ class Origin:
             self.state.after_fork_in_parent()
 
     def after_fork_in_child(self) -> None:
+        self.began = time.perf_counter()
         self.inherited_modules.update(sys.modules)
         self.inherited_process_group = has_process_group()
         if self.state is not None:
@@ -67,7 +86,7 @@ def _imports_for_us(frame: "FrameType | None") -> bool:
 def _let_our_imports_finish() -> None:
     """A child would wait for ever for a module that another thread had half imported."""
     for _ in range(round(_IMPORT_PATIENCE / 0.01)):
-        stacks = sys._current_frames()  # noqa: SLF001
+        stacks = all_stacks()
         del stacks[get_ident()]
         if not any(map(_imports_for_us, stacks.values())):
             return

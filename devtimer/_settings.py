@@ -93,7 +93,7 @@ def _parse(name: str, value: object) -> Any:
 class Settings:
     """The values in force. `devtimer.configure` describes each."""
 
-    __slots__ = (*_PARSERS, "default_budget", "given", "_mistake", "_unknown_variables", "_notices")
+    __slots__ = (*_PARSERS, "given", "_mistake", "_unknown_variables", "_notices")
 
     def __init__(self, notices: Notices) -> None:
         self.enabled = True
@@ -105,18 +105,13 @@ class Settings:
         self.output = ""
         self.save_interval = 30.0
         self.hang_after = 300.0
-        self.budget: float | None = None
-        self.default_budget = 1.0  # automatic phases lower it
+        self.budget = 1.0
         self.given: set[str] = set()  # the settings that the environment gave
         # A mistake in the environment is raised at first use. Raised at import, it would break
         # every program that merely depends on devtimer, and the command line's own messages.
         self._mistake: str | None = None
         self._unknown_variables: list[str] = []
         self._notices = notices
-
-    @property
-    def share_for_timing(self) -> float:
-        return self.budget or self.default_budget
 
     @property
     def longest_silence(self) -> float:

@@ -9,7 +9,7 @@ import pytest
 from injection import leaks
 from support import VirtualTime
 
-from devtimer._recording.state import state
+from devtimer._process.state import state
 from devtimer.backends._dpctl import intel_cpu_runtime
 from devtimer.testing import SimulatedDevice
 
@@ -51,6 +51,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(time, "sleep", virtual.sleep)
     monkeypatch.setattr(time, "clock_gettime", lambda _: virtual.true, raising=False)
     monkeypatch.setattr(time, "CLOCK_MONOTONIC_RAW", 4, raising=False)
+    state.recorder.start_over()  # the run begins on this clock
     return virtual
 
 

@@ -13,8 +13,8 @@ import time
 from collections import Counter
 
 import devtimer
-from devtimer._recording.state import state
-from devtimer._spans.span import open_span
+from devtimer._process.state import state
+from devtimer._spans.nesting import open_span
 from devtimer.testing import SimulatedDevice
 
 PACKAGE = os.path.dirname(devtimer.__file__) + os.sep
@@ -24,12 +24,13 @@ NOT_THE_CORE = PACKAGE + "testing"  # the simulated runtime stands for native co
 def leaks():
     """What a program that has finished with devtimer must not have left behind."""
     locks = [each.lock for each in (*state.devices.lanes, *state.devices.all())]
-    callers = [each() for each in state.gate.callers.copy()]
+    callers = [each() for each in state.guard.callers.copy()]
     found = {
         "an open span": open_span(),
-        "a thread inside the gate": any(caller and caller.inside for caller in callers),
+        "a thread inside the guard": any(caller and caller.inside for caller in callers),
         "a held lock": [lock for lock in locks if "unlocked" not in repr(lock)],
-        "a delivery under way": state.feed.is_delivering(),
+        "a reading under way": state.recorder.turn.taken,
+        "a delivery under way": state.subscribers.turn.taken,
     }
     return {what: evidence for what, evidence in found.items() if evidence}
 
@@ -65,9 +66,9 @@ class Program:
         self.sim.synchronize()
         for lane in list(state.devices.lanes):
             lane.poll_after = -1.0
-        for row in state.table.inbox, *state.table.rows():
+        for row in state.table.rows():
             row.fold_at = 0
-        state.upkeep_at = -1.0
+        state.log.upkeep_at, state.log.until_reading = -1.0, -1
 
     def life_host(self):
         self.span("cpu", "target")
@@ -213,7 +214,7 @@ def inject(life, disturbance, choose_lines, listening):
                 interrupted = error  # its traceback keeps the span alive, as a notebook's would
             where = f"after {disturbance} at line {line} of {life}"
             assert open_span() is None, f"a span is open {where}"
-            assert not state.this_thread.caller.inside, f"the gate is shut {where}"
+            assert not state.this_thread.caller.inside, f"the guard is shut {where}"
             assert time.monotonic() - began < 4, f"a wait ran to its deadline {where}"
             maybe += interrupted is not None
             program.ended["target"] += interrupted is None

@@ -14,7 +14,7 @@ import sys
 
 import devtimer
 from devtimer._benchmarking.devices import facts_of
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 PACKAGES = ("torch", "cupy", "jax", "dpctl", "dpnp", "numpy", "array_api_compat", "pytest")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._recording.state import state
+from .._process.state import state
 from .._records import HOST
 from ..backends import _registry
 

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from .._recording.state import state
+from .._process.state import state
 from .._render.progress import Progress
 from . import answers, contest, turns
 from .held_sampler import open_sampler

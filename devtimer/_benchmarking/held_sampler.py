@@ -6,7 +6,7 @@ import math
 from statistics import median
 from typing import Literal
 
-from .._recording.state import state
+from .._process.state import state
 from .._text import duration
 from .._verdict import Verdict
 from .holding import CannotHideError, Hold, longest_native_call
@@ -31,7 +31,7 @@ class HeldSampler(Sampler):
         if self._spec is None and self._on_host:  # the first call may yet start a device
             return
         self.check_device()
-        self._hold: Hold = state.gate.insist(lambda: Hold(self.device, self._stream))
+        self._hold: Hold = state.guard.insist(lambda: Hold(self.device, self._stream))
         self._hold.expect(idle := idle_task(), 0.0)
         self._empty_held = median(self._time_held(idle).seconds for _ in range(9))
 
@@ -57,7 +57,7 @@ class HeldSampler(Sampler):
                 return trial
             if self.device.trust.distrust:  # then it was the span that waited, and not the function
                 self._turn_to_host()
-            state.gate.insist(lambda: hold.note_miss(task, may_shrink and not task.is_batch_given))
+            state.guard.insist(lambda: hold.note_miss(task, may_shrink and not task.is_batch_given))
 
     def _take_sample(self, task: Task) -> None:
         self.check_device()

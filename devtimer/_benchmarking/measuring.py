@@ -11,7 +11,7 @@ from typing import Any
 
 from .._environment import benchmark_environment
 from .._errors import UntimedWorkWarning
-from .._recording.state import state
+from .._process.state import state
 from .._text import duration
 from ..backends._registry import facts_of
 from .intervals import is_falling

@@ -16,9 +16,9 @@ from .._clocks.lane import Lane
 from .._clocks.reading import Reading
 from .._clocks.routes import Options
 from .._clocks.waiting import BlindLane
-from .._recording.state import state
+from .._process.state import state
 from .._records import HOST
-from .._spans import span as spans
+from .._spans import benchmark as spans
 from .._verdict import Verdict
 from .answers import arrays_in
 from .holding import Hold
@@ -69,7 +69,7 @@ class Sampler:
             raise ValueError(f"{self.device.name} cannot flush its cache; drop cold=True") from None
 
     def _open(self) -> None:
-        state.gate.insist(self._find_device)
+        state.guard.insist(self._find_device)
         backend = self.device.backend
         self._has_clock = backend.has_clock and not self._on_host
         self.fault = self.device.trust.distrust
@@ -90,7 +90,7 @@ class Sampler:
 
     def synchronize(self) -> None:
         if not self._on_host:
-            state.gate.insist(lambda: self.device.synchronize(self._stream))
+            state.guard.insist(lambda: self.device.synchronize(self._stream))
 
     def call_first(self, task: Task) -> object:
         """On the host's clock: a first call may compile, or even start the device."""
@@ -101,9 +101,9 @@ class Sampler:
         refuse_if_deferred(task.name, result)
         task.returns_early = self._on_host and self._spec is not None and _is_from_jax(result)
         if self._spec is None and self._on_host:
-            started, stream = state.gate.insist(lambda: state.routes.resolve(None, self._options))
+            started, stream = state.guard.insist(lambda: state.routes.resolve(None, self._options))
             if started is not self.device:
-                state.gate.insist(lambda: started.synchronize(stream))
+                state.guard.insist(lambda: started.synchronize(stream))
             task.first = time.perf_counter() - began
             if started is not self.device:
                 self._open()
@@ -142,25 +142,25 @@ class Sampler:
         if self.by_host:
             self.synchronize()
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
-        end_of_hold = hold and state.gate.insist(lambda: hold.begin(task))
+        end_of_hold = hold and state.guard.insist(lambda: hold.begin(task))
         if hold and size and not (self._flush or task.setup):
             # The hold may have pushed its data out of the cache. With a fixed number of untimed
             # calls, a function that alternates would be timed in only one of its phases.
             task.call(arguments, self.coin.randint(1, 2))
-        with spans.new_span(spec, task.name, options, spans.Span) as span:
+        with spans.plain_span(spec, task.name, options) as span:
             began = time.perf_counter()
             result = task.call(arguments, size)
             for array in arrays_in(result) if task.returns_early else ():
                 array.block_until_ready()
             returned = 0.0 if self._on_host or self._has_clock else time.perf_counter()
             spans.await_result(span, result)
-        has_lasted = hold is not None and state.gate.insist(lambda: hold.has_lasted(end_of_hold))
+        has_lasted = hold is not None and state.guard.insist(lambda: hold.has_lasted(end_of_hold))
         refuse_if_deferred(task.name, result)
         del result
         lane, reading = spans.lane_and_reading(span)
         whole = reading.elapsed
         if self._has_clock and lane is not None and reading.verdict is not Verdict.SKIPPED:
-            whole = state.gate.insist(lambda: self._await(task, size, lane, reading)) - began
+            whole = state.guard.insist(lambda: self._await(task, size, lane, reading)) - began
         launch = returned - began if returned else reading.host_elapsed
         return Trial(whole if self.by_host else reading.elapsed, reading, whole, launch), has_lasted
 
@@ -229,7 +229,7 @@ class Sampler:
     def confirm(self) -> bool:
         """Check the last samples. False if that cost the clock its trust, and so all samples."""
         if self.source == "device" and self._lane is not None:
-            state.gate.insist(self._lane.confirm)
+            state.guard.insist(self._lane.confirm)
             if self.device.trust.distrust:
                 self._turn_to_host()
                 return False

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._errors import describe, pass_on_if_from_signal_handler
-from .._recording.state import state
+from .._process.state import state
 from .._render.progress import Progress
 from .._text import suggestion
 from . import answers, contest, grid, turns

@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _selector() -> Selector:
-    from .._recording.state import state
+    from .._process.state import state
 
     return state.selector
 

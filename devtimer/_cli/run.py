@@ -32,7 +32,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--auto",
         action=argparse.BooleanOptionalAction,
-        help="find a torch program's steps and phases; by default, only if it opens no spans",
+        default=True,
+        help="find a torch program's steps and phases; on by default",
     )
     parser.add_argument(
         "--monitor",
@@ -45,10 +46,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Callable[[], int]:
     """Check the call, and return the program: its own errors are not the command line's."""
-    from .. import _api, _files
-    from .._auto import handle
-    from .._recording.saver import WORKERS_VARIABLE, file_name
-    from .._recording.state import state
+    from .. import _api, _auto, _files
+    from .._output.saver import WORKERS_VARIABLE, file_name
+    from .._process.state import state
 
     argv = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not argv:
@@ -65,12 +65,9 @@ def run(arguments: argparse.Namespace) -> Callable[[], int]:
     _api.configure(
         output=output or None,
         trace=(state.settings.trace or _TRACE_LENGTH) if trace else None,
-        monitor=(handle.wants_monitor() or None)
-        if arguments.monitor is None
-        else arguments.monitor,
+        monitor=(_auto.wants_monitor() or None) if arguments.monitor is None else arguments.monitor,
     )
-    handle.start(arguments.auto)
-    state.saver.phases_give_way = arguments.auto is None
+    _auto.start(arguments.auto)
     state.lifecycle.last_words.append(functools.partial(_report, workers, output, trace))
     state.lifecycle.before_handler.append(lambda: _save(_with_workers(), output))
     state.lifecycle.start()  # now, since only the workers may ever open a span
@@ -78,7 +75,7 @@ def run(arguments: argparse.Namespace) -> Callable[[], int]:
 
 
 def _execute(argv: list[str], is_module: bool) -> int:
-    from .._recording.state import state
+    from .._process.state import state
 
     main: Any = types.ModuleType("__main__")
     main.__builtins__, main.__annotations__ = builtins, {}
@@ -86,6 +83,7 @@ def _execute(argv: list[str], is_module: bool) -> int:
     sys.argv[:] = argv
     path = os.path.abspath(argv[0])
     run_as_main = vars(runpy)["_run_module_as_main"]  # what `python -m` calls
+    state.recorder.start_over()  # the run begins here, after devtimer's own start
     try:
         if is_module:
             _search_first(os.getcwd())
@@ -115,8 +113,8 @@ def _search_first(folder: str) -> None:
 
 def _with_workers() -> Profile:
     """This process's profile, merged with those that its workers have left."""
+    from .._process.state import state
     from .._profile import Profile
-    from .._recording.state import state
 
     processes = state.saver.with_workers(state.recorder.this_process(with_trace=False))
     processes[0].cut_short = state.lifecycle.cut_short
@@ -124,7 +122,7 @@ def _with_workers() -> Profile:
 
 
 def _save(profile: Profile, output: str) -> None:
-    from .._recording.state import state
+    from .._process.state import state
 
     if output:
         with _telling_of_errors():
@@ -132,9 +130,9 @@ def _save(profile: Profile, output: str) -> None:
 
 
 def _report(workers: str, output: str, trace: str) -> None:
+    from .._output.saver import file_name
+    from .._process.state import state
     from .._profile import Profile
-    from .._recording.saver import file_name
-    from .._recording.state import state
     from .._render.streams import Output
 
     profile = _with_workers()

@@ -1,6 +1,6 @@
 """The devices and lanes in use, and the upkeep for which no single span is responsible.
 
-Every method that calls a runtime expects its caller to be inside the gate.
+Every method that calls a runtime expects its caller to be inside the guard.
 """
 
 from __future__ import annotations
@@ -245,7 +245,7 @@ class Devices:
                 del self._open[key]
         self._introduce_frameworks()
 
-    def bequeath(self) -> set[type[Backend]]:
+    def mark_as_inherited(self) -> set[type[Backend]]:
         """In a forked child, mark the devices as the parent's. Return the adapters now unusable."""
         for device in self.all():
             device.inherited = True

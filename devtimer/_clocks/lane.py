@@ -33,7 +33,7 @@ STUCK = "another thread was stuck in a call to the runtime"
 
 
 class Lane:
-    """Callers are inside the gate, and are not capturing a graph."""
+    """Callers are inside the guard, and are not capturing a graph."""
 
     def __init__(self, device: Device, stream: Any, key: Hashable) -> None:
         self.device = device

@@ -2,7 +2,7 @@
 
 Only the device can tell how much of that time was hidden behind its queued work. So the time gets
 a hidden reading of its own on each stream, which the judge takes off the open readings there.
-Callers are inside the gate.
+Callers are inside the guard.
 """
 
 from typing import Any, NamedTuple

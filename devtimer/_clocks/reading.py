@@ -69,7 +69,7 @@ class Reading(Mark):
     """
 
     __slots__ = (
-        *("began", "outer", "pause", "paused", "fenced", "untimed", "row", "call"),
+        *("began", "outer", "pause", "paused", "fenced", "untimed", "row"),
         *("device_elapsed", "elapsed", "source", "inner", "bound", "cause", "verdict"),
     )
 
@@ -80,8 +80,7 @@ class Reading(Mark):
     paused: list[Pause]  # only the reading of a pause has this: the pauses that it adds to
     fenced: bool  # the host waited for the stream at both ends
     untimed: float  # only with drain=True: how long the device stayed busy after its end
-    call: Any  # only a part of a longer call has this: that call's row
-    row: Any  # where it is to be counted, until it has been; the judge never looks at this
+    row: Any  # where it is counted, for a hang's report; the judge never looks at this
 
     # These are written by the judge.
     device_elapsed: float

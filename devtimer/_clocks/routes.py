@@ -83,7 +83,7 @@ class Route:
 
 
 class Routes:
-    """Callers of every method but `recall` are inside the gate."""
+    """Callers of every method but `recall` are inside the guard."""
 
     def __init__(self, selector: Selector, devices: Devices, notices: Notices) -> None:
         self._selector, self._devices, self._notices = selector, devices, notices

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import gc
-import operator
 import os
-import sys
 import sysconfig
 import threading
-from itertools import chain, compress
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._roles import means_peers
+from .._frameworks.torch.distributed import is_collective
+from .._origin import all_stacks
 
 # These are libraries even when they are installed from a checkout.
 _FRAMEWORKS = {
@@ -23,7 +20,10 @@ _FRAMEWORKS = {
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _INSTALLED = ("site-packages", "dist-packages")
 # While the program is in these modules, it is reading or benchmarking, and not running its loop.
-_ASIDE = ("devtimer._api", "devtimer._benchmarking", "devtimer._profile", "devtimer._clocks.calibr")
+_ASIDE = (
+    *("devtimer._api", "devtimer._benchmarking", "devtimer._profile"),
+    *("devtimer._clocks.calibration", "devtimer._output.recorder"),
+)
 _OWN, _INSTALLED_PROGRAM, _LIBRARY = range(3)
 
 
@@ -36,19 +36,6 @@ class Place(NamedTuple):
 
 
 NOWHERE = Place("", 0, "", ("", 0, 0), False)
-
-
-def all_stacks() -> dict[int, FrameType]:
-    if sys.version_info[:2] != (3, 11):
-        return sys._current_frames()  # noqa: SLF001
-    # Python 3.11 can deadlock if a collection starts inside this call. The collector is turned off
-    # and back on in one step, so that no other thread can see or change its state in between.
-    results: list[Any] = []
-    calls = (gc.isenabled, gc.disable, sys._current_frames)  # noqa: SLF001
-    results.extend(map(vars(operator)["call"], chain(calls, compress([gc.enable], results))))
-    stacks: dict[int, FrameType] = results[2]
-    results.clear()
-    return stacks
 
 
 @functools.lru_cache(maxsize=4096)
@@ -71,7 +58,7 @@ def _place(frame: FrameType | None) -> Place | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module.startswith(_ASIDE):
             return None
-        if module.startswith("torch.distributed") and means_peers(code.co_name):
+        if is_collective(module, code.co_name):
             in_collective = True
         kind = _kind(code.co_filename, module)
         # A decorator's wrapper has the file and the first line of the function that it wraps.

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 from .._clocks.device import Device
 from .._clocks.devices import LEFT_AFTER, Devices
-from .._clocks.gate import Gate
+from .._clocks.guard import Guard
 from .._clocks.lane import Lane
 from .._clocks.reading import START
 from .._clocks.routes import Routes
 from .._errors import describe
+from .._log.events import Interval
 from .._records import HOST
 from ..backends import Backend
 from ..backends._captures import Captures
 from ..backends._selection import ON_HOST, Selector
-from .program import OpenSpans
 from .stuck import Front, front_of
 
 T = TypeVar("T")
@@ -56,13 +56,13 @@ class Probes:
 
     def __init__(
         self,
-        gate: Gate,
+        guard: Guard,
         devices: Devices,
         routes: Routes,
         selector: Selector,
         on_first_use: Callable[[type[Backend]], object],
     ) -> None:
-        self._gate, self._devices, self._routes, self._selector = gate, devices, routes, selector
+        self._guard, self._devices, self._routes, self._selector = guard, devices, routes, selector
         self._on_first_use = on_first_use
         self.captures = Captures()
         self._streams: dict[tuple[Device, Hashable], _Stream] = {}
@@ -84,7 +84,7 @@ class Probes:
             raise LeftAloneError("the runtime kept raising errors")
         self.captures.listen()
         try:
-            results = self.captures.unless_capturing(lambda: self._gate.call(lambda: [action()]))
+            results = self.captures.unless_capturing(lambda: self._guard.call(lambda: [action()]))
         except LeftAloneError:
             raise
         except Exception as error:
@@ -173,7 +173,7 @@ class Probes:
             if is_last:
                 return False
 
-    def front(self, open_spans: OpenSpans) -> Front | None:
+    def front(self, running: list[Interval]) -> Front | None:
         """Where the first busy stream stands. None if none had work at the last probe."""
 
         def look() -> Front | None:
@@ -184,7 +184,7 @@ class Probes:
             if each.pending is None or each.is_done(each.pending):
                 return None
             lane = self._devices.known_lane(each.device, each.stream)
-            return front_of(lane, each.device.label, open_spans)
+            return front_of(lane, each.device.label, running)
 
         return self._safely(look)
 

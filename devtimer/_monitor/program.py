@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Callable
 
-OpenSpans = list[tuple[Any, Any]]  # each one's row and any reading, innermost first
+from .._log.events import Interval
+from .._log.log import Log
+from .._steps.reader import Reader
 
 
-class Program(Protocol):
-    def stepping_thread(self) -> int | None: ...
-    def steps(self) -> tuple[int, int]:
-        """How many steps have ended, and how many gaps there have been between loops."""
+class WatchedProgram:
+    def __init__(
+        self,
+        log: Log,
+        reader: Reader,
+        read: Callable[[bool], None],
+        rank: Callable[[], int],
+    ) -> None:
+        """`read` has the log read. Its argument says that nothing may wait for hindsight."""
+        self.log, self.reader, self.read, self.rank = log, reader, read, rank
 
-    def step_number(self) -> int: ...
-    def rank(self) -> int: ...
-    def open_spans(self, thread: int) -> OpenSpans: ...
-    def open_path(self, thread: int) -> str | None:
-        """The path of the innermost open span. None while the thread is benchmarking."""
+    def running(self, thread: int) -> list[Interval]:
+        """The thread's open spans and its phase, innermost first."""
+        found = self.log.threads.get(thread)
+        return [] if found is None else list(found.running())
 
     def sign_of_life(self, thread: int) -> tuple[object, ...]:
         """It changes with every span and step, and all its items are false before the first."""
+        log = self.log
+        latest = getattr(log.threads.get(thread), "latest", None)
+        return log.step_ends, log.counts, latest, len(self.running(thread))

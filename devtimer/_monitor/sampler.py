@@ -8,14 +8,14 @@ import time
 from typing import TYPE_CHECKING
 
 from .._notices import Notices
-from .._records import OUTSIDE
 from .._settings import Settings
 from .._threads import start_without_signals
 from . import places
 from .gil import Switching, sharpen_timers
 from .probes import LeftAloneError, Probes
-from .program import Program
-from .tally import Tally, Votes
+from .program import WatchedProgram
+from .sums import Sample, Sums
+from .tally import Votes
 from .waits import Wait
 from .watchdog import Watchdog
 
@@ -30,36 +30,6 @@ _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
 _STOP_PATIENCE = 1.0
 
 
-class _Sums:
-    """Time before the first step and after the last belongs to no step, and so is kept apart."""
-
-    def __init__(self, progress: tuple[int, int]) -> None:
-        self.began = time.monotonic()
-        self.steps, self.gaps = progress  # as of the last sample
-        self.parts = (Tally(), Tally())  # in steps that have ended, and since then
-
-    def follow(self, progress: tuple[int, int]) -> None:
-        steps, gaps = progress
-        if gaps != self.gaps:
-            self.parts, self.gaps = (self.parts[0], Tally()), gaps
-        if steps != self.steps:
-            in_steps, since = self.parts
-            if steps < self.steps or not self.steps:
-                self.parts, self.began = (Tally(), Tally()), time.monotonic()
-            else:
-                self.parts = (in_steps, Tally())
-                in_steps.absorb(since)
-                in_steps.trim()
-            self.steps = steps
-
-    def total(self, progress: tuple[int, int]) -> Tally:
-        total, (in_steps, since), (steps, gaps) = Tally(), self.parts, progress
-        total.absorb(in_steps)
-        if (steps != self.steps and gaps == self.gaps) or steps < 2:
-            total.absorb(since)
-        return total
-
-
 class Sampler:
     """It runs once, from `start` to `stop`."""
 
@@ -68,12 +38,13 @@ class Sampler:
         settings: Settings,
         notices: Notices,
         probes: Probes,
-        program: Program,
+        program: WatchedProgram,
         watchdog: Watchdog,
     ) -> None:
         self._settings, self._notices = settings, notices
         self._probes, self._program, self.watchdog = probes, program, watchdog
-        self._sums, self._votes = _Sums(program.steps()), Votes()
+        self._votes = Votes()
+        self.clear()
         self._why_blind = ""
         self._random = random.Random()  # the program's own generator must not be touched
         self._wait: Wait | None = None
@@ -108,11 +79,12 @@ class Sampler:
         self._probes.captures.stop_listening()
 
     def clear(self) -> None:
-        self._sums = _Sums((0, self._program.steps()[1]))
+        self._sums = Sums(self._program)
+        self._began, self._has_steps = time.monotonic(), False
         self.watchdog.stalls = []
 
     def samples(self) -> Samples:
-        samples = self._sums.total(self._program.steps()).as_samples(self._votes)
+        samples = self._sums.total().as_samples(self._votes)
         samples.why_blind = self._why_blind if samples.blind else ""
         samples.guessed_stream = self._probes.guessed_stream
         return samples
@@ -135,7 +107,9 @@ class Sampler:
             self._running.release()
 
     def _gap(self, now: float) -> float:
-        grown = (now - self._sums.began - _QUICK_FOR) / (_SLOW_AFTER - _QUICK_FOR)
+        if not self._has_steps and self._program.log.step_ends:
+            self._began, self._has_steps = now, True  # the samples so far will not count
+        grown = (now - self._began - _QUICK_FOR) / (_SLOW_AFTER - _QUICK_FOR)
         return _FIRST_GAP * float((_LAST_GAP / _FIRST_GAP) ** min(max(grown, 0.0), 1.0))
 
     def _take_one(self, last: float) -> float:
@@ -161,22 +135,19 @@ class Sampler:
             self._wait, self._why_blind = None, str(cause)
             self._idle_until(due, stay_quick=False)
             now = time.monotonic()
-            self._sums.follow(self._program.steps())
-            self._sums.parts[1].blind += (now - last) * self._settings.enabled
+            if self._settings.enabled:
+                self._sums.add(Sample(time.perf_counter(), now - last, None))
         return now
 
     def _sample(self, seconds: float, is_late: bool) -> None:
-        program, sums = self._program, self._sums
-        thread = self._thread = places.working_thread(program.stepping_thread())
-        place, path = places.place_of(thread), program.open_path(thread)
-        if place is None or path is None:
+        at, program = time.perf_counter(), self._program
+        thread = self._thread = places.working_thread(program.log.stepping_thread)
+        place, running = places.place_of(thread), program.running(thread)
+        if place is None:
             return
-        sums.follow(program.steps())
         # While a wait is being followed, its last look has just found the stream busy.
         is_dry = not (self._wait and self._follow()) and self._probes.is_dry()
-        sums.parts[1].add(path or OUTSIDE, place, seconds, is_dry, is_late)
-        if not sums.parts[1].count % 256:
-            sums.parts[1].trim()
+        self._sums.add(Sample(at, seconds, place, next(iter(running), None), is_dry, is_late))
         wants_vote = not self._votes.are_enough(place) or self._random.random() < _RECHECK
         if not (is_dry or self._wait) and wants_vote:
             self._wait = Wait(self._probes, thread, place)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import linecache
 import re
 import sys
-from itertools import takewhile
 from types import FrameType
 
 from .._analysis.stalls import Frame, Waiting
-from .._origin import has_process_group
+from .._frameworks.torch.distributed import may_be_waiting
+from .._origin import all_stacks
 from .._roles import means_peers
 from . import places
 
@@ -21,14 +21,12 @@ _WAITS_FOR_WORKERS = {
     *(("multiprocessing.pool", "wait"), ("multiprocessing.pool", "next")),
 }
 _WAITS_FOR_CHILDREN = re.compile(r"\bos\.(system|wait\w*)\(")
-# A backward pass and a functional collective wait for other ranks in native code.
-_MAY_WAIT = ("torch.autograd", "torch.nn.parallel", "torch.distributed", "torch.futures")
 _MPI_WAITS = ("reduce", "gather", "gatherv", "scatter", "scatterv")
 
 
 def _frames(thread: int) -> list[tuple[str, Frame]]:
     """Each frame's module and place, outermost first."""
-    stacks, found = places.all_stacks(), []
+    stacks, found = all_stacks(), []
     try:
         frame: FrameType | None = stacks.get(thread)
         while frame is not None:
@@ -71,7 +69,7 @@ def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
         if not any(module == "devtimer._cli.run" for module, _ in frames):
             break
         del frames[0]  # what `devtimer run` has below the program
-    stack = [frame for module, frame in frames if not module.startswith("devtimer._auto")]
+    stack = [frame for module, frame in frames if not module.startswith("devtimer._frameworks")]
     stack = stack[-_MOST_FRAMES:]
     for frame in stack:
         frame.text = linecache.getline(frame.file, frame.line).strip()[:_LONGEST_LINE]
@@ -83,9 +81,6 @@ def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
         means_peers(call) or call.lower() in _MPI_WAITS for call in calls
     ):
         waiting = "yes"
-    elif has_process_group() and stack:
-        # These are the modules from the innermost frame out to the first that is not torch's.
-        inner = takewhile(lambda each: each.startswith(("torch", "devtimer")), modules[::-1])
-        if ".wait()" in stack[-1].text or any(each.startswith(_MAY_WAIT) for each in inner):
-            waiting = "maybe"
+    elif stack and may_be_waiting(reversed(modules), stack[-1].text):
+        waiting = "maybe"
     return stack, own[-1] if own else None, waiting

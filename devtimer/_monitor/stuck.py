@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._clocks.lane import Lane
 from .._clocks.locks import holding
 from .._clocks.reading import END
-from .program import OpenSpans
+from .._log.events import Interval
 
 
 class Front(NamedTuple):
@@ -23,21 +23,19 @@ class Front(NamedTuple):
         return self.submitted > earlier.submitted > 0
 
 
-def front_of(lane: Lane | None, device: str, open_spans: OpenSpans) -> Front:
+def front_of(lane: Lane | None, device: str, running: list[Interval]) -> Front:
     """The stream is known to be busy. The markers are only polled, and are judged by others."""
     unfinished = (lane and holding(lane.lock, 0.05, lambda: _unfinished(lane))) or []
     not_reached = set(unfinished)
-    ended = [(_row_of(mark), mark) for mark in unfinished if mark.kind is END]
-    still_open = [(row, each) for row, each in open_spans if each and row.device == device]
+    ended = [(getattr(mark, "row", None), mark) for mark in unfinished if mark.kind is END]
+    still_open = [
+        (each.row, each.reading) for each in running if each.lane and each.lane.label == device
+    ]
     submitted = unfinished[0].submitted if unfinished else 0.0
     for row, reading in *ended, *still_open:
         if row is not None and reading.start is not None and reading.start not in not_reached:
             return Front(device, row.path, row.waits_for_peers(), submitted)
     return Front(device, submitted=submitted)
-
-
-def _row_of(reading: Any) -> Any:
-    return getattr(reading, "call", None) or getattr(reading, "row", None)
 
 
 def _unfinished(lane: Lane) -> list[Any]:

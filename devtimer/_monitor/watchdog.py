@@ -16,7 +16,7 @@ from .._notices import log_now
 from .._settings import Settings
 from . import places, stacks
 from .probes import LeftAloneError, Probes
-from .program import Program
+from .program import WatchedProgram
 from .stuck import Front
 
 _KEPT_STALLS = 4
@@ -26,7 +26,7 @@ _LOOKS = 20  # in each `hang_after`, but at least one a second
 
 class Watchdog:
     def __init__(
-        self, settings: Settings, probes: Probes, program: Program, save: Callable[[], None]
+        self, settings: Settings, probes: Probes, program: WatchedProgram, save: Callable[[], None]
     ) -> None:
         self._settings, self._probes, self._program, self._save = settings, probes, program, save
         self.stalls: list[Stall] = []
@@ -79,7 +79,7 @@ class Watchdog:
         self._note_progress(time.monotonic())
 
     def _working_thread(self) -> int:
-        stepping = self._program.stepping_thread()
+        stepping = self._program.log.stepping_thread
         is_idle = stepping is None or places.is_idle(stepping)
         thread = places.working_thread(None if is_idle else stepping)
         # Only the main thread is sure to last, and asking about one that has ended can crash.
@@ -121,8 +121,9 @@ class Watchdog:
     def _look_at_the_device(self) -> None:
         """This is done well before the stall is reported, so a blocked poll cannot delay that."""
         thread = self._working_thread()
+        self._program.read(True)  # so that the last phases have their rows
         try:
-            front = self._probes.front(self._program.open_spans(thread))
+            front = self._probes.front(self._program.running(thread))
         except LeftAloneError:
             return
         if self._front is not None and front is not None and front.is_beyond(self._front):
@@ -131,12 +132,13 @@ class Watchdog:
 
     def _describe(self, thread: int, now: float) -> Stall:
         program, front = self._program, self._front
-        rows = [row for row, _ in program.open_spans(thread)]
+        program.read(True)
+        rows = [each.row for each in program.running(thread) if each.row]
         stack, own, waiting = stacks.describe(thread)
         return Stall(
             began=time.time() - (now - self._since),
             seconds=now - self._since,
-            step=program.step_number(),
+            step=program.reader.step.number,
             spans=[row.path for row in reversed(rows)],
             stack=stack,
             own=own,

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager
 from types import CodeType, FunctionType, MethodType
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, cast
 
 from .._clocks.routes import Options
+from .._frameworks.torch import scripting
 from .._pickling import pickled_as
-from .._recording.call_sites import CallSite
-from .._recording.state import state
+from .._rows.call_sites import CallSite
 from . import wrappers
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,39 +20,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MADE_BY_CONTEXTLIB: dict[int, Any] = {
     id(cast(Any, each)(print).__code__): each for each in (contextmanager, asynccontextmanager)
 }
-
-
-@overload
-def profile(device: F, /) -> F: ...
-@overload
-def profile(
-    device: object = None,
-    name: str | None = None,
-    *,
-    stream: object = None,
-    backend: str | None = None,
-    drain: bool = False,
-    peers: bool | None = None,
-) -> Callable[[F], F]: ...
-def profile(
-    device: Any = None,
-    name: str | None = None,
-    *,
-    stream: object = None,
-    backend: str | None = None,
-    drain: bool = False,
-    peers: bool | None = None,
-) -> Any:
-    """Time each call of a function: `@profile`, or `@profile("cuda", name="step")`.
-
-    The arguments are those of `timed`. With no device, an array among the call's arguments
-    decides it. A coroutine is timed to its end, and a generator only while it runs.
-    """
-    plain = stream is None and backend is None and not drain and peers is None
-    options = None if plain else Options(stream, backend, drain, peers)
-    if callable(device) or hasattr(type(device), "__get__"):
-        return decorate(device, None, name, options)
-    return functools.partial(decorate, device=device, name=name, options=options)
 
 
 def decorate(function: F, device: object, name: str | None, options: Options | None) -> F:
@@ -79,9 +45,6 @@ def decorate(function: F, device: object, name: str | None, options: Options | N
     return cast(F, _TimedCallable(function, timer))
 
 
-state.decorate = decorate  # for `@timed(...)`
-
-
 def _wrap(function: Callable[..., Any], timer: wrappers.Timer) -> Any:
     import inspect
 
@@ -94,7 +57,7 @@ def _wrap(function: Callable[..., Any], timer: wrappers.Timer) -> Any:
     wrap = next((w for is_kind, w in kinds if is_kind(function) or is_kind(called)), None)
     wrapper = (wrap or wrappers.wrap_function)(function, timer)
     if isinstance(function, FunctionType):
-        wrapper = _in_the_scope_of(function, wrapper, scriptable=wrap is None)
+        wrapper = scripting.in_the_scope_of(function, wrapper, scriptable=wrap is None)
         wrapper.__code__ = _placed_at(function.__code__, wrapper.__code__)
     # Dynamo limits the recompiles of each code object, so wrappers must not share one.
     wrapper.__code__ = wrapper.__code__.replace(co_name=f"timed_{name_of(function)}")
@@ -114,40 +77,6 @@ def _placed_at(original: CodeType, code: CodeType) -> CodeType:
     return code.replace(
         co_filename=original.co_filename, co_firstlineno=original.co_firstlineno, co_linetable=lines
     )
-
-
-def _in_the_scope_of(
-    function: FunctionType, wrapper: FunctionType, scriptable: bool
-) -> FunctionType:
-    """TorchScript compiles the wrapped function's source, with the names that the wrapper sees.
-
-    dill also pickles those names, so they must not be devtimer's.
-    """
-    if not scriptable:
-        return FunctionType(wrapper.__code__, function.__globals__, closure=wrapper.__closure__)
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    cells.pop("__class__", None)
-    code, closure = wrapper.__code__, wrapper.__closure__
-    is_method = not function.__qualname__.rpartition(".")[0].endswith("<locals>")
-    if cells and is_method and "torch" in sys.modules:
-        inner = FunctionType(code.replace(), function.__globals__, closure=closure)
-        cells["_devtimer_inner"] = cast(Any, (lambda: inner).__closure__)[0]
-        code = _forwarder(tuple(cells))
-        closure = tuple(cells[name] for name in code.co_freevars)
-    scoped = FunctionType(code, function.__globals__, closure=closure)
-    if cells and not is_method:
-        vars(scoped)["__prepare_scriptable__"] = functools.partial(operator.getitem, [function], 0)
-    return scoped
-
-
-@functools.lru_cache(maxsize=256)
-def _forwarder(names: tuple[str, ...]) -> CodeType:
-    """The code of a function that has these names in its closure, and only passes its call on."""
-    source = (
-        f"lambda {', '.join(names)}: lambda *_devtimer_args, **_devtimer_kwargs: "
-        f"_devtimer_inner(*_devtimer_args, **_devtimer_kwargs) if True else ({', '.join(names)})"
-    )
-    return cast(CodeType, eval(compile(source, __file__, "eval"))(*names).__code__)
 
 
 def _is_found_by_name(function: object) -> bool:
@@ -179,13 +108,7 @@ class _TimedCallable(functools.partial[Any]):
 
         Everything else gets the real class, without which Dynamo cannot compile it.
         """
-        asker = sys._getframe(1)  # noqa: SLF001
-        if asker.f_code.co_name == "isfunction" and asker.f_back:
-            passes = not str(asker.f_back.f_globals.get("__name__")).startswith(
-                ("torch", "inspect")
-            )
-        else:
-            passes = str(asker.f_globals.get("__name__")).startswith("torch.fx")
+        passes = scripting.is_to_see_a_function(sys._getframe(1))
         is_function = isinstance(vars(self).get("__wrapped__"), FunctionType)
         return FunctionType if is_function and passes else _TimedCallable
 
@@ -230,12 +153,7 @@ def _refuse_unfit(function: object, device: object) -> None:
         raise TypeError("write @devtimer.timed() with parentheses, or @devtimer.profile")
     if isinstance(function, type):
         raise TypeError(f"{function.__name__} is a class; decorate the methods to be timed instead")
-    torch = sys.modules.get("torch")
-    if torch and isinstance(function, torch.nn.Module):
-        raise TypeError(
-            "a wrapper would hide this nn.Module's parameters and methods; decorate its forward "
-            "method, call it inside `with devtimer.timed():`, or use devtimer.watch(model)"
-        )
+    scripting.refuse_a_model(function)
     if not callable(function):
         kind = type(function).__name__
         if hasattr(type(function), "__get__"):

@@ -8,7 +8,7 @@ from typing import Any
 from .._clocks.lane import Lane
 from .._clocks.reading import Reading
 from .._errors import UntimedWorkWarning
-from .._recording.state import state
+from .._process.state import state
 from .._text import duration
 
 

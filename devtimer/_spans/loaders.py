@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import copy
 import functools
-import math
 import operator
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from threading import get_ident
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
+from .._frameworks.known import is_evaluating, is_loader
+from .._frameworks.torch.compiling import is_compiling
+from .._log.events import Loop, LoopChanged
 from .._pickling import pickled_as
-from .._recording.state import state
-from .._recording.step_owner import Holder, is_evaluation
+from .._process.state import state
 from .._records import HOST
-from . import span as spans
-from .compiling import is_compiling, modules
-from .steps import begin_steps, end_step
+from .._roles import words_in
+from .nesting import is_in_benchmark
+from .observed import ObservedSpan, new_span, start_the_log
+from .steps import end_step
 from .upkeep import upkeep
 
 T = TypeVar("T")
 
-# Subscribers get a loader's first steps only after this long, in case they were micro-batches.
-_TRIAL_BATCHES, _TRIAL_SECONDS = 64, 10.0
+_EVALUATION = frozenset(
+    {"eval", "evaluate", "evaluation", "val", "valid", "validate", "validation", "test"}
+)
 
 
 class _Plan(NamedTuple):
@@ -50,75 +52,39 @@ def steps(loader: Iterable[T], name: str = "data", *, every: int | None = None) 
             f"every={every!r} is not valid: use a number of batches, or 0 for no steps"
         )
     plan = _Plan(name, None if every is None else operator.index(every))
-    data_loader = getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())
-    if issubclass(type(loader), data_loader) and not hasattr(loader, "__del__"):
+    if is_loader(loader) and not hasattr(loader, "__del__"):
         return cast(_Steps[T], _twin(loader, _timed_class(cast(Any, type(loader)), plan)))
     if isinstance(loader, Iterator):
         return _StepsOfIterator(loader, plan)
     return _Steps(loader, plan)
 
 
-class _Loop:
-    """One pass over a loader. It decides which of its batches end a step."""
+class _Fetch(ObservedSpan):
+    """Making the iterator counts with the first fetch, and finding it used up with the last."""
 
-    def __init__(self, loader: int, plan: _Plan, is_peek: bool, start_up: float) -> None:
-        log, self._batches = state.feed.steps, 0
-        owner, evaluates = log.owner, is_evaluation(str(plan.name))
-        self._is_told = plan.every is not None
-        if plan.every is None:
-            may_step = not evaluates or owner.lets_evaluation_step(log.count > 0)
-            self._every = int(may_step and not owner.is_inside_another(loader))
-        else:
-            self._every = plan.every
-        if self._every and not evaluates and (earlier := owner.begin_training()):
-            log.retract(earlier)
-        if self._every and (self._is_told or not owner.program_steps):
-            owner.hold(self, Holder(get_ident(), loader, is_peek))
-            if owner.peeks < 2:  # otherwise each step takes its batch from a new iterator
-                begin_steps(start_up)
-            if not (self._is_told or owner.ended_by_loaders):
-                log.on_trial_until = time.perf_counter() + _TRIAL_SECONDS
+    __slots__ = ()
+    _may_go_untimed, _is_fetch = False, True
 
-    def _ends_steps(self) -> bool:
-        owner = state.feed.steps.owner
-        return bool(self._every) and (
-            self._is_told or (self in owner.loops and not owner.program_steps)
-        )
+    def join_the_last(self) -> None:
+        if hasattr(self, "_interval"):
+            self._interval.joins = True
 
-    def go_on(self) -> None:
-        """The program has asked for another batch, so it was not peeking."""
-        loops = state.feed.steps.owner.loops
-        if self._batches == 1 and (holder := loops.get(self)):
-            loops[self] = holder._replace(is_peek=False)
 
-    def after_batch(self) -> None:
-        self._batches += 1
-        if self._ends_steps() and not self._batches % self._every:
-            self._end_step()
+def _fetch(name: str) -> _Fetch:
+    start_the_log()
+    span: _Fetch = new_span(HOST, name, None, _Fetch)
+    return span
 
-    def _end_step(self) -> None:
-        if not (("torch" in modules and is_compiling()) or spans.is_in_benchmark()):
-            log = state.feed.steps
-            log.owner.ended_by_loaders += not self._is_told
-            if self._batches >= _TRIAL_BATCHES:
-                log.on_trial_until = -math.inf
-            end_step()
 
-    def close(self) -> None:
-        log = state.feed.steps
-        if holder := log.owner.loops.pop(self, None):
-            log.owner.peeks = log.owner.peeks + 1 if holder.is_peek else 0
-            was_on_trial, log.on_trial_until = log.on_trial_until > -math.inf, -math.inf
-            if self._ends_steps() and self._batches % self._every:
-                self._end_step()
-            elif was_on_trial:
-                upkeep(time.perf_counter(), spans.aside)
+def _note(loop: Loop, change: str, ago: float = 0.0, is_new: bool = False) -> None:
+    if not is_in_benchmark():
+        state.log.add(LoopChanged(time.perf_counter() - ago, loop, change, is_new))
 
 
 def _is_asked_by_a_for_statement() -> bool:
     import opcode
 
-    frame = sys._getframe().f_back  # noqa: SLF001
+    frame = sys._getframe().f_back
     while frame is not None and frame.f_globals is globals():
         frame = frame.f_back
     return frame is not None and opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "FOR_ITER"
@@ -128,9 +94,12 @@ class _Batches(Generic[T]):
     """One pass over a loader. It stands for the loader's own iterator, and is a generator too."""
 
     def __init__(self, start: Callable[[], Iterator[T]], loader: int, plan: _Plan) -> None:
-        spans.notice_own_span()
         began = time.perf_counter()
-        self._devtimer_own = start()  # now, since it may draw a seed or start workers
+        if is_compiling():
+            self._devtimer_own = self._devtimer_timed = start()
+            return
+        with _fetch(plan.name):
+            self._devtimer_own = start()  # now, since it may draw a seed or start workers
         seconds = time.perf_counter() - began
         self._devtimer_start = start  # it keeps the loader alive, so that no other gets its id
         self._devtimer_timed = _timed_batches(self._devtimer_own, seconds, loader, plan)
@@ -155,27 +124,35 @@ class _Batches(Generic[T]):
 
 
 def _timed_batches(batches: Iterator[T], start_up: float, loader: int, plan: _Plan) -> Iterator[T]:
-    """`start_up` is how long the iterator took to make, which is a part of the first fetch."""
+    """`start_up` is how long the iterator took to make, which is a part of the first step."""
     is_finalizing = sys.is_finalizing  # by then, this module's names may have been cleared
-    loop = _Loop(loader, plan, not _is_asked_by_a_for_statement(), start_up)
+    is_evaluation = is_evaluating() or not _EVALUATION.isdisjoint(words_in(str(plan.name)))
+    loop = Loop(loader, state.log.this_thread().label, plan.every, is_evaluation)
+    every, count = 1 if plan.every is None else plan.every, 0
+    is_peek = not _is_asked_by_a_for_statement()
+    _note(loop, LoopChanged.PEEKING if is_peek else LoopChanged.RUNNING, start_up, is_new=True)
     try:
         while True:
-            with spans.timed(HOST, plan.name) as fetch:
-                spans.mark_as_fetch(fetch, start_up)
-                start_up = 0.0
+            with _fetch(plan.name) as fetch:
                 fetched = [batch for _, batch in zip((1,), batches, strict=False)]
-                if not fetched:
-                    spans.discard(fetch)
-                    return
+                if not (count and fetched):
+                    fetch.join_the_last()
+            if not fetched:
+                return
             try:
+                count += 1
                 yield fetched.pop()
             finally:  # also after a `break`
-                if not is_finalizing():
-                    loop.after_batch()
-            loop.go_on()
+                if not is_finalizing() and every and not count % every:
+                    end_step(None, loop)
+            if is_peek and count == 1:
+                _note(loop, LoopChanged.RUNNING)
     finally:
         if not is_finalizing():
-            loop.close()
+            if every and count % every:
+                end_step(None, loop)
+            _note(loop, LoopChanged.ENDED)
+            upkeep(time.perf_counter(), ends_step=True)
 
 
 class _Steps(Generic[T]):

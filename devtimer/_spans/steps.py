@@ -1,140 +1,82 @@
-"""Steps, and subscriptions to spans and steps."""
+"""`step`, and what else is done wherever a step may have ended."""
 
 from __future__ import annotations
 
 import functools
 import operator
 import time
-from collections.abc import Callable
-from typing import Any, Literal, overload
+from collections.abc import Hashable
 
-from .._clocks import host
-from .._clocks.reading import Mark
-from .._recording.accounts import Cut
-from .._recording.state import state
-from .._recording.sweep import Entry
-from .._records import SpanRecord, StepRecord
-from . import span as spans
-from .compiling import is_compiling, modules
-from .upkeep import give_notices, poll_for_subscribers, upkeep
+from .._frameworks.known import compiled_graphs
+from .._frameworks.torch.compiling import is_compiling
+from .._log.events import Compiled, Loop, MemorySeen, StepEnded
+from .._process.state import state
+from .._steps.memory import look_at_memory
+from .nesting import is_in_benchmark
+from .observed import start_the_log
+from .overhead import aside
+from .upkeep import give_notices, upkeep
+
+_MEMORY_AT_EVERY_STEP, _MEMORY_GAP = 100, 0.25  # after that many steps, a look in so many seconds
 
 
 def step(number: int | None = None) -> None:
     """End a step, without waiting. Steps count from 0, or on from the last `number` given."""
-    if "torch" in modules and is_compiling():
-        return
-    number = None if number is None else operator.index(number)
-    if not spans.is_in_benchmark():
-        log = state.feed.steps
-        if fetches := log.owner.note_call(number is not None):
-            log.retract(fetches)
-        end_step(number)
+    if not is_compiling():
+        end_step(None if number is None else operator.index(number), None)
 
 
-def end_step(number: int | None = None) -> None:
-    feed = state.feed
-    if feed.steps.accounts.quick_left and end_quickly(number):
+def end_step(number: int | None, loop: Loop | None) -> None:
+    at = time.perf_counter()
+    if is_in_benchmark():
         return
-    if not state.settings.enabled:
-        feed.steps.skip(time.perf_counter(), number, keep=bool(feed.step_subscribers))
-        return
-    still_open, count = _mark_the_moment(), feed.steps.count
-    now = time.perf_counter()
-    if not count:
-        state.devices.restart_load(now)  # the first step is seldom typical
-        state.monitoring.release()
-    if not count & (count - 1):
-        state.recorder.look_for_a_device()
-    if feed.steps.counts.awaited:
-        state.gate.call(feed.steps.counts.collect)
-    if state.memory.is_due(count, now):
-        numbered = feed.steps.current.number if number is None else number
-        state.gate.call(lambda: state.memory.look(count, numbered))
-    straddlers = spans.open_since(feed.steps.current.began) if state.is_listening else 0
-    feed.end_step(now, number, straddlers, still_open)
-    poll_for_subscribers()
-    upkeep(now, spans.aside)
-    if not state.is_listening:
-        feed.steps.accounts.allow_quick_steps(feed.steps.count, feed.steps.current.number)
+    start_the_log()
+    log = state.log
+    thread = log.this_thread()
+    call = StepEnded(at, thread.label, number, loop)
+    call.is_enabled = state.settings.enabled
+    if call.is_enabled:
+        log.stepping_thread = thread.ident
+        if state.devices.lanes:
+            call.lane = lane = state.recorder.main_lane()
+            call.mark = lane and state.guard.call(lane.mark_step)
+        look_at_step(at)
+    call.left = now = time.perf_counter()
+    log.add(call)
+    if call.is_enabled:
+        after_step(now, None if loop is None else loop.loader)
+    upkeep(now, ends_step=True)
     give_notices()
 
 
-def end_quickly(number: int | None) -> bool:
-    log = state.feed.steps
-    is_next = number is None or number == log.current.number
-    if not (is_next and log.accounts.end_quickly(time.perf_counter(), _mark)):
-        return False
-    log.count += 1
-    log.current.number += 1
-    return True
+def look_at_step(at: float) -> None:
+    """Log what is only looked at as a step ends. `at` is a time within that step."""
+    log = state.log
+    if (graphs := compiled_graphs()) != log.compiled_graphs:
+        if log.step_ends:
+            log.events.append(Compiled(at, max(0, graphs - log.compiled_graphs)))
+        log.compiled_graphs = graphs
+    if state.devices.lanes and (log.step_ends < _MEMORY_AT_EVERY_STEP or at > log.memory_due):
+        log.memory_due = at + _MEMORY_GAP
+        if use := state.guard.call(lambda: look_at_memory(state.devices)):
+            log.events.append(MemorySeen(at, use))
 
 
-def _mark() -> Mark | None:
-    lane = state.feed.steps.accounts.main_lane()
-    return None if lane is None else state.gate.call(lane.mark_step)
+def after_step(now: float, ender: Hashable) -> None:
+    """`ender` tells what may have ended a step from the other things that may."""
+    log, reader = state.log, state.reader
+    count, log.step_ends = log.step_ends, log.step_ends + 1
+    if not count & (count - 1):
+        aside(functools.partial(_after_early_step, is_first=not count))
+    if reader.sampling.is_on and (choice := reader.sampling.choose(now, ender, reader.usual_ender)):
+        log.events.append(choice)
 
 
-def begin_steps(ago: float) -> None:
-    """A loop started so many seconds ago. The time since the last step belongs to no step."""
-    if state.settings.enabled and not spans.is_in_benchmark():
-        still_open = _mark_the_moment()
-        state.feed.steps.accounts.cut(Cut.GAP, time.perf_counter() - ago, still_open)
-
-
-def _mark_the_moment() -> list[Entry]:
-    """The open spans, and a marker that shows when the device gets this far."""
-    entries = spans.open_entries()
-    lane = state.feed.steps.accounts.main_lane()
-    if lane is not None and (mark := state.gate.call(lane.mark_step)) is not None:
-        entries.append((None, 0.0, 0.0, lane, mark))
-    return entries
-
-
-class _Unsubscribe:
-    """Call it to deliver what is outstanding, and then to end the subscription."""
-
-    def __call__(self) -> None:
-        feed = state.feed
-        try:
-            subscribed = self in feed.span_subscribers or self in feed.step_subscribers
-            if subscribed and not feed.is_delivering_here():
-                state.recorder.conclude(host.PATIENCE)
-                feed.deliver_the_rest(host.PATIENCE, leaving=self)
-        finally:
-            feed.span_subscribers.pop(self, None)
-            feed.step_subscribers.pop(self, None)
-            state.refresh()
-
-    def __copy__(self) -> _Unsubscribe:
-        return self
-
-    def __deepcopy__(self, memo: object) -> _Unsubscribe:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """In a checkpoint it becomes a function that does nothing, and needs no devtimer."""
-        return functools.partial, (bool,)
-
-
-@overload
-def subscribe(
-    callback: Callable[[SpanRecord], object], per: Literal["span"] = "span"
-) -> Callable[[], None]: ...
-@overload
-def subscribe(
-    callback: Callable[[StepRecord], object], per: Literal["step"]
-) -> Callable[[], None]: ...
-def subscribe(callback: Callable[[Any], object], per: str = "span") -> Callable[[], None]:
-    """Have `callback` called with each span or step, once its verdicts are final.
-
-    Records are delivered late: during later spans and steps, and finally at exit. Delivery never
-    waits for the device. Returns a function that delivers what is outstanding and unsubscribes.
-    """
-    if per not in ("span", "step"):
-        raise ValueError(f"per={per!r} is not valid: use 'span' or 'step'")
-    if not callable(callback):
-        raise TypeError(f"subscribe() needs a function to call, not a {type(callback).__name__}")
-    unsubscribe, feed = _Unsubscribe(), state.feed
-    (feed.span_subscribers if per == "span" else feed.step_subscribers)[unsubscribe] = callback
-    state.refresh()
-    return unsubscribe
+def _after_early_step(is_first: bool) -> None:
+    """This is done ever more seldom: after the first step, the second, the fourth and so on."""
+    if is_first:
+        state.devices.restart_load(time.perf_counter())  # the first step is seldom typical
+        state.collections.listen()
+        state.monitor.release()
+    state.recorder.look_for_a_device()
+    state.recorder.read()

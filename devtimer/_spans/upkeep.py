@@ -1,14 +1,15 @@
-"""Upkeep: the work that spans and steps do on devtimer's behalf, while they hold no lock."""
+"""Upkeep: the work that spans, phases and steps do for devtimer, while they hold no lock."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from .._clocks.gate import interrupted_an_import
-from .._recording.feed import TURN
-from .._recording.state import state
+from .._clocks.guard import interrupted_an_import
+from .._log.log import BATCH
+from .._process.state import state
+from .overhead import aside
 
 _GAP = 0.25  # seconds; inside a long span, upkeep cannot wait for the outermost end
+_TURN = 0.1  # seconds of callbacks, after which the other records are left for later
+_MOST_IN_A_PHASE = 8 * BATCH  # events; a reading inside a phase costs it two more markers
 
 
 def may_run_the_programs_code() -> bool:
@@ -21,28 +22,30 @@ def give_notices() -> None:
         state.notices.give()
 
 
-def upkeep(now: float, aside: Callable[[Callable[[], None]], object]) -> None:
-    """Start the saving, and deliver to subscribers. `aside` keeps work out of the open spans."""
-    feed, lifecycle = state.feed, state.lifecycle
-    overdue = now > state.upkeep_at
-    if not (overdue or lifecycle.is_due or feed.spans or feed.steps.ended):
+def upkeep(now: float, ends_step: bool = False) -> None:
+    """Start the saving, read the log and deliver to subscribers, if any of that is due."""
+    log, subscribers, lifecycle = state.log, state.subscribers, state.lifecycle
+    is_overdue = now > state.log.upkeep_at
+    is_awaited = bool(subscribers.of_steps) and (ends_step or is_overdue)
+    must_read = log.until_reading < 0 or is_awaited or bool(subscribers.spans)
+    if not (is_overdue or must_read or lifecycle.is_due):
         lifecycle.keep_sigterm_caught(False)
         return
-    if not may_run_the_programs_code():
+    is_in_phase = log.local.thread is not None and log.local.thread.phase is not None
+    if not may_run_the_programs_code() or (is_in_phase and log.until_reading > -_MOST_IN_A_PHASE):
         return
     if lifecycle.is_due and not interrupted_an_import():
         aside(lifecycle.start)
-    lifecycle.keep_sigterm_caught(overdue)
-    if overdue:
-        state.upkeep_at = now + _GAP
+    lifecycle.keep_sigterm_caught(is_overdue)
+    if is_overdue:
+        state.log.upkeep_at = now + _GAP
         state.job.look_at_group()
-        poll_for_subscribers()
-    if feed.steps.ended:
-        feed.steps.accounts.advance()
-    if feed.has_ready():
-        aside(lambda: feed.deliver(TURN))
+    if must_read:
+        aside(lambda: _read_and_deliver(may_poll=is_overdue or ends_step))
 
 
-def poll_for_subscribers() -> None:
-    if state.feed.has_waiting and state.devices.lanes:
-        state.gate.call(lambda: state.devices.nudge(state.feed.steps.recently))
+def _read_and_deliver(may_poll: bool) -> None:
+    if state.log.until_reading < 0:
+        state.log.until_reading = BATCH
+    state.recorder.poll_and_read(may_poll)
+    state.subscribers.deliver(_TURN)

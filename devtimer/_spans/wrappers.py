@@ -9,14 +9,19 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
-from .._clocks.gate import interrupted_an_import
+from .._clocks.guard import interrupted_an_import
 from .._clocks.routes import Options
-from .._recording.state import state
-from .compiling import is_compiling, modules
-from .span import GeneratorCall, Span, await_result, new_span
+from .._frameworks.torch.compiling import is_compiling
+from .._frameworks.torch.scripting import is_a_device
+from .._process.state import state
+from .._verdict import Verdict
+from .generators import GeneratorCall
+from .observed import new_span
+from .span import BaseSpan
 
+T = TypeVar("T")
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
@@ -29,6 +34,16 @@ _REVIVE = (
 )
 
 
+def await_result(span: BaseSpan, result: T) -> T:
+    """Where there is no device clock, a function is not done until its result is."""
+    if (lane := span._live_lane()) and not lane.backend.has_clock:
+        try:
+            state.guard.call(lambda: lane.await_result(span._reading, span._stream, result))
+        except Exception as error:
+            span._reading.lose(Verdict.SKIPPED, lane.device.failed(error))
+    return result
+
+
 class Timer:
     """Makes the spans of one decorated function."""
 
@@ -37,19 +52,19 @@ class Timer:
         self._options = Options(*options) if options else None
         self._guesses = device is None and not (self._options and self._options.stream is not None)
 
-    def span(self, args: Arguments, kwargs: Keywords) -> Span | None:
+    def span(self, args: Arguments, kwargs: Keywords) -> BaseSpan | None:
         """The span for one call, or None if the call is not to be timed."""
         if state is None:  # Python is exiting, and has cleared this module's names
             return None
-        if ("torch" in modules and is_compiling()) or not state.settings.enabled:
+        if is_compiling() or not state.settings.enabled:
             return None
-        if self._guesses and (args or kwargs):
-            return new_span(self._guess(args, kwargs), self._name, self._options)
-        return new_span(self._device, self._name, self._options)
+        device = self._guess(args, kwargs) if self._guesses and (args or kwargs) else self._device
+        span: BaseSpan = new_span(device, self._name, self._options)
+        return span
 
     def call(self, args: Arguments, kwargs: Keywords) -> _DrivenCall | None:
         """The same for a call of a generator."""
-        if state is None or ("torch" in modules and is_compiling()):
+        if state is None or is_compiling():
             return None
         device = self._guess(args, kwargs, keep=True) if self._guesses else self._device
         return _DrivenCall(device, self._name, self._options)
@@ -74,17 +89,16 @@ class Timer:
     def __reduce__(self) -> tuple[Any, ...]:
         """A stream or a queue means nothing in another process, so only a device's name is kept."""
         device, options = self._device, self._options
-        named = isinstance(device, str) or type(device).__module__ == "torch"
-        if not named or type(device).__name__ not in ("str", "device"):
+        if not is_a_device(device):
             device = "".join(device) if isinstance(device, str) else None
-        request = (device, str(self._name), options and (None, options.backend, options.drain))
+        request = (device, str(self._name), options and (None, *options[1:]))
         return eval, (_REVIVE, {"request": request})
 
 
 class _DrivenCall(GeneratorCall):
     _untimed = nullcontext()
 
-    def stretch(self) -> AbstractContextManager[object]:
+    def timing(self) -> AbstractContextManager[object]:
         return self._untimed if state is None else self.resumption()
 
     def drive(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -93,7 +107,7 @@ class _DrivenCall(GeneratorCall):
         passing: list[Any] = [None]
         try:
             while True:
-                with self.stretch():
+                with self.timing():
                     try:
                         passing.append(resume(passing.pop()))
                     except StopIteration as stop:
@@ -153,7 +167,7 @@ def wrap_async_generator(function: Callable[..., Any], timer: Timer) -> Any:
         passing: list[Any] = [None]
         try:
             while True:
-                with call.stretch() if call else untimed:
+                with call.timing() if call else untimed:
                     try:
                         passing.append(await resume(passing.pop()))
                     except StopAsyncIteration:

@@ -14,6 +14,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._patches import Patches
+
 T = TypeVar("T")
 
 # A module, a class in it, and the methods that begin and end a capture.
@@ -38,7 +40,7 @@ class Captures:
         self._under_way: set[int] = set()  # the objects that are capturing
         self._asking = threading.Lock()
         self._unheard = list(_WAYS)
-        self._replaced: list[tuple[type, str, object, object]] = []
+        self._patches = Patches()
 
     def listen(self) -> None:
         """Wrap the ways to capture of each framework that the program has imported by now."""
@@ -47,22 +49,14 @@ class Captures:
             if cls := vars(sys.modules[module]).get(name) if sys.modules.get(module) else None:
                 self._unheard.remove(way)
                 with contextlib.suppress(AttributeError, TypeError):
-                    self._replace(cls, end, self._ending(getattr(cls, end)))
-                    self._replace(cls, begin, self._beginning(getattr(cls, begin)))
-
-    def _replace(self, cls: type, name: str, wrapper: object) -> None:
-        original = vars(cls).get(name)
-        setattr(cls, name, wrapper)
-        self._replaced.append((cls, name, original, wrapper))
+                    self._patches.replace(cls, end, self._ending)
+                    self._patches.replace(cls, begin, self._beginning)
 
     def stop_listening(self) -> None:
         """A method that the program has wrapped in its turn stays as it is."""
         self._asking = threading.Lock()  # in a forked child, its holder is gone
         self._unheard, self._under_way = list(_WAYS), set()
-        while self._replaced:
-            cls, name, original, wrapper = self._replaced.pop()
-            if vars(cls).get(name) is wrapper:
-                delattr(cls, name) if original is None else setattr(cls, name, original)
+        self._patches.undo()
 
     def _beginning(self, begin: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(begin)

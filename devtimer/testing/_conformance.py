@@ -19,9 +19,9 @@ from .._clocks.calibration import Interval, Rig, round_trip, time_sleep
 from .._clocks.timeline import SLACK
 from .._errors import BadClockWarning, DeviceUnavailableError
 from .._notices import Notices
-from .._recording.state import state
+from .._process.state import state
 from .._settings import Settings
-from .._spans.span import timed
+from .._spans.timed import timed
 from ..backends import Backend
 from ..backends._registry import is_imported, overrides
 from ..backends._shortcuts import Calls, in_use_flag, offers, place_key

@@ -6,7 +6,7 @@ import pytest
 from support import rows
 
 import devtimer
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 pytestmark = pytest.mark.cuda
 
@@ -78,7 +78,7 @@ def test_a_stuck_device_names_its_span(gpu):
         with gpu.timed("cuda", name):
             gpu.launch(seconds)
     gpu.synchronize()
-    stall = state.monitoring.stalls()[0]
+    stall = state.monitor.stalls()[0]
     assert (stall.device, stall.device_span, stall.line.function) == (
         "cuda:0",
         "stuck",

@@ -6,7 +6,7 @@ import pytest
 from cuda_rigs import in_new_process
 
 import devtimer
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 pytestmark = pytest.mark.cuda
 
@@ -34,7 +34,7 @@ def test_no_capture_is_ruined(gpu):
             gpu.launch(1e-5)
             time.sleep(0.003)
         gpu.synchronize()
-    samples = state.monitoring.samples()
+    samples = state.monitor.samples()
     assert samples.count > 10
     assert "captured" in samples.why_blind
 
@@ -47,7 +47,7 @@ def test_a_capture_that_began_before_the_monitor_is_not_ruined(gpu):
         gpu.launch(1e-5)
         time.sleep(0.2)
     time.sleep(0.2)
-    assert state.monitoring.samples().count
+    assert state.monitor.samples().count
 
 
 def test_it_starts_no_device_and_needs_no_span(gpu, cudasim):
@@ -77,7 +77,7 @@ def test_a_monitor_that_is_turned_on_again_still_spares_captures(gpu):
         gpu.launch(1e-5)
         time.sleep(0.2)
     time.sleep(0.1)
-    assert "being captured" in state.monitoring.samples().why_blind
+    assert "being captured" in state.monitor.samples().why_blind
 
 
 @pytest.mark.parametrize("name", ["all_reduce", "fetch"])

@@ -93,7 +93,7 @@ def test_a_span_in_a_backward_function_keeps_its_parent(torch_gpu, device):
 def test_a_recomputed_layer_does_not_walk_the_whole_graph(torch_gpu, monkeypatch):
     from torch.utils.checkpoint import checkpoint
 
-    from devtimer._layers import calls
+    from devtimer._frameworks.torch.layers import calls
 
     torch, looks = torch_gpu.torch, []
     blocks = torch.nn.ModuleList(layer_that(torch, bool) for _ in range(32))

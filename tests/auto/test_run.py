@@ -56,7 +56,7 @@ def test_a_plain_loop_gets_phases_and_the_monitor(tmp_path):
 def test_each_can_be_turned_off(tmp_path):
     source = """
         import devtimer
-        from devtimer._recording.state import state
+        from devtimer._process.state import state
         train(model(), loader(2))
         print(state.settings.monitor, len(devtimer.snapshot().rows()))
     """

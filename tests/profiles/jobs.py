@@ -1,25 +1,29 @@
 """Histories of jobs that are made up, or replayed from a table, without running any spans."""
 
 from collections import defaultdict
-from types import SimpleNamespace
 
 import devtimer
 from devtimer._analysis.data import Process
-from devtimer._recording.disturbances import Events
-from devtimer._recording.history import History
-from devtimer._recording.sweep import Tally
 from devtimer._records import OUTSIDE
 from devtimer._statistics import Statistics
+from devtimer._steps.history import History
+from devtimer._steps.step import Step
+
+
+def finished_step(place, seconds):
+    """`seconds` is a dict by path."""
+    step = Step(place, 0.0, has_start=True)
+    step.place, step.seconds = place, sum(seconds.values())
+    step.division.cost = step.division.host = seconds
+    return step
 
 
 def process_of(steps, rank=0, host="node", ends=None, roles=None):
     """`steps` gives a dict of seconds by path for each step. OUTSIDE is one of the paths."""
     history, figures, count = History(), defaultdict(list), 0
     for count, seconds in enumerate(steps, 1):
-        tally = Tally()
-        tally.cost = tally.host = seconds
-        history.note_length(length := sum(seconds.values()))
-        history.add(SimpleNamespace(index=count, number=count), length, tally, Events(), False)
+        history.add(step := finished_step(count, seconds))
+        history.note_length(step.seconds)
         for path, each in seconds.items():
             figures[path].append(each)
     process = Process({}, rank, {"host": host}, steps=count + 1, roles=roles or {})

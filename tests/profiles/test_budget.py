@@ -9,8 +9,8 @@ from support import count_calls, rows, work
 
 import devtimer
 from devtimer import Profile
-from devtimer._recording.budget import timed_step
-from devtimer._recording.state import state
+from devtimer._steps.sampling import timed_step
+from devtimer._process.state import state
 
 
 def spend(clock, name, seconds):

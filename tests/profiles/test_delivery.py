@@ -7,8 +7,8 @@ import pytest
 from support import output, python, rows, work
 
 import devtimer
-from devtimer._recording import feed
-from devtimer._recording.state import state
+from devtimer._output import subscribers
+from devtimer._process.state import state
 
 
 def host_span(name="host"):
@@ -80,7 +80,7 @@ def test_spans_that_all_end_in_exceptions_are_still_delivered():
     for _ in range(5000):
         with contextlib.suppress(KeyError), devtimer.timed("cpu", "failing"):
             raise KeyError
-    assert len(records) >= 5000 - feed.BACKLOG - 1
+    assert len(records) >= 5000 - 1001
 
 
 def test_one_spans_end_gives_a_slow_subscriber_only_its_turn(sim, clock):
@@ -91,11 +91,11 @@ def test_one_spans_end_gives_a_slow_subscriber_only_its_turn(sim, clock):
     clock.advance(2)
     before = clock.true
     host_span()
-    assert feed.TURN <= clock.true - before < feed.TURN + 0.03
+    assert 0.1 <= clock.true - before < 0.13
 
 
 def test_records_beyond_the_limit_are_dropped_and_counted(monkeypatch, caplog):
-    monkeypatch.setattr(feed, "MOST_WAITING", 100)
+    monkeypatch.setattr(subscribers, "MOST_WAITING", 100)
     records, busy, released = [], threading.Event(), threading.Event()
     devtimer.subscribe(lambda record: (busy.set(), released.wait(60), records.append(record)))
     thread = threading.Thread(target=host_span)
@@ -103,7 +103,7 @@ def test_records_beyond_the_limit_are_dropped_and_counted(monkeypatch, caplog):
     assert busy.wait(20)
     for _ in range(1000):
         host_span()
-    assert len(state.feed.spans) == 100
+    assert len(state.subscribers.spans) == 100
     released.set(), thread.join()
     devtimer.snapshot()
     assert (len(records), rows()["host"]["count"]) == (101, 1001)
@@ -129,7 +129,7 @@ def test_spans_after_the_last_step_get_a_record():
 def test_a_step_without_end_takes_bounded_memory():
     devtimer.subscribe((records := []).append, per="step")
     total = sum(host_span().elapsed_ms for _ in range(20_000))
-    assert len(state.feed.steps.current.ledger) < 5000
+    assert len(state.reader.step.intervals) + len(state.log.events) < 5000
     devtimer.step()
     assert records == [(0, {"host": pytest.approx(total)})]
 

@@ -15,7 +15,7 @@ from devtimer._analysis.data import Process
 from devtimer._analysis.samples import Samples, Seen, SeenAt
 from devtimer._monitor import places
 from devtimer._monitor.tally import Tally, Votes
-from devtimer._recording.state import state
+from devtimer._process.state import state
 from devtimer.testing import SimulatedDevice
 
 
@@ -30,7 +30,7 @@ def live():
 def sampled(body, samples=100):
     devtimer.configure(monitor=True)
     deadline = time.monotonic() + 30
-    while state.monitoring.samples().count < samples:
+    while state.monitor.samples().count < samples:
         assert time.monotonic() < deadline
         body()
         devtimer.step()
@@ -105,13 +105,13 @@ def test_an_adapter_with_four_methods_and_no_span(live):
 def test_real_dpnp_with_no_span(sycl):
     printed = python("""
         import time, dpnp, devtimer
-        from devtimer._recording.state import state
+        from devtimer._process.state import state
         def load(): time.sleep(0.05)
         devtimer.configure(monitor=True)
         x = dpnp.ones((700, 700), dtype="f4")
         float((x @ x).sum())
         devtimer.reset()
-        while state.monitoring.samples().count < 150:
+        while state.monitor.samples().count < 150:
             load()
             float((x @ x @ x).sum())
         found = devtimer.snapshot().diagnosis()
@@ -128,10 +128,10 @@ def test_it_is_off_by_default_and_leaves_nothing_behind(live):
     assert len(set(sys._current_frames()) - before) == 1
     devtimer.configure(monitor=False)
     assert sys.getswitchinterval() == interval
-    count = state.monitoring.samples().count
+    count = state.monitor.samples().count
     time.sleep(0.1)
     assert set(sys._current_frames()) <= before
-    assert state.monitoring.samples().count == count
+    assert state.monitor.samples().count == count
     assert devtimer.snapshot().diagnosis().dry is not None
     devtimer.reset()
     assert devtimer.snapshot().diagnosis().dry is None
@@ -293,7 +293,7 @@ def test_time_between_loops_is_not_sampled():
                 sim.launch(0.03), sim.synchronize()
         with devtimer.timed("cpu", "checkpoint"):
             time.sleep(0.5)
-    assert "checkpoint" not in state.monitoring.samples().by_path
+    assert "checkpoint" not in state.monitor.samples().by_path
 
 
 def test_a_wait_for_a_stream_that_is_not_watched_is_not_the_hosts_work():

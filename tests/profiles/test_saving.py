@@ -365,7 +365,7 @@ def test_running_out_of_descriptors_ends_no_job(tmp_path, when):
 
 def test_a_stuck_disk_does_not_hold_up_the_exit_for_good(tmp_path):
     code = """
-        from devtimer._recording import lifecycle
+        from devtimer._output import lifecycle
         lifecycle._DISK_PATIENCE = lifecycle.EXIT_PATIENCE = 0.1
         os.fsync = lambda _: time.sleep(1000)
         spans()

@@ -13,7 +13,7 @@ from devtimer._analysis import hangs
 from devtimer._analysis.data import Process
 from devtimer._analysis.stalls import Frame, Stall
 from devtimer._monitor import places, stacks
-from devtimer._recording.state import state
+from devtimer._process.state import state
 
 NOW = 1e9
 
@@ -100,6 +100,7 @@ class Watched:
         monkeypatch.setattr(time, "clock_gettime", lambda _: self.used)
         place = places.NOWHERE._replace(file="job.py")
         monkeypatch.setattr(places, "place_of", lambda _: place._replace(line=self.line))
+        state.start_the_log()  # as turning the monitor on does
         self.watchdog = state._new_sampler().watchdog
 
     def stalls_after(self, seconds, each_second=lambda _: None):

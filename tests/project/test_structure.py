@@ -32,7 +32,7 @@ def test_reading_a_profile_loads_nothing_that_records():
     """
     loaded = set(output(python(code)).rpartition("loaded:")[2].split())
     assert "_analysis" in loaded
-    assert not loaded & {"_spans", "_recording", "_clocks"}
+    assert not loaded & {"_spans", "_process", "_clocks"}
 
 
 def test_type_checkers_see_the_subpackages_and_result_types(tmp_path):

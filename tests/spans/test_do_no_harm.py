@@ -10,7 +10,7 @@ from support import caught, count_calls, output, python, rows, work
 
 import devtimer
 from devtimer._clocks import devices, judge, lane
-from devtimer._recording.state import state
+from devtimer._process.state import state
 from devtimer.testing import SimulatedDevice
 
 
@@ -193,7 +193,7 @@ def test_the_wait_at_exit_is_bounded():
     code = """
         import devtimer
         from devtimer.testing import SimulatedDevice
-        devtimer._recording.lifecycle.EXIT_PATIENCE = 0.1
+        devtimer._output.lifecycle.EXIT_PATIENCE = 0.1
         sim = SimulatedDevice()
         with devtimer.timed("sim"):
             sim.launch(1e6)
@@ -206,7 +206,7 @@ def test_the_wait_at_exit_is_bounded():
 def test_a_forked_child_starts_clean_and_never_drops_a_marker():
     code = """
         import gc, os, sys, threading, devtimer
-        from devtimer._recording.state import state
+        from devtimer._process.state import state
         from devtimer.testing import SimulatedDevice, _simulated
 
         def init(marker): marker.owner = os.getpid()
@@ -305,11 +305,11 @@ def test_many_streams_in_turn_are_kept_while_they_are_in_use(sim, clock):
 
 
 def test_a_thread_that_ends_leaves_nothing_in_the_gate(sim):
-    before = len(state.gate.callers)
+    before = len(state.guard.callers)
     for _ in range(20):
         thread = threading.Thread(target=work, args=(sim, 1e-4))
         thread.start(), thread.join()
-    assert len(state.gate.callers) <= before
+    assert len(state.guard.callers) <= before
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -8,7 +8,7 @@ import pytest
 from support import output, python, rows, work
 
 import devtimer
-from devtimer._spans.span import open_spans
+from devtimer._spans.nesting import open_spans
 
 
 def top_level(name="fresh"):

@@ -1,0 +1,136 @@
+"""`devtimer.auto`, and the handle that undoes it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from types import NoneType
+from typing import Any
+
+from ._api import configure
+from ._frameworks.known import FRAMEWORKS
+from ._frameworks.protocol import Framework
+from ._patches import Patches
+from ._process.state import state
+from ._spans import phases
+from ._spans.overhead import aside
+
+# How a spawned worker starts. One that cannot import devtimer runs as it would have.
+_START = (
+    "__import__('importlib.util').util.find_spec('devtimer') and "
+    "__import__('devtimer._auto')._auto.start_in_worker(*request)"
+)
+
+
+def _end_cell(result: object = None) -> None:
+    """The time between a notebook's cells belongs to no step."""
+    phases.end(is_failing=True)
+    state.recorder.pause()
+
+
+class _Hooks:
+    """The hooks of a process, which all its handles share."""
+
+    def __init__(self) -> None:
+        self._patches, self._users = Patches(), 0
+
+    def add_user(self) -> None:
+        self._users += 1
+        if self._users > 1:
+            return
+        for framework in FRAMEWORKS:
+            self._patches.after_import(framework.module, functools.partial(self._add, framework))
+        if shell := getattr(sys.modules.get("IPython"), "get_ipython", NoneType)():
+            shell.events.register("post_run_cell", _end_cell)
+            self._patches.on_undo(lambda: shell.events.unregister("post_run_cell", _end_cell))
+
+    def _add(self, framework: Framework, module: object) -> None:
+        state.start_the_log()
+        aside(lambda: framework.add_hooks(self._patches, phases))
+        state.log.has_phases = True
+
+    def remove_user(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self._patches.undo()
+            _end_cell()
+
+
+_hooks = _Hooks()
+
+
+class Auto:
+    """What `devtimer.auto` returns. Call `remove`, or use it in a `with` block."""
+
+    def __init__(self, monitor: bool) -> None:
+        state.settings.check_environment()
+        _hooks.add_user()
+        self._is_on = True
+        self._turned_monitor_on = monitor and wants_monitor()
+        if self._turned_monitor_on:
+            configure(monitor=True)
+
+    def remove(self) -> None:
+        """Put torch and the settings back as they were. What has been measured stays."""
+        if not self._is_on:
+            return
+        self._is_on = False
+        _hooks.remove_user()
+        if self._turned_monitor_on:
+            configure(monitor=False)
+
+    def __enter__(self) -> Auto:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.remove()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle undoes nothing, and loads without devtimer."""
+        return contextlib.nullcontext, (), {"remove": NoneType}
+
+
+def auto(*, monitor: bool = True) -> Auto:
+    """Find the steps and phases of the torch code that runs from now on, as `devtimer run` does.
+
+    It also turns the monitor on, unless `monitor` is false. It returns a handle that undoes both.
+    """
+    return Auto(monitor)
+
+
+def wants_monitor() -> bool:
+    """Whether the monitor is off, and the environment has not asked for that."""
+    return not (state.settings.monitor or "monitor" in state.settings.given)
+
+
+def start(has_phases: bool) -> None:
+    """For `devtimer run`, which also starts each worker that `multiprocessing` spawns."""
+    if has_phases:
+        _hooks.add_user()
+    patches, request = Patches(), (has_phases, state.settings.monitor)
+    patches.after_import("multiprocessing.spawn", functools.partial(_pass_on, patches, request))
+
+
+def start_in_worker(has_phases: bool, monitor: bool) -> None:
+    state.monitor.is_held_back, state.settings.monitor = True, monitor
+    start(has_phases)
+
+
+class _Request:
+    """Unpickling it starts a worker's phases."""
+
+    def __init__(self, request: tuple[object, ...]) -> None:
+        self._request = request
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, (_START, {"request": self._request})
+
+
+def _pass_on(patches: Patches, request: tuple[object, ...], spawn: Any) -> None:
+    """A spawned worker is a new interpreter, which first unpickles what its parent has prepared."""
+
+    def wrap(prepare: Any) -> Any:
+        return lambda name: prepare(name) | {"devtimer": _Request(request)}
+
+    patches.replace(spawn, "get_preparation_data", wrap)

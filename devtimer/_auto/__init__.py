@@ -1,1 +1,0 @@
-"""Automatic phases: the steps and phases of a torch program that has not been edited."""

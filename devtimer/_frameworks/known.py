@@ -1,0 +1,30 @@
+"""The frameworks that devtimer knows, and questions to all that the program has imported."""
+
+from __future__ import annotations
+
+import sys
+
+from .protocol import Framework
+from .torch.framework import Torch
+
+FRAMEWORKS: tuple[Framework, ...] = (Torch(),)
+
+
+def _imported() -> list[Framework]:
+    return [each for each in FRAMEWORKS if sys.modules.get(each.module) is not None]
+
+
+def is_evaluating() -> bool:
+    return any(each.is_evaluating() for each in _imported())
+
+
+def is_loader(value: object) -> bool:
+    return any(each.is_loader(value) for each in _imported())
+
+
+def compiled_graphs() -> int:
+    return sum([each.compiled_graphs() for each in _imported()])
+
+
+def rank_and_size() -> tuple[int, int | None] | None:
+    return next(filter(None, (each.rank_and_size() for each in _imported())), None)

@@ -1,0 +1,68 @@
+"""What devtimer asks of a framework, and what it offers in return.
+
+To add a framework, write one module with a subclass of `Framework`, and list it in `known`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from .._log.events import Phase
+    from .._patches import Patches
+
+
+class PhaseLog(Protocol):
+    """Hooks tell it what they see, and decide nothing about steps or evaluation."""
+
+    def begin(self, phase: Phase, device: object) -> bool:
+        """Begin a phase in the calling thread. False if nothing is being timed just now."""
+
+    def end(self, is_failing: bool = False) -> None: ...
+    def running(self) -> Phase | None: ...
+    def is_innermost(self, phase: Phase) -> bool:
+        """Whether no span of the program's is open inside this running phase."""
+
+    def switch(self, phase: Phase, device: object) -> None:
+        """End the running phase, and begin another in its place."""
+
+    def note_optimizer(self) -> None:
+        """The program has made an optimizer, and so is likely to train."""
+
+
+class LayerSpans(Protocol):
+    """The spans that a framework may open around the layers of a model."""
+
+    def is_timing(self) -> bool: ...
+    def open_layer(self, device: object, name: str, parent: Any) -> Any: ...
+    def close_layer(self, span: Any, failing: bool = False) -> None: ...
+    def is_open(self, span: Any) -> bool: ...
+    def open_span(self) -> Any: ...
+    def program_span(self, thread: int) -> Any: ...
+    def name_around(self, parent: Any) -> str: ...
+    def follow_this_thread(self) -> None: ...
+
+
+class Framework:
+    """Its methods are called only once the program has imported `module`. Each is optional."""
+
+    module: str
+
+    def add_hooks(self, patches: Patches, log: PhaseLog) -> None:
+        """Have the framework's fetches, passes, updates, waits and saves logged as phases."""
+
+    def is_evaluating(self) -> bool:
+        """Whether the calling thread has turned gradients off."""
+        return False
+
+    def is_loader(self, value: object) -> bool:
+        """Whether trainers know this loader by its class, so that a wrapper must keep the class."""
+        return False
+
+    def compiled_graphs(self) -> int:
+        """How many times the framework has compiled."""
+        return 0
+
+    def rank_and_size(self) -> tuple[int, int | None] | None:
+        """This process's place among the ranks that the framework has joined."""
+        return None

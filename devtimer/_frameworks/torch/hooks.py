@@ -1,0 +1,120 @@
+"""Where torch is hooked. Each place is one that the program, TorchScript and Dynamo do not know."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import torch
+
+from ..._patches import Patches
+from ..protocol import PhaseLog
+from . import private
+from .calls import Calls
+from .following import Begin, follow, here, safely, wrapper
+from .private import is_being_traced, never_compile
+
+
+def add_hooks(patches: Patches, log: PhaseLog) -> None:
+    hooks = _Hooks(patches, log)
+    for add in hooks.modules, hooks.backward, hooks.optimizers, hooks.data, hooks.saving:
+        add()
+    if torch.distributed.is_available():
+        hooks.collectives()
+
+
+class _Hooks:
+    def __init__(self, patches: Patches, log: PhaseLog) -> None:
+        self._patches, self._log, self._calls = patches, log, Calls(log)
+
+    def _wrap(self, owner: Any, name: str, begin: Begin) -> None:
+        self._patches.replace(owner, name, functools.partial(wrapper, begin, self._calls.end))
+
+    def modules(self) -> None:
+        """Global module hooks would cost more, and would make torch.compile warn and recompile."""
+        begin, recover = self._calls.begin_forward, self._calls.end
+
+        # Every layer runs this, so it is torch's own function with one more question.
+        def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if not here.is_inside and not is_being_traced():
+                return follow(begin, recover, real, (self, *args), kwargs)
+            if self._compiled_call_impl is not None:
+                return self._compiled_call_impl(*args, **kwargs)
+            return self._call_impl(*args, **kwargs)
+
+        def call_anothers(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_being_traced() or here.is_inside:
+                return real(self, *args, **kwargs)
+            return follow(begin, recover, real, (self, *args), kwargs)
+
+        real = torch.nn.Module.__call__
+        ours = functools.wraps(real)(call if private.is_dispatcher(real) else call_anothers)
+        never_compile(ours)
+        private.add_dispatcher(call)
+        private.trace_instead(call, real)  # or Dynamo would guard on `is_inside`
+        self._patches.replace(torch.nn.Module, "__call__", lambda _: ours)
+
+    def backward(self) -> None:
+        """The program may hold `torch.autograd.backward` by name, but not what that calls."""
+        inner = "_engine_run_backward"  # from torch 2.3
+        name = inner if hasattr(torch.autograd, inner) else "backward"
+        self._wrap(torch.autograd, name, self._calls.begin_backward)
+
+    def optimizers(self) -> None:
+        calls, module = self._calls, sys.modules["torch.optim.optimizer"]
+
+        def before(optimizer: object, args: Any, kwargs: Any) -> None:
+            if not is_being_traced():
+                safely(calls.begin_optimizer, optimizer)
+
+        def after(optimizer: object, args: Any, kwargs: Any) -> None:
+            if not is_being_traced():
+                safely(calls.end_optimizer)
+
+        for function in before, after:
+            never_compile(function)
+        self._patches.on_undo(module.register_optimizer_step_pre_hook(before).remove)
+        self._patches.on_undo(module.register_optimizer_step_post_hook(after).remove)
+        self._wrap(module.Optimizer, "_patch_step_function", lambda *_: self._log.note_optimizer())
+        scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        self._wrap(scaler, "step", calls.begin_scaled_step)
+
+    def data(self) -> None:
+        self._wrap(torch.utils.data.DataLoader, "__iter__", self._calls.begin_loader)
+        self._wrap(
+            torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._calls.begin_fetch
+        )
+
+    def saving(self) -> None:
+        """TorchScript knows `torch.save` by identity, so what that calls is wrapped."""
+
+        def wrap_all(owner: Any, *names: str) -> None:
+            for name in names:
+                self._wrap(owner, name, self._calls.begin_checkpoint)
+
+        wrap_all(torch.serialization, "_save", "_legacy_save")
+        wrap_all(
+            getattr(torch.serialization, "_open_zipfile_writer_file", None), "__init__", "__exit__"
+        )
+        after_import = self._patches.after_import
+        after_import("safetensors.torch", lambda m: wrap_all(m, "save_file", "serialize_file"))
+        after_import("torch.distributed.checkpoint", lambda m: wrap_all(m, "save", "async_save"))
+
+    def collectives(self) -> None:
+        """Dynamo knows torch.distributed's functions by identity, so what they call is wrapped."""
+        distributed, begin_wait = torch.distributed, self._calls.begin_wait
+
+        def begin_issue(args: Any, kwargs: Any) -> Any:
+            """NCCL queues a blocking collective on the caller's stream, with nothing to wait on."""
+            options = kwargs.get("opts", args[-1])
+            return None if getattr(options, "asyncOp", True) else begin_wait(only_on_a_device=True)
+
+        def wrap_fsdp(module: Any) -> None:
+            self._wrap(module.FSDPParamGroup, "wait_for_unshard", lambda *_: begin_wait(True))
+
+        self._wrap(distributed.distributed_c10d.Work, "wait", lambda *_: begin_wait(False))
+        self._wrap(distributed, "_broadcast_coalesced", lambda *_: begin_wait(False))  # DDP's
+        for name in private.COLLECTIVES:
+            self._wrap(distributed.ProcessGroup, name, begin_issue)
+        self._patches.after_import(private.FSDP_GROUPS, wrap_fsdp)

@@ -1,0 +1,1 @@
+"""Where measurements go: to subscribers, into snapshots, to files and to other ranks."""

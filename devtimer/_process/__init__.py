@@ -1,0 +1,1 @@
+"""This process: its one set of parts, how they are wired, and what a fork does to them."""

@@ -1,1 +1,0 @@
-"""What this process has measured, and where that goes: rows, subscribers and files."""

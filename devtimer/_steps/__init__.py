@@ -1,0 +1,1 @@
+"""Reading the log: one record for each finished step, and the history of those records."""

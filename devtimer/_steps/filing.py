@@ -1,0 +1,84 @@
+"""Giving phases, and the spans inside them, to the rows that hindsight has chosen."""
+
+from __future__ import annotations
+
+from .._log.events import DATA, WAIT, Interval, Phase, SpanInterval
+from .._records import HOST
+from .._roles import FETCH, PEERS
+from .._rows.row import Row
+from .._rows.table import Table
+
+_ROLES = {DATA: FETCH, WAIT: PEERS}
+
+
+class Filing:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._waited_in: set[Row] = set()  # the waits of one step count as one span
+
+    def end_step(self) -> None:
+        self._waited_in.clear()
+
+    def find_row(self, phase: Phase) -> None:
+        name, parent = phase.name, phase.parent
+        if name is None or (name is DATA and getattr(parent, "is_fetch", False)):
+            return
+        above = self._table.root if parent is None else self._row_around(parent)
+        row = above.phases.get((name, phase.device))
+        if row is None:
+            row = self._table.find_phase(above, name, phase.device)
+            row.role = _ROLES.get(name)
+        if name is WAIT:
+            phase.joins = row in self._waited_in
+            self._waited_in.add(row)
+        phase.row = row
+        if phase.reading is not None:
+            phase.reading.row = row
+
+    def find_real_row(self, span: SpanInterval, provisional: Row) -> None:
+        span.row = self._table.real_row(provisional, self._row_around(span.phase))
+        if span.reading is not None:
+            span.reading.row = span.row
+
+    def _row_around(self, interval: Interval | None) -> Row:
+        while interval is not None and interval.row is None:
+            interval = interval.parent
+        return interval.row if interval is not None and interval.row else self._table.root
+
+    @staticmethod
+    def file_phase(phase: Phase) -> None:
+        """The phase has ended."""
+        row, parent = phase.row, phase.parent
+        if row is None:
+            return
+        if not phase.is_timed:
+            row.untimed += not phase.joins
+        elif phase.reading is None:
+            row.ended = phase.ended
+            row.add_part(phase.host_seconds, phase.joins)
+        else:
+            row.add_part(phase.reading, phase.joins)
+        if parent is not None:
+            _add_to_inner(parent, phase)
+
+    @staticmethod
+    def file_span(span: SpanInterval) -> None:
+        """The span has ended. If it was abandoned, it has no entry."""
+        row = span.row
+        if row is None:
+            return
+        if not span.is_timed:
+            row.untimed += 1
+        elif span.entry is not None:
+            row.add_part(span.entry, span.joins)
+        if span.reading is None:
+            row.ended = span.ended
+            row.inner += min(span.inner, span.host_seconds) if span.is_timed else 0.0
+        if isinstance(span.parent, Phase):
+            _add_to_inner(span.parent, span)
+
+
+def _add_to_inner(parent: Interval, child: Interval) -> None:
+    """A parent on a device learns of its children from the judge."""
+    if parent.row is not None and parent.row.device is HOST and parent.is_timed:
+        parent.row.inner += child.host_seconds
