@@ -74,6 +74,7 @@ class Log:
     def start_over(self) -> None:
         self.until_reading = BATCH
         self.step_ends = 0  # how many moments may have ended a step
+        self.is_early_step = False  # the last was the first, the second, the fourth and so on
         self.counts = 0  # how many calls of `count` there have been
         self.memory_due = 0.0
         self.stepping_thread: int | None = None  # the last thread that trained or ended a step

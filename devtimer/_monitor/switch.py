@@ -34,8 +34,9 @@ class MonitorSwitch:
                 log_now("ERROR", f"devtimer could not start its monitor: {error}")
 
     def release(self) -> None:
-        self.is_held_back = False
-        self.refresh()
+        if self.is_held_back:
+            self.is_held_back = False
+            self.refresh()
 
     def stop(self) -> None:
         if self._is_running and self._sampler is not None:

@@ -13,7 +13,7 @@ from .updates import Updates
 
 PATIENCE = 10.0  # seconds for which a phase waits for the later ones that explain it
 _BETWEEN_SAVES = 1.0  # seconds; saves that are further apart are not of one checkpoint
-_MOST_EARLY = 16384
+_MOST_EARLY = 4096
 _MOST_THREADS = 64
 
 

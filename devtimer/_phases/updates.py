@@ -116,13 +116,12 @@ class Updates:
             is_usual = optimizer in self._companions and optimizer not in self._in_this_step
             if (optimizer,) != self._closing and not is_usual:
                 ahead = [update.source for update in undecided]
-                if not (is_last_chance or self._is_enough(ahead)):
+                if self._is_enough(ahead):
+                    self._choose_closing(ahead, least_recurrences=2)
+                elif not is_last_chance:
                     return
-                if not self._goes_on(ahead, is_last_chance):
-                    self._closing, self._companions = (
-                        (_closing_among(ahead, is_last_chance),),
-                        set(),
-                    )
+                elif optimizer not in self._companions:
+                    self._choose_closing(ahead, least_recurrences=1)
             update = undecided.popleft()
             if (optimizer,) == self._closing:
                 self._in_this_step.clear()
@@ -139,9 +138,15 @@ class Updates:
         is_long = len(ahead) >= _LONGEST_LOOKAHEAD or ahead.count(ahead[-1]) >= _MOST_REPEATS
         return is_plain or is_long
 
-    def _goes_on(self, ahead: list[int | None], is_last_chance: bool) -> bool:
-        """Whether the closing optimizer is still in use. One more step of it may be chance."""
-        return self._closing is not None and ahead.count(self._closing[0]) > (not is_last_chance)
+    def _choose_closing(self, ahead: list[int | None], least_recurrences: int) -> None:
+        times = Counter(ahead)
+        # Where most optimizers step only once, as a federation's clients do, none take turns.
+        take_turns = 2 * sum(count == 1 for count in times.values()) <= len(ahead)
+        if take_turns and self._closing and times[self._closing[0]] >= least_recurrences:
+            return
+        has_rounds = take_turns and times[ahead[0]] > least_recurrences
+        self._closing = (_last_of_each_round(ahead) if has_rounds else ahead[0],)
+        self._companions = set()
 
 
 def _is_one_update(run: list[Phase]) -> bool:
@@ -150,11 +155,8 @@ def _is_one_update(run: list[Phase]) -> bool:
     return max(Counter(call.source for call in run).values()) <= _MOST_CALLS_IN_A_RUN
 
 
-def _closing_among(ahead: Sequence[int | None], is_last_chance: bool) -> int | None:
-    """The last optimizer that steps once in each of the first one's rounds, or else the first."""
-    starts = [at for at, optimizer in enumerate(ahead) if optimizer == ahead[0]][:3]
-    if len(starts) < (2 if is_last_chance else 3):
-        return ahead[0]
-    ends = [*starts[1:], len(ahead)]
+def _last_of_each_round(ahead: Sequence[int | None]) -> int | None:
+    """The last optimizer that steps once in each of the first one's first two rounds."""
+    ends = [*(at for at, optimizer in enumerate(ahead) if at and optimizer == ahead[0]), len(ahead)]
     first, second = ahead[: ends[0]], ahead[ends[0] : ends[1]]
     return [each for each in first if first.count(each) == second.count(each) == 1][-1]

@@ -16,6 +16,11 @@ _MANY_ROWS, _SOONER = 128, 4
 # A name may follow the same parent's name this often in a path, as in f/f/f, before it is folded.
 _MOST_REPEATS = 2
 _MOST_REPEATING_ROWS = 200
+_OF_A_PHASE = " (phase)"
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}/{name}" if path else name
 
 
 def ancestry(row: Row) -> Iterator[Row]:
@@ -37,8 +42,8 @@ class Table:
         self.in_phase = Row(None, "(phase)", "(phase)", "", BATCH)
         self.in_phase.is_provisional = True
         self._rows: dict[tuple[str, str], Row] = {}
-        # Each path's parent path and name, and whether it is a phase's.
-        self._places: dict[str, tuple[str, str, bool]] = {}
+        self._places: dict[str, tuple[str, str]] = {}  # each path's parent path and name
+        self._of_phases: set[str] = set()  # the paths that are phases'
         self._real_rows: dict[tuple[Row, Row], Row] = {}
         self._with_cached_children: set[Row] = set()
         self._repeating_rows = 0
@@ -54,7 +59,7 @@ class Table:
     def clear(self) -> None:
         """Spans that are open or pending keep their old rows, which nothing will read."""
         self._drop_caches()  # first too, so that an interrupt leaves no cache of an unread row
-        self._rows, self._places, self._real_rows = {}, {}, {}
+        self._rows, self._places, self._real_rows, self._of_phases = {}, {}, {}, set()
         self._drop_caches()
         self._repeating_rows = 0
         self._warned_of_overflow = False
@@ -85,6 +90,8 @@ class Table:
         if parent is self.unread:
             return parent
         clean = encodable(name)
+        if (path := _joined(parent.path, clean)) in self._of_phases:
+            self._rename_phase(path)
         anchor = self._anchor(parent, clean) if may_recurse else None
         row = self._child(anchor or parent, clean + RECURSIVE if anchor else clean, device)
         if row is None:
@@ -94,11 +101,27 @@ class Table:
         return row
 
     def find_phase(self, parent: Row, name: str, device: str) -> Row:
-        """A phase never shares its row with a span of the program's that has the same name."""
-        row = self._child(parent, name, device, True) or self._overflow(parent, name, device)
+        """If a span of the program's has a phase's name, the phase's gets an ending."""
+        path = _joined(parent.path, name)
+        label = name + _OF_A_PHASE if path in self._places and path not in self._of_phases else name
+        self._of_phases.add(_joined(parent.path, label))
+        row = self._child(parent, label, device) or self._overflow(parent, label, device)
         self._with_cached_children.add(parent)
         parent.phases[name, device] = row
         return row
+
+    def _rename_phase(self, path: str) -> None:
+        """Leave the path to a span of the program's, which may look for its row by name."""
+        self._of_phases.discard(path)
+        below = [row for row in self.rows() if any(each.path == path for each in ancestry(row))]
+        for row in below:  # each comes after its parent
+            assert row.parent is not None
+            self._rows.pop((row.path, row.device), None)
+            self._places.pop(row.path, None)
+            row.name += _OF_A_PHASE if row.path == path else ""
+            row.path = _joined(row.parent.path, row.name)
+            self._rows[row.path, row.device] = row
+            self._places[row.path] = (row.parent.path, row.name)
 
     def real_row(self, provisional: Row, phase: Row) -> Row:
         """The row under the phase's that a provisional row stands for."""
@@ -145,13 +168,13 @@ class Table:
         anchor.cycle = rows[at].cycle = anchor.cycle.union(names[at:])
         return anchor
 
-    def _child(self, parent: Row, name: str, device: str, is_phase: bool = False) -> Row | None:
+    def _child(self, parent: Row, name: str, device: str) -> Row | None:
         """None if the row would be new, and the table is full."""
         prefix = parent.path and parent.path + "/"
         # A slash in a name can spell the path of another row, which must not take these spans.
         for number in itertools.count(1):
             label = name if number == 1 else f"{name} ({number})"
-            place = (parent.path, label, is_phase)
+            place = (parent.path, label)
             is_free = self._places.get(prefix + label, place) == place
             if is_free and prefix + label not in (OUTSIDE, STEP, UNTIMED):
                 break
@@ -183,7 +206,7 @@ class Table:
             )
         if parent.parent is not None and parent.name == parent.parent.name == OVERFLOW:
             parent = parent.parent
-        path = f"{parent.path}/{OVERFLOW}" if parent.path else OVERFLOW
+        path = _joined(parent.path, OVERFLOW)
         return self._rows.get((path, device)) or self._add(parent, OVERFLOW, path, device)
 
     def inner_calls(self, row: Row) -> Row:

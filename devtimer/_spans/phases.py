@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Any
 
 from .._errors import DeviceUnavailableError
 from .._log.events import BACKWARD, OPTIMIZER, OptimizerMade, Phase
@@ -14,7 +12,7 @@ from .._records import HOST
 from .device_timing import DeviceTiming
 from .nesting import ON_DEVICE, SKIPPED, open_span, open_spans
 from .observed import LONGEST_OWN_WORK, interval_of, note_as_latest, thread_worked_for
-from .steps import after_step, look_at_step
+from .steps import note_step_end
 from .upkeep import give_notices, upkeep
 
 
@@ -38,7 +36,7 @@ def begin(phase: Phase, device: object) -> bool:
         outside = (each for each in map(interval_of, open_spans(span)) if each.phase is None)
         phase.parent = next(outside, None)
     if thread.phase is not None:
-        _end(thread, is_failing=False)
+        _end(thread, thread.phase)
     if phase.kind is BACKWARD or log.stepping_thread is None:
         log.stepping_thread = thread.ident
     _begin(thread, phase, device)
@@ -96,7 +94,7 @@ def switch(phase: Phase, device: object) -> None:
     thread = thread_worked_for()
     if thread.phase is not None:
         phase.parent = thread.phase_parent
-        _end(thread, is_failing=False)
+        _end(thread, thread.phase)
         phase.at = time.perf_counter()
         _begin(thread, phase, device)
 
@@ -106,22 +104,16 @@ def end(is_failing: bool = False) -> None:
     thread = state.log.local.thread
     if thread is None or (phase := thread.phase) is None:
         return
-    usual_ender = state.reader.usual_ender
-    may_end_step = not is_failing and (
-        phase.has_updated if phase.kind is OPTIMIZER else phase.signature == usual_ender
-    )
-    _end(thread, is_failing, look_at_step if may_end_step else None)
+    _end(thread, phase, is_failing)
     if not is_failing:
-        if may_end_step:
-            after_step(phase.left, phase.signature)
-        if state.log.until_reading < 0 or phase.left > state.log.upkeep_at:
+        is_due = state.log.until_reading < 0 or phase.left > state.log.upkeep_at
+        if is_due or state.subscribers.step_records:
             upkeep(phase.left)
         if state.notices.waiting:
             give_notices()
 
 
-def _end(thread: ThreadLog, is_failing: bool, look: Callable[[float], None] | None = None) -> None:
-    phase: Any = thread.phase
+def _end(thread: ThreadLog, phase: Phase, is_failing: bool = False) -> None:
     phase.ended = time.perf_counter()
     if thread.close_range is not None:
         close, thread.close_range = thread.close_range, None
@@ -133,8 +125,10 @@ def _end(thread: ThreadLog, is_failing: bool, look: Callable[[float], None] | No
             phase.ended = time.perf_counter()
     elif phase.reading is not None:
         phase.reading.submitted = phase.ended
-    if look is not None:
-        look(phase.ended)
+    if phase.has_updated or (
+        phase.kind is not OPTIMIZER and phase.signature == state.reader.usual_ender
+    ):
+        note_step_end(phase.ended, phase.signature)
     if state.subscribers.wants_spans and phase.is_timed:
         state.subscribers.take_span(phase, phase.kind)
     phase.left = time.perf_counter()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from .._clocks.guard import interrupted_an_import
 from .._log.log import BATCH
 from .._process.state import state
@@ -27,7 +29,9 @@ def upkeep(now: float, ends_step: bool = False) -> None:
     log, subscribers, lifecycle = state.log, state.subscribers, state.lifecycle
     is_overdue = now > state.log.upkeep_at
     is_awaited = bool(subscribers.of_steps) and (ends_step or is_overdue)
-    must_read = log.until_reading < 0 or is_awaited or bool(subscribers.spans)
+    must_read = (
+        log.until_reading < 0 or is_awaited or bool(subscribers.spans or subscribers.step_records)
+    )
     if not (is_overdue or must_read or lifecycle.is_due):
         lifecycle.keep_sigterm_caught(False)
         return
@@ -40,8 +44,20 @@ def upkeep(now: float, ends_step: bool = False) -> None:
     if is_overdue:
         state.log.upkeep_at = now + _GAP
         state.job.look_at_group()
+    if log.is_early_step:
+        aside(_after_early_step)
     if must_read:
         aside(lambda: _read_and_deliver(may_poll=is_overdue or ends_step))
+
+
+def _after_early_step() -> None:
+    state.log.is_early_step = False
+    if state.log.step_ends == 1:
+        state.devices.restart_load(time.perf_counter())  # the first step is seldom typical
+    state.collections.listen()
+    state.monitor.release()
+    state.recorder.look_for_a_device()
+    state.recorder.read()
 
 
 def _read_and_deliver(may_poll: bool) -> None:

@@ -69,6 +69,7 @@ class Sampling:
         self._lengths: deque[float] = deque(maxlen=4 * _KEPT_STEPS)
         self._choices: deque[Sampled] = deque()
         self._held: list[Step] = []
+        self._sample: tuple[Step, set[str]] | None = None  # the last, with its rare paths
 
     @property
     def is_on(self) -> bool:
@@ -133,8 +134,28 @@ class Sampling:
             for path in rare:
                 whole.add(division, path, 1)
             history.note_if_slow(step, division.cost if step.is_timed else known | {UNTIMED: rest})
-        _weigh(whole, alike, self._regular)
+        self._weigh(whole, alike)
         history.add_group(steps, whole, sum_by_name([step.counts for step in steps]))
+
+    def _weigh(self, whole: Division, alike: list[tuple[Step, float, set[str]]]) -> None:
+        """Let the timed step stand for all the steps that are alike, in the history and the rows.
+
+        If it was not like them, the last one that was stands for them.
+        """
+        untimed = sum(not step.is_timed for step, _, _ in alike)
+        self._sample = next(
+            ((step, rare) for step, _, rare in alike if step.is_timed), self._sample
+        )
+        if self._sample is None:
+            whole.cost[UNTIMED] += sum(rest for _, rest, _ in alike)
+            return
+        sample, rare = self._sample
+        for path in (sample.division.host.keys() | sample.division.cost.keys()) - rare:
+            whole.add(sample.division, path, len(alike))
+        for each in sample.intervals:
+            is_sampled = each.signature in self._regular and _can_go_untimed(each)
+            if each.row and is_sampled and math.isfinite(each.seconds):
+                each.row.let_stand_in(each.seconds, untimed, each.joins)
 
     def _learn_from(self, step: Step) -> None:
         self._lengths.append(step.seconds)
@@ -156,22 +177,6 @@ class Sampling:
             self._width = 1
         elif not self._width / 3 < needed <= self._width:
             self._width = min(_WIDEST, 2 ** max(0, math.ceil(math.log2(needed))))
-
-
-def _weigh(
-    whole: Division, alike: list[tuple[Step, float, set[str]]], regular: frozenset[Hashable]
-) -> None:
-    """Let the timed step stand for all the steps that are alike, in the history and the rows."""
-    sample, _, rare = next((each for each in alike if each[0].is_timed), (None, 0.0, set()))
-    if sample is None:
-        whole.cost[UNTIMED] += sum(rest for _, rest, _ in alike)
-        return
-    for path in (sample.division.host.keys() | sample.division.cost.keys()) - rare:
-        whole.add(sample.division, path, len(alike))
-    for each in sample.intervals:
-        is_sampled = each.signature in regular and _can_go_untimed(each)
-        if each.row and is_sampled and math.isfinite(each.seconds):
-            each.row.let_stand_in(each.seconds, len(alike) - 1, each.joins)
 
 
 def _can_go_untimed(interval: Interval) -> bool:

@@ -12,6 +12,7 @@ from .step import Division, Step
 
 LONGEST_STRETCH = 4096  # intervals
 _MOST_WAITING = 65536  # stretches and their intervals; beyond these, the device is not waited for
+_LAG, _LAG_MEMORY = 0.1, 16  # a share of the step, and a number of steps
 
 
 class _Stretch(NamedTuple):
@@ -29,6 +30,7 @@ class Timeline:
         self._take_step = take_step
         self.main_lane = MainLane()
         self.program_seconds = self.own_seconds = 0.0  # both since the run began
+        self.lagging = 0  # it is positive if the device has lately ended a step behind the host
         self.intervals: list[Interval] = []  # these and the next are in no stretch yet
         self.own_work: list[OwnWork] = []
         self._waiting: deque[_Stretch] = deque()
@@ -100,6 +102,9 @@ class Timeline:
             step.division, step.before = division, before
             step.seconds = max(0.0, self.program_seconds - before)
             step.is_behind = self._frontier - ended > step.seconds
+            if main is not None:
+                lags = self._frontier - ended > _LAG * step.seconds
+                self.lagging = _LAG_MEMORY if lags else max(0, self.lagging - 1)
             step.is_finished = True
             self._take_step(step)
 

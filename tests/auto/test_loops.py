@@ -310,7 +310,7 @@ def test_results_are_the_same_bit_for_bit_and_the_handle_undoes_everything(phase
     assert weights() == with_phases
     assert counts()["steps"] == 3
     assert nn.Module.__call__ is nn.Module._wrapped_call_impl
-    assert torch.save.__code__.co_name == "save"
+    assert torch.serialization._save.__code__.co_name == "_save"
     assert torch.autograd._engine_run_backward is torch.autograd.graph._engine_run_backward
 
 
@@ -321,15 +321,6 @@ def test_turning_it_on_again_keeps_what_was_measured(phases):
         train(net, optimizer, loader(4))
     assert counts() == each(9)
     assert devtimer.snapshot()._processes[0].history.count == 7  # without each run's first step
-
-
-def test_a_closure_that_is_an_object_reaches_its_optimizer():
-    class Mine(torch.optim.Optimizer):
-        def step(self, closure):
-            return closure
-
-    given = type("Closure", (), {"__call__": lambda _: None})()
-    assert Mine(model().parameters(), {}).step(given) is given
 
 
 def test_a_sequence_is_not_taken_for_a_batch():

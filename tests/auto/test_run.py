@@ -77,15 +77,25 @@ OWN_SPANS = """
 """
 
 
-def test_a_program_with_spans_keeps_its_rows(tmp_path):
-    profile = profile_of(tmp_path, OWN_SPANS)
+def test_without_phases_a_program_has_only_its_own_rows(tmp_path):
+    profile = profile_of(tmp_path, OWN_SPANS, "--no-auto")
     assert counts(profile) == each(150, "forward", "steps")
     assert "samples" not in words(profile)
 
 
-def test_phases_can_be_added_to_its_rows(tmp_path):
-    found = counts(profile_of(tmp_path, OWN_SPANS, "--auto"))
-    assert (found["forward/backward"], found["forward/optimizer"]) == (150, 150)
+@pytest.mark.parametrize("options", [(), ("--auto",)])
+def test_phases_appear_with_its_rows(tmp_path, options):
+    found = counts(profile_of(tmp_path, OWN_SPANS, *options))
+    assert [found[path] for path in ("forward", "forward/backward", "backward")] == [150, 150, 2]
+
+
+def test_a_span_in_a_loaders_worker_leaves_the_phases(tmp_path):
+    source = """
+        import devtimer
+        collate = devtimer.profile("cpu", name="collate")(torch.utils.data.default_collate)
+        train(model(), DataLoader(loader(4).dataset, 2, num_workers=1, collate_fn=collate))
+    """
+    assert counts(profile_of(tmp_path, source)) == each(4) | {"collate": 4}
 
 
 def test_spawned_workers_get_phases(tmp_path):

@@ -9,8 +9,8 @@ from support import count_calls, rows, work
 
 import devtimer
 from devtimer import Profile
-from devtimer._steps.sampling import timed_step
 from devtimer._process.state import state
+from devtimer._steps.sampling import timed_step
 
 
 def spend(clock, name, seconds):
@@ -69,6 +69,7 @@ def test_a_slow_runtime_stays_within_the_budget(sim, clock, monkeypatch):
 
 def test_estimates_are_close_and_counts_and_lengths_are_exact(sim, clock, tmp_path):
     devtimer.configure(budget=0.01)
+    began = clock.true
     for number in range(3000):
         spend(clock, "data", 0.001)
         with devtimer.timed("sim", "train"):
@@ -94,7 +95,8 @@ def test_estimates_are_close_and_counts_and_lengths_are_exact(sim, clock, tmp_pa
     assert found["save"]["untimed"] == 0
     assert (process.step_times.count, process.history.count) == (2999, 2999)
     assert process.step_times.quantiles(0.4)[0] == pytest.approx(0.004, rel=0.03)
-    assert sum(process.history.cost.values()) == pytest.approx(sum(process.history.seconds))
+    assert sum(process.history.seconds) == pytest.approx(clock.true - began, rel=0.01)
+    assert found["train"]["share"] == pytest.approx(21 / 24.3, rel=0.05)
     assert sum(process.history.amounts["tokens"]) == 29990
     report = " ".join(str(profile).split())
     assert "train ~" in report
@@ -119,7 +121,7 @@ def test_a_stall_is_neither_dropped_nor_multiplied_nor_blamed_on_a_span(clock):
 def test_an_untimed_span_says_so_and_calls_no_runtime(sim, clock, monkeypatch):
     devtimer.configure(budget=0.01)
     devtimer.subscribe((records := []).append, per="step")
-    while not state.budget.untimed_paths:
+    while not state.reader.sampling.untimed:
         work(sim, 0.001), sim.synchronize(), devtimer.step()
     calls = count_calls(monkeypatch, sim.backend)
     span = work(sim, 0.001)
@@ -153,3 +155,16 @@ def test_a_change_and_a_straggler_are_found_in_the_sample(clock):
 def test_a_wrong_budget(budget):
     with pytest.raises(ValueError, match=r"such as 0\.01"):
         devtimer.configure(budget=budget)
+
+
+def test_a_median_is_not_that_of_the_first_steps_which_are_all_timed(clock, tmp_path):
+    devtimer.configure(budget=0.01)
+    for number in range(3000):
+        spend(clock, "work", 0.010 if number < 100 else 0.002)
+        devtimer.step()
+    devtimer.snapshot().save(tmp_path / "run.json")
+    (row,) = Profile.load(tmp_path / "run.json").rows()
+    assert (row["count"], row["untimed"] > 2500) == (3000, True)
+    assert [row["p50"], row["p90"], row["p99"], row["total"]] == pytest.approx(
+        [0.002, 0.002, 0.010, 6.8], rel=0.02
+    )

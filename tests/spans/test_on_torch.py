@@ -10,8 +10,8 @@ from support import output, python, rows
 
 import devtimer
 from devtimer import timed
-from devtimer._process.state import state
 from devtimer._frameworks.torch.compiling import quick_compiler
+from devtimer._process.state import state
 
 pytestmark = pytest.mark.slow
 

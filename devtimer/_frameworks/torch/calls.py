@@ -43,16 +43,14 @@ class Calls:
 
     # Data.
 
-    def begin_loader(self, args: Any, kwargs: Any) -> End | None:
-        at = time.perf_counter()
+    def begin_loader(self, at: float, args: Any, kwargs: Any) -> End | None:
         if here.is_inside or private.is_outside_the_loop():
             return None
         phase = Phase(at, DATA, id(args[0].dataset))
         phase.has_gradients = torch.is_grad_enabled()
         return self.end if self._begin(phase, HOST) else None
 
-    def begin_fetch(self, args: Any, kwargs: Any) -> End | None:
-        at = time.perf_counter()
+    def begin_fetch(self, at: float, args: Any, kwargs: Any) -> End | None:
         if here.is_inside or private.is_outside_the_loop():
             return None
         dataset, is_first = private.dataset_and_whether_new(args[0])
@@ -73,8 +71,8 @@ class Calls:
 
     # Forward.
 
-    def begin_forward(self, args: Any, kwargs: Any) -> End | None:
-        at, module = time.perf_counter(), args[0]
+    def begin_forward(self, at: float, args: Any, kwargs: Any) -> End | None:
+        module = args[0]
         if private.is_outside_the_loop() or private.is_no_model(module):
             return None
         weight, is_batch_first = self._models.weight_and_layout(module)
@@ -108,8 +106,7 @@ class Calls:
 
     # Backward.
 
-    def begin_backward(self, args: Any, kwargs: Any) -> End | None:
-        at = time.perf_counter()
+    def begin_backward(self, at: float, args: Any, kwargs: Any) -> End | None:
         if here.is_inside or private.is_outside_the_loop():
             return None
         outputs = args[0] if args else kwargs.get("tensors")
@@ -157,8 +154,8 @@ class Calls:
         if running is not None and running.kind is BACKWARD:
             self._switch(running, Phase(time.perf_counter(), WAIT))
 
-    def begin_wait(self, only_on_a_device: bool) -> End | None:
-        at, running = time.perf_counter(), self._log.running()
+    def begin_wait(self, at: float, only_on_a_device: bool) -> End | None:
+        running = self._log.running()
         device = here.device if running is None else running.target
         if (only_on_a_device and device is HOST) or not tensors.is_on_main_stream(device):
             return None
@@ -178,9 +175,8 @@ class Calls:
 
     # The optimizer.
 
-    def begin_optimizer(self, optimizer: object) -> None:
+    def begin_optimizer(self, at: float, optimizer: object) -> None:
         """Its phase hides nothing, since a closure may run forward and backward passes in it."""
-        at = time.perf_counter()
         if private.is_in_backward():  # it steps in a gradient's hook, as a part of that pass
             if (running := self._log.running()) is not None:
                 running.has_updated = True
@@ -211,9 +207,8 @@ class Calls:
         last.has_updated = True
         self._log.end()
 
-    def begin_scaled_step(self, args: Any, kwargs: Any) -> End | None:
+    def begin_scaled_step(self, at: float, args: Any, kwargs: Any) -> End | None:
         """A scaler skips the optimizer after an overflow, and that is a step all the same."""
-        at = time.perf_counter()
         if here.is_inside or not args[0].is_enabled() or private.is_outside_the_loop():
             return None
         self._note_optimizer()
@@ -227,8 +222,7 @@ class Calls:
 
     # Saving.
 
-    def begin_checkpoint(self, args: Any, kwargs: Any) -> End | None:
-        at = time.perf_counter()
+    def begin_checkpoint(self, at: float, args: Any, kwargs: Any) -> End | None:
         # torch itself pickles each storage through `torch.save`.
         is_storage = args and isinstance(args[0], torch.UntypedStorage | torch.TypedStorage)
         if is_storage or here.is_inside or private.is_outside_the_loop():

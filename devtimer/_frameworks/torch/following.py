@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from .private import is_being_traced, never_compile, set_frame_callback
 
 FAILED = object()
 End = Callable[[Any], None]  # it gets the call's result or FAILED, and may be called twice
-Begin = Callable[[Any, Any], End | None]  # it gets the call's arguments and keywords
+Begin = Callable[[float, Any, Any], End | None]  # it gets the time, the arguments and the keywords
 
 logged_errors: set[type] = set()
 
@@ -55,7 +56,7 @@ def follow(begin: Begin, recover: End, function: Any, args: Any, kwargs: Any) ->
     """`recover` ends a phase that an interrupt has left without its own end."""
     was_inside, end = here.is_inside, None
     try:
-        end = safely(begin, args, kwargs)
+        end = safely(begin, time.perf_counter(), args, kwargs)
         result = function(*args, **kwargs)
         if end is not None:
             safely(end, result)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import time
 from typing import Any
 
 import torch
@@ -66,7 +67,7 @@ class _Hooks:
 
         def before(optimizer: object, args: Any, kwargs: Any) -> None:
             if not is_being_traced():
-                safely(calls.begin_optimizer, optimizer)
+                safely(calls.begin_optimizer, time.perf_counter(), optimizer)
 
         def after(optimizer: object, args: Any, kwargs: Any) -> None:
             if not is_being_traced():
@@ -105,16 +106,21 @@ class _Hooks:
         """Dynamo knows torch.distributed's functions by identity, so what they call is wrapped."""
         distributed, begin_wait = torch.distributed, self._calls.begin_wait
 
-        def begin_issue(args: Any, kwargs: Any) -> Any:
+        def begin_issue(at: float, args: Any, kwargs: Any) -> Any:
             """NCCL queues a blocking collective on the caller's stream, with nothing to wait on."""
             options = kwargs.get("opts", args[-1])
-            return None if getattr(options, "asyncOp", True) else begin_wait(only_on_a_device=True)
+            return None if getattr(options, "asyncOp", True) else begin_wait(at, True)
+
+        def begin_plain(at: float, args: Any, kwargs: Any) -> Any:
+            return begin_wait(at, False)
 
         def wrap_fsdp(module: Any) -> None:
-            self._wrap(module.FSDPParamGroup, "wait_for_unshard", lambda *_: begin_wait(True))
+            self._wrap(
+                module.FSDPParamGroup, "wait_for_unshard", lambda at, *_: begin_wait(at, True)
+            )
 
-        self._wrap(distributed.distributed_c10d.Work, "wait", lambda *_: begin_wait(False))
-        self._wrap(distributed, "_broadcast_coalesced", lambda *_: begin_wait(False))  # DDP's
+        self._wrap(distributed.distributed_c10d.Work, "wait", begin_plain)
+        self._wrap(distributed, "_broadcast_coalesced", begin_plain)  # DDP's
         for name in private.COLLECTIVES:
             self._wrap(distributed.ProcessGroup, name, begin_issue)
         self._patches.after_import(private.FSDP_GROUPS, wrap_fsdp)
