@@ -158,7 +158,7 @@ def measure(name, length, seconds, device):
         for _ in range(130 if is_ours else 3):
             plain(), profiled()
         if state.settings.monitor:  # age it to its rate after a minute
-            state.monitor._sampler._sums.began -= 60
+            state.monitor._monitor._began -= 60
         ratios, lengths, began = [], [], time.perf_counter()
         threads_before = other_threads_time()
         while time.perf_counter() < began + (seconds if name != "profiler" else seconds / 4):

@@ -19,7 +19,7 @@ from pathlib import Path
 import common
 
 import devtimer
-from devtimer._monitor import sampler
+from devtimer._monitor import thread as monitor_thread
 from devtimer._process.state import state
 
 SECONDS = 6
@@ -115,7 +115,7 @@ def cost(rounds=60):
 
     x = torch.zeros(64, device="cuda")
 
-    def turn(seconds=sampler._LAST_GAP):
+    def turn(seconds=monitor_thread._LAST_GAP):
         began, count = time.perf_counter(), 0
         while time.perf_counter() < began + seconds:
             for _ in range(20):
@@ -126,15 +126,17 @@ def cost(rounds=60):
 
     def monitored(age):
         devtimer.configure(monitor=True)
-        state.monitor._sampler._sums.began = time.monotonic() - age
-        time.sleep(random.uniform(0, sampler._LAST_GAP) if age else 0)  # to any phase of its cycle
+        state.monitor._monitor._began = time.monotonic() - age
+        time.sleep(
+            random.uniform(0, monitor_thread._LAST_GAP) if age else 0
+        )  # to any phase of its cycle
         try:
             return turn()
         finally:
             devtimer.configure(monitor=False)
 
     def plain():
-        time.sleep(random.uniform(0, sampler._LAST_GAP))
+        time.sleep(random.uniform(0, monitor_thread._LAST_GAP))
         return turn()
 
     def profiled():
@@ -163,7 +165,9 @@ def cost(rounds=60):
     met = True if high < 0.005 else False if low > 0.005 else None
     common.verdict("the monitor after a minute", figure, "0.5%", met)
     # That is near the noise of the machine. The early rate is far above it, and scales.
-    scaled = statistics.median(slowdowns["early"]) * sampler._FIRST_GAP / sampler._LAST_GAP
+    scaled = (
+        statistics.median(slowdowns["early"]) * monitor_thread._FIRST_GAP / monitor_thread._LAST_GAP
+    )
     common.verdict("the same, scaled from the early rate", f"{scaled:+.2%}", "0.5%", scaled < 0.005)
 
 

@@ -29,7 +29,7 @@ def _end_cell(result: object = None) -> None:
     state.recorder.pause()
 
 
-class _Hooks:
+class _SharedHooks:
     """The hooks of a process, which all its handles share."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class _Hooks:
             _end_cell()
 
 
-_hooks = _Hooks()
+_hooks = _SharedHooks()
 
 
 class Auto:

@@ -28,7 +28,7 @@ from .waiting import BlindLane, WaitingLane
 
 KEPT_LANES = 64  # idle streams beyond these are forgotten
 MOST_LANES = 4096
-_SWEEP_GAP = 0.01
+_VISIT_GAP = 0.01
 LEFT_AFTER = 0.25  # a stream that has had no span for this long is polled on its behalf
 _GIVE_UP_AFTER = 5.0  # how long readings on such a stream may hold up whatever waits for them
 _REGULAR_LIFE = 5.0  # how long a stream that keeps coming back is kept among many
@@ -52,8 +52,8 @@ class Devices:
         self._locks: dict[_Key, threading.RLock] = {}
         self._by_stream: dict[tuple[Device, Hashable], Lane] = {}
         self.lanes: dict[Lane, None] = {}  # of every device, as a set that keeps its order
-        self._to_sweep: list[Lane] = []
-        self._sweep_after = -math.inf
+        self._to_visit: list[Lane] = []
+        self._visit_after = -math.inf
 
     def all(self) -> list[Device]:
         return list(self._open.values())
@@ -113,7 +113,7 @@ class Devices:
         if lane := self.known_lane(device, stream):
             return lane
         if len(self.lanes) >= KEPT_LANES and not device.capture_elsewhere():
-            self._sweep(time.perf_counter(), 3)
+            self._visit_left_lanes(time.perf_counter(), 3)
             if len(self.lanes) >= MOST_LANES:
                 raise DeviceBusyError("too many streams had spans pending")
         first = device.facts is None
@@ -126,7 +126,7 @@ class Devices:
         lane.regular = device.forgotten.pop(id(stream), None) is not None
         self._enlist(lane)
         if first and kind is Lane and device.calibration is not UNCALIBRATED:
-            lane.checkpoint(stream, host.PATIENCE)
+            lane.cross_check(stream, host.PATIENCE)
         return lane
 
     def _enlist(self, lane: Lane) -> None:
@@ -139,15 +139,15 @@ class Devices:
     def follow_up(self, lane: Lane, reading: Reading, failing: bool) -> None:
         """Do the polling that a span's end has found to be due, and look after other lanes."""
         if not lane.listed:  # it was forgotten while the span was open
-            holding(lane.lock, host.GLANCE, lambda: self._enlist(lane))
-        if lane.follow_up(reading, failing) and reading.submitted > self._sweep_after:
-            self._sweep(reading.submitted, 2)
+            holding(lane.lock, host.BRIEF_WAIT, lambda: self._enlist(lane))
+        if lane.follow_up(reading, failing) and reading.submitted > self._visit_after:
+            self._visit_left_lanes(reading.submitted, 2)
 
-    def _sweep(self, now: float, count: int) -> None:
+    def _visit_left_lanes(self, now: float, count: int) -> None:
         """Look after a few of the streams that spans have left, so that the cost stays flat."""
-        self._sweep_after = now + _SWEEP_GAP
+        self._visit_after = now + _VISIT_GAP
         for _ in range(min(count, len(self.lanes))):
-            waiting = self._to_sweep = self._to_sweep or list(self.lanes)[::-1]
+            waiting = self._to_visit = self._to_visit or list(self.lanes)[::-1]
             try:
                 lane = waiting.pop()
             except IndexError:  # another thread took the last
@@ -214,7 +214,7 @@ class Devices:
                     lane.confirm()
 
     def give_up(self) -> None:
-        """Let every reading that awaits a checkpoint stand as unverified."""
+        """Let every reading that awaits a cross-check stand as unverified."""
         for lane in self._unsettled():
             lane.give_up()
 
@@ -239,7 +239,7 @@ class Devices:
         """Close the devices of one adapter, because another has taken its name."""
         for lane in list(self.lanes):
             if lane.device.name == name:
-                holding(lane.lock, host.GLANCE, lambda: self._retire(lane))  # noqa: B023
+                holding(lane.lock, host.BRIEF_WAIT, lambda: self._retire(lane))  # noqa: B023
         for key in list(self._open):
             if key[0] == name:
                 del self._open[key]

@@ -12,7 +12,7 @@ from .._settings import Settings
 # because the queued work may itself be waiting for the program's next line.
 PATIENCE = 30.0
 # The longest wait for a lock by work that can just as well be done later.
-GLANCE = 0.05
+BRIEF_WAIT = 0.05
 
 FROZEN = "the host's clock, time.perf_counter, is frozen"
 

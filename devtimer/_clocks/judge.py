@@ -17,7 +17,7 @@ from .load import Load
 from .markers import MarkerStore
 from .reading import END, Mark, Reading
 from .ticks import TickGauge
-from .timeline import DRIFT, Finding, Timeline
+from .timeline import DRIFT, Agreement, Timeline
 from .trust import JUMP
 from .wraps import LEAST_UNSEEN, SHORTEST_PERIOD, Unwrapper, doubt_if_ambiguous, doubt_if_short
 
@@ -25,7 +25,7 @@ _REFERENCE_LIFE = 1.0  # seconds; float32 milliseconds lose precision against an
 MOST_UNCONFIRMED = 4096
 LONGEST_RUN = 256
 
-_NEVER_CONFIRMED = "nothing contradicts the reading, but no checkpoint confirmed it"
+_NEVER_CONFIRMED = "nothing contradicts the reading, but no cross-check confirmed it"
 _FEW_TICKS = "the reading is only a few ticks of the device's clock long"
 
 
@@ -37,7 +37,7 @@ class Judge:
         self._calls = device.calls
         self._trust = device.trust
         self._calibration = device.calibration
-        self.unconfirmed: list[Reading] = []  # they have figures, and await a checkpoint
+        self.unconfirmed: list[Reading] = []  # they have figures, and await a cross-check
         self.markers = MarkerStore(device.backend.reuses_markers)
         self.load = Load()
         self._timeline: Timeline | None = None
@@ -83,7 +83,7 @@ class Judge:
             done -= len(run)
             if timeline is not None:
                 self.markers.take_back(run)
-                self._try_checkpoint(run[-1], timeline)
+                self._try_cross_check(run[-1], timeline)
         self._at_work = False
 
     def _take_calibration(self) -> None:
@@ -259,7 +259,7 @@ class Judge:
         self._condemn_unconfirmed(cause)
 
     def _weigh(self, run: list[Any], timeline: Timeline) -> None:
-        """Read each span that ends in the run. The ordinary ones then await a checkpoint."""
+        """Read each span that ends in the run. The ordinary ones then await a cross-check."""
         elapsed, unit = self._calls.stopwatch()
         below, slack = -timeline.slack, timeline.slack
         low, least = timeline.low, self._calibration.shortest
@@ -363,12 +363,12 @@ class Judge:
         shortest, longest = end.submitted - end.start.seen, end.seen - end.start.submitted
         return bool(max(0.0, shortest - give) <= seconds <= longest + give)
 
-    def _try_checkpoint(self, mark: Mark, timeline: Timeline) -> None:
+    def _try_cross_check(self, mark: Mark, timeline: Timeline) -> None:
         """Only a run's last mark is tried, since none of the others has a narrower bracket."""
-        finding = timeline.checkpoint(mark.unseen, mark.seen)
-        if finding is Finding.UNCONFIRMABLE:
+        agreement = timeline.cross_check(mark.unseen, mark.seen)
+        if agreement is Agreement.UNCONFIRMABLE:
             self._doubt(mark)
-        elif finding is Finding.CONFIRMED:
+        elif agreement is Agreement.CONFIRMED:
             self._checked = mark
             self.load.offset = max(self.load.offset, timeline.likely_low)
             if self._trust.distrust:  # another stream, or a probe, found the fault
@@ -378,9 +378,9 @@ class Judge:
         elif len(self.unconfirmed) > MOST_UNCONFIRMED:
             self.give_up()
 
-    def _confirm(self, checkpoint: Mark) -> None:
+    def _confirm(self, cross_check: Mark) -> None:
         self._close_stretch()
-        self._measure_tick(checkpoint.seen)
+        self._measure_tick(cross_check.seen)
         confirmed, shortest = Verdict.OK, self._calibration.shortest
         for reading in self.unconfirmed:
             if reading.verdict is None:
@@ -400,7 +400,7 @@ class Judge:
         self.give_up()
 
     def give_up(self) -> None:
-        """Stop waiting for a checkpoint, and let the waiting readings stand as unverified."""
+        """Stop waiting for a cross-check, and let the waiting readings stand as unverified."""
         self._close_stretch()
         for reading in self.unconfirmed:
             doubt_if_short(reading)

@@ -13,12 +13,12 @@ from . import host
 from .device import Device
 from .judge import MOST_UNCONFIRMED, Judge
 from .locks import holding, release_if_held
-from .reading import CHECKPOINT, START, Mark, Reading
+from .reading import CROSS_CHECK, START, Mark, Reading
 
 MOST_PENDING = 16384
 # A poll costs as much as several spans. While the device has a backlog, that cost hides behind
 # its work and polls are the only evidence about its clock, so they are frequent. Otherwise
-# checkpoints do the checking, and polls can be rare.
+# cross-checks do the checking, and polls can be rare.
 _BUSY_POLL_GAP = 1e-3
 _POLL_GAP = 0.1
 _POLL_COUNT = 192
@@ -60,7 +60,7 @@ class Lane:
         self._poll_count = _POLL_COUNT if self.backend.reuses_markers else _POLL_COUNT_UNPOOLED
         self._last_unseen = self._latest = self._busy_until = self._stuck_at = -math.inf
 
-    # `begin` and `end` spell out `holding` and `_add_checkpoint`, to save calls in every span.
+    # `begin` and `end` spell out `holding` and `_add_cross_check`, to save calls in every span.
 
     def begin(self, reading: Reading, stream: Any) -> str | None:
         """Record a span's start. If that cannot be done, return the cause."""
@@ -162,14 +162,14 @@ class Lane:
         """Skip a span whose end cannot be recorded."""
         reading.submitted = time.perf_counter()
         reading.conclude(Verdict.SKIPPED, cause)
-        holding(self.lock, host.GLANCE, lambda: self._disown(reading.start))
+        holding(self.lock, host.BRIEF_WAIT, lambda: self._disown(reading.start))
 
     def _disown(self, start: Mark) -> None:
         self.judge.markers.open_starts.pop(start, None)
-        start.kind = CHECKPOINT  # if it is still pending, it is now only a marker
+        start.kind = CROSS_CHECK  # if it is still pending, it is now only a marker
 
     def _prepare(self, reading: Reading, stream: Any, now: float) -> bool:
-        """Add a checkpoint before a span if one is called for. True if the stream is idle."""
+        """Add a cross-check before a span if one is called for. True if the stream is idle."""
         trust, fallback = self.trust, self.device.settings.fallback
         if now > self.device.tick_stale_at and not trust.distrust:
             trust.probe_after = -math.inf  # a probe measures the tick too
@@ -177,17 +177,17 @@ class Lane:
         if (now < self._busy_until and not fences) or self.device.capture_elsewhere():
             return False
         if fences:
-            idle = self._fence(self._add_checkpoint(stream))
+            idle = self._fence(self._add_cross_check(stream))
         elif not self.poll():
             self._busy_until = self.poll_after = now + _BUSY_POLL_GAP
             return False
         elif now > trust.spin_after:
-            idle = self._spin_for(self._add_checkpoint(stream), now)
+            idle = self._spin_for(self._add_cross_check(stream), now)
         else:
             return False
         if idle and time.perf_counter() > trust.probe_after:
             self.device.examine(stream)
-            idle = self._fence(self._add_checkpoint(stream))
+            idle = self._fence(self._add_cross_check(stream))
         reading.fenced = idle and bool(trust.distrust) and fallback
         return idle
 
@@ -196,17 +196,17 @@ class Lane:
         return bool(oldest) and now - oldest[0].submitted > self.device.calibration.spin
 
     def _may_spin_at_end(self, reading: Reading, now: float) -> bool:
-        """An end marker that is next in line may be a checkpoint for the price of a short spin."""
+        """An end marker that is next in line may be a cross-check for the price of a short spin."""
         return (
             len(self.pending) == 1
             and now > self.trust.spin_after
             and now - reading.began > 100 * self.device.calibration.trip
         )
 
-    def _add_checkpoint(self, stream: Any) -> Mark | None:
+    def _add_cross_check(self, stream: Any) -> Mark | None:
         def record() -> Mark:
             mark = Mark()
-            mark.kind, mark.seen = CHECKPOINT, 0.0
+            mark.kind, mark.seen = CROSS_CHECK, 0.0
             mark.submitted = self._latest = time.perf_counter()
             if self._spare:
                 mark.marker = self._spare.pop()
@@ -217,7 +217,7 @@ class Lane:
             return mark
 
         try:
-            return holding(self.lock, host.GLANCE, record)
+            return holding(self.lock, host.BRIEF_WAIT, record)
         except Exception as error:
             self.device.failed(error)
             return None
@@ -278,13 +278,13 @@ class Lane:
         """Wait until a mark has been judged. False if that takes too long, or there is no mark."""
         if mark is None:
             return False
-        glance = min(max(0.0, patience), host.GLANCE)
+        brief_wait = min(max(0.0, patience), host.BRIEF_WAIT)
 
         def is_judged() -> bool:
             return self._settle() and (mark.seen > 0 or not self.pending)
 
         return host.poll_until(
-            lambda: bool(holding(self.lock, glance, is_judged)), patience, self.device.settings
+            lambda: bool(holding(self.lock, brief_wait, is_judged)), patience, self.device.settings
         )
 
     def wait_for_all(self, patience: float) -> None:
@@ -316,7 +316,7 @@ class Lane:
             now = time.perf_counter()
             if now > self.poll_after or len(self.pending) > self._poll_beyond:
                 self.poll()
-            mark = self._add_checkpoint(self.stream) if len(self.pending) < MOST_PENDING else None
+            mark = self._add_cross_check(self.stream) if len(self.pending) < MOST_PENDING else None
         except Exception as error:
             if not self.device.error_means_capture(error, self.stream):
                 self.device.failed(error)
@@ -330,11 +330,11 @@ class Lane:
         oldest = self.pending[:1]
         return not oldest or oldest[0].submitted > moment
 
-    def checkpoint(self, stream: Any, patience: float) -> bool:
-        return self.wait_for(self._add_checkpoint(stream), patience)
+    def cross_check(self, stream: Any, patience: float) -> bool:
+        return self.wait_for(self._add_cross_check(stream), patience)
 
     def confirm(self) -> None:
-        """If the stream is idle, add the checkpoint that its last readings are waiting for."""
+        """If the stream is idle, add the cross-check that its last readings are waiting for."""
         if self.borrowed or not self.poll() or not self.judge.unconfirmed:
             return
         try:
@@ -345,7 +345,7 @@ class Lane:
             return
         for _ in range(3):  # the host may be pre-empted, which widens the bracket
             spin = self.device.calibration.spin
-            if not self.checkpoint(self.stream, spin) or not self.judge.unconfirmed:
+            if not self.cross_check(self.stream, spin) or not self.judge.unconfirmed:
                 break
 
     def resolve(self, reading: Reading, patience: float) -> bool:
@@ -356,8 +356,8 @@ class Lane:
         return ended
 
     def give_up(self) -> None:
-        """Let the readings that await a checkpoint stand as unverified."""
-        holding(self.lock, host.GLANCE, self.judge.give_up)
+        """Let the readings that await a cross-check stand as unverified."""
+        holding(self.lock, host.BRIEF_WAIT, self.judge.give_up)
 
     def await_result(self, reading: Reading, stream: Any, result: object) -> None:
         """A lane with a clock need not wait for what a decorated function returned."""

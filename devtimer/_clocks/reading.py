@@ -13,7 +13,7 @@ from .calibration import Calibration
 _NAN = math.nan
 
 # The kinds of mark.
-START, END, CHECKPOINT = "start", "end", "checkpoint"
+START, END, CROSS_CHECK = "start", "end", "cross-check"
 
 
 class Mark:

@@ -17,10 +17,10 @@ from ..backends._cpu import CpuBackend
 from ..backends._place_keys import PlaceKey, by_value
 from ..backends._selection import ON_HOST, Choice, Selector
 from ..backends._shortcuts import place_key
+from .alternatives import Alternatives
 from .device import Device
 from .devices import Devices
 from .lane import Lane
-from .rivals import Rivals
 
 _MOST_MEANINGS = 1024
 _SPARE_ROUTES = 64
@@ -63,7 +63,7 @@ class _Meaning(NamedTuple):
     """What a device string means, until the program imports one of the awaited modules."""
 
     choice: Choice
-    rivals: list[Choice]
+    alternatives: list[Choice]
     awaited: tuple[str, ...]
 
 
@@ -92,7 +92,7 @@ class Routes:
         self.by_text: dict[Hashable, Route] = {}
         self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, Route]]] = {}  # for an object
         self._remembered = 0
-        self._rivals = Rivals(selector, notices, self.open)
+        self._alternatives = Alternatives(selector, notices, self.open)
         self._guess_has_failed = False
 
     def forget(self) -> None:
@@ -100,7 +100,7 @@ class Routes:
         self._meanings.clear()
         self.by_text.clear()
         self._by_type.clear()
-        self._rivals.forget()
+        self._alternatives.forget()
 
     def recall(self, spec: Any, options: Options | None) -> Route | None:
         """The route for a span's arguments, if there is one. This calls no runtime."""
@@ -196,7 +196,7 @@ class Routes:
     def resolve(self, spec: Any, options: Options = NO_OPTIONS) -> tuple[Device, Any]:
         choice = self.choose(spec, options)
         device, stream = self.open(choice)
-        self.look_at_rivals(spec, options, choice, device, stream)
+        self.look_at_alternatives(spec, options, choice, device, stream)
         return device, stream
 
     def _meaning(self, text: str, backend: str | None) -> _Meaning:
@@ -207,29 +207,29 @@ class Routes:
                 self._meanings.clear()
             choice = self._selector.by_text(text, backend)
             ambiguous = backend is None and choice is not ON_HOST
-            rivals = self._selector.rivals(text, choice) if ambiguous else []
+            alternatives = self._selector.alternatives(text, choice) if ambiguous else []
             awaited = self._selector.awaited_modules(text, backend)
-            meaning = self._meanings[text, backend] = _Meaning(choice, rivals, awaited)
+            meaning = self._meanings[text, backend] = _Meaning(choice, alternatives, awaited)
         return meaning
 
-    def look_at_rivals(
+    def look_at_alternatives(
         self, spec: Any, options: Options, choice: Choice, device: Device, stream: Any
     ) -> bool:
         """Warn if the work seems to be elsewhere. Return whether to look again later."""
         if options.stream is not None or choice is ON_HOST:
             return False
         is_open = spec is None or (isinstance(spec, str) and choice.device is None)
-        is_unsettled = is_open and self._rivals.look_within(spec, device, stream)
+        is_unsettled = is_open and self._alternatives.look_within(spec, device, stream)
         if options.backend is not None:
             return is_unsettled
-        if spec is None:  # even after the warning, a rival may become the better choice
-            text, rivals = None, self._selector.rivals(None, choice)
-        elif isinstance(spec, str) and not self._rivals.has_warned:
-            text, rivals = spec, self._meaning(spec, None).rivals
+        if spec is None:  # even after the warning, an alternative may become the better choice
+            text, alternatives = None, self._selector.alternatives(None, choice)
+        elif isinstance(spec, str) and not self._alternatives.has_warned:
+            text, alternatives = spec, self._meaning(spec, None).alternatives
         else:
             return is_unsettled
-        self._rivals.look(text, rivals, device, stream)
-        return is_unsettled or bool(rivals)
+        self._alternatives.look(text, alternatives, device, stream)
+        return is_unsettled or bool(alternatives)
 
     def remember(
         self,
@@ -237,7 +237,7 @@ class Routes:
         options: Options,
         choice: Choice,
         lane: Lane | HostLane,
-        has_rivals: bool = False,
+        has_alternatives: bool = False,
     ) -> None:
         """Keep the route that a search has just taken, if a quick question can stand in for it."""
         if type(spec) is Guess and (spec := spec.thing) is None:
@@ -269,8 +269,8 @@ class Routes:
             route.flags, whereabouts = self._selector.while_default(choice, whereabouts)
         if (place := whereabouts()) is not None:
             route.lanes[place] = lane
-        if has_rivals:
-            whereabouts = self._rivals.until_next_look(whereabouts)
+        if has_alternatives:
+            whereabouts = self._alternatives.until_next_look(whereabouts)
         route.whereabouts, route.on_host = whereabouts, lane is HOST_LANE and whereabouts is bool
         table[key] = route
 

@@ -14,7 +14,7 @@ from typing import Protocol
 
 DRIFT = 0.005  # the clocks' rates may differ by this much
 SLACK = 100e-6  # allowed in each comparison, unless the device's tick is longer
-NARROW = 0.01  # a checkpoint's bracket, as a share of the stretch that it confirms
+NARROW = 0.01  # a cross-check's bracket, as a share of the stretch that it confirms
 # Healthy queues have shown a marker as done 16 ms after stamping it. Far beyond that, the
 # evidence is still too weak to accuse, but the stretch should not be confirmed later either.
 LONGEST_LAG = 0.05
@@ -28,8 +28,8 @@ class Stamped(Protocol):
     seen: float
 
 
-class Finding(enum.Enum):
-    """What a marker says about the spans since the last checkpoint."""
+class Agreement(enum.Enum):
+    """What a marker says about the spans since the last cross-check."""
 
     NOTHING = enum.auto()
     CONFIRMED = enum.auto()
@@ -127,21 +127,21 @@ class Timeline:
             self.slack, self.high = slack, self.high + more
             self.low, self.likely_low = self.low - more, self.likely_low - more
 
-    def checkpoint(self, unseen: float, seen: float) -> Finding:
-        """Try the marker just placed as a checkpoint. It was last seen not done at `unseen`."""
+    def cross_check(self, unseen: float, seen: float) -> Agreement:
+        """Try the marker just placed as a cross-check. It was last seen not done at `unseen`."""
         lag = unseen - self.stamp - self.high
         if lag > 0:
             if lag < LONGEST_LAG:
-                return Finding.NOTHING
+                return Agreement.NOTHING
             self.confirmable_at = math.inf
-            return Finding.UNCONFIRMABLE
+            return Agreement.UNCONFIRMABLE
         allowed = self.spin + NARROW * (seen - self.checked_at)
         is_blurred = seen - unseen + self.blur > allowed
         if is_blurred and seen - unseen > self.spin:
-            return Finding.NOTHING
+            return Agreement.NOTHING
         if is_blurred or self.likely_low > self.high or seen < self.confirmable_at:
             self._begin_stretch(unseen, seen)
-            return Finding.UNCONFIRMABLE
+            return Agreement.UNCONFIRMABLE
         self.likely_low = max(self.likely_low, unseen - self.stamp - self.slack)
         self.checked_at, self.blur = seen, 0.0
-        return Finding.CONFIRMED
+        return Agreement.CONFIRMED

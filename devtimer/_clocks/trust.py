@@ -11,7 +11,7 @@ from . import host
 
 JUMP = 1.0  # seconds: a longer pause or jump may have an innocent cause
 CLEAN = 10.0  # seconds without a disagreement before a probe may restore trust
-SPIN_BUDGET = 0.001  # the share of the program's time that checkpoints may take
+SPIN_BUDGET = 0.001  # the share of the program's time that cross-checks may take
 
 
 class Trust:
@@ -26,7 +26,7 @@ class Trust:
         self.spin_after = -math.inf
         self.fence_after = -math.inf
         self._jump = (-math.inf, -math.inf)  # the last lone jump lay between these two times
-        self._jump_witnesses: set[int] = set()
+        self._streams_that_jumped: set[int] = set()
 
     def warn(self, cause: str, outcome: str | None = None) -> None:
         if self.first_fault is None:
@@ -56,17 +56,17 @@ class Trust:
             self.probe_after = -math.inf
         return self.distrust is None
 
-    def excuse_jump(self, witness: int, after: float, before: float) -> bool:
+    def excuse_jump(self, stream: int, after: float, before: float) -> bool:
         """Forget a lone jump in the same way. Each stream may report the same jump once."""
         if self.distrust is not None:
             return False
         earliest, latest = self._jump
-        if after <= latest and before >= earliest and witness not in self._jump_witnesses:
-            self._jump_witnesses.add(witness)
+        if after <= latest and before >= earliest and stream not in self._streams_that_jumped:
+            self._streams_that_jumped.add(stream)
             return True
         if before - latest < CLEAN:
             return False
-        self._jump, self._jump_witnesses = (after, before), {witness}
+        self._jump, self._streams_that_jumped = (after, before), {stream}
         return self.excuse_pause()
 
     def probed(self, fault: str | None, now: float) -> None:
@@ -76,7 +76,7 @@ class Trust:
             self.strike(fault, now)
 
     def spun(self, seconds: float, usual: float, now: float) -> None:
-        """Charge a checkpoint to the budget. A few can be saved up; pre-emption is not charged."""
+        """Charge a cross-check to the budget. A few can be saved up; pre-emption is not charged."""
         saved_since = max(self.spin_after, now - 8 * usual / SPIN_BUDGET)
         self.spin_after = saved_since + min(seconds, 2 * usual) / SPIN_BUDGET
 

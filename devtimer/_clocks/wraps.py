@@ -167,7 +167,7 @@ class Unwrapper:
         self._best = _sighting(first, first)
         self._unwrapped_since = first.stamp
         self._latest: Crossing | None = None
-        self._open: list[Crossing] = []  # those since the last checkpoint
+        self._open: list[Crossing] = []  # those since the last cross-check
         self._straddlers: list[_Straddler] = []
 
     def sight(self, run: list[Mark], timeline: Timeline) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 
 from .protocol import Framework
-from .torch.framework import Torch
+from .torch.framework import TorchFramework
 
-FRAMEWORKS: tuple[Framework, ...] = (Torch(),)
+FRAMEWORKS: tuple[Framework, ...] = (TorchFramework(),)
 
 
 def _imported() -> list[Framework]:

@@ -222,7 +222,7 @@ class MemorySeen(Event):
         self.at, self.use = at, use
 
 
-class Sampled(Event):
+class StepChosen(Event):
     """Under the budget: whether the step that begins now is timed, and which group it is in."""
 
     __slots__ = ("index", "group", "is_timed")

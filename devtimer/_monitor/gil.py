@@ -15,7 +15,7 @@ _QUICK_SWITCHES = (14, 17, 23, 27)  # microseconds
 _ROUNDING = 0.1e-6  # Python rounds an interval down to microseconds
 _USUAL_LEAD = 1.2  # switch intervals
 _LONGEST_USUAL_LEAD, _LONGEST_LEAD = 0.05, 0.2
-_STARVED_MEMORY, _RIVALRY_MEMORY = 0.998, 0.8  # from one sample to the next
+_STARVED_MEMORY, _CONTENTION_MEMORY = 0.998, 0.8  # from one sample to the next
 _SET_TIMER_SLACK = 29
 
 
@@ -32,7 +32,7 @@ class Switching:
         self._usual: float | None = None  # set while the interval is lowered
         self._usual_of: dict[int, float] = {}
         self._starved = 0.0  # the longest recent wait for the GIL
-        self._rivalry = 0.0  # how often other threads have been running Python code
+        self._contention = 0.0  # how often other threads have been running Python code
         self._others: dict[int, object] = {}
 
     def usual_lead(self) -> float:
@@ -44,7 +44,7 @@ class Switching:
         A burst of launches thus starves the thread, and the lead must outlast the burst. A short
         interval would slow threads that compete for the GIL, so their programs keep the usual lead.
         """
-        return self.usual_lead() + (self._rivalry < 0.5) * min(2 * self._starved, _LONGEST_LEAD)
+        return self.usual_lead() + (self._contention < 0.5) * min(2 * self._starved, _LONGEST_LEAD)
 
     def note_waking(self, late_by: float, working_thread: int) -> None:
         self._starved *= _STARVED_MEMORY
@@ -52,7 +52,7 @@ class Switching:
             self._starved = max(self._starved, late_by)
         before, self._others = self._others, places.instructions_besides(working_thread)
         has_moved = any(before.get(thread, at) != at for thread, at in self._others.items())
-        self._rivalry += (1 - _RIVALRY_MEMORY) * (has_moved - self._rivalry)
+        self._contention += (1 - _CONTENTION_MEMORY) * (has_moved - self._contention)
 
     def lower(self) -> None:
         if self._usual is None:

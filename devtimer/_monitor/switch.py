@@ -11,13 +11,13 @@ from .._settings import Settings
 if TYPE_CHECKING:
     from .._analysis.samples import Samples
     from .._analysis.stalls import Stall
-    from .._monitor.sampler import Sampler
+    from .._monitor.thread import Monitor
 
 
 class MonitorSwitch:
-    def __init__(self, settings: Settings, make: Callable[[], Sampler], is_child: bool) -> None:
+    def __init__(self, settings: Settings, make: Callable[[], Monitor], is_child: bool) -> None:
         self._settings, self._make = settings, make
-        self._sampler: Sampler | None = None
+        self._monitor: Monitor | None = None
         self._is_running = False
         # Most forked children are a loader's workers. One that steps, or asks, gets a monitor.
         self.is_held_back = is_child
@@ -27,9 +27,9 @@ class MonitorSwitch:
             self.stop()
         elif not self._is_running:
             self._is_running = True
-            self._sampler = self._sampler or self._make()
+            self._monitor = self._monitor or self._make()
             try:
-                self._sampler.start()
+                self._monitor.start()
             except RuntimeError as error:
                 log_now("ERROR", f"devtimer could not start its monitor: {error}")
 
@@ -39,28 +39,28 @@ class MonitorSwitch:
             self.refresh()
 
     def stop(self) -> None:
-        if self._is_running and self._sampler is not None:
-            self._sampler.stop()
+        if self._is_running and self._monitor is not None:
+            self._monitor.stop()
         self._is_running = False
 
     def abandon(self) -> None:
-        if self._sampler is not None:
-            self._sampler.abandon()
+        if self._monitor is not None:
+            self._monitor.abandon()
 
     def clear(self) -> None:
         if not self._is_running:
-            self._sampler = None
-        elif self._sampler is not None:
-            self._sampler.clear()
+            self._monitor = None
+        elif self._monitor is not None:
+            self._monitor.clear()
 
     def look_for_a_stall(self) -> None:
-        if self._is_running and self._sampler is not None:
-            self._sampler.watchdog.look(may_poll=False)
+        if self._is_running and self._monitor is not None:
+            self._monitor.watchdog.look(may_poll=False)
 
     def stalls(self) -> list[Stall]:
-        sampler = self._sampler
-        return [] if sampler is None else sampler.watchdog.stalls
+        monitor = self._monitor
+        return [] if monitor is None else monitor.watchdog.stalls
 
     def samples(self) -> Samples | None:
-        sampler = self._sampler
-        return None if sampler is None else sampler.samples()
+        monitor = self._monitor
+        return None if monitor is None else monitor.samples()

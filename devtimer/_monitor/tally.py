@@ -40,7 +40,7 @@ class Votes:
         return False if no and no >= _AGREEMENT * (yes + no) else None
 
 
-class Tally:
+class SampleSums:
     def __init__(self) -> None:
         self.seconds: dict[tuple[str, Place], tuple[float, float]] = {}  # dry, and busy
         self.count = 0
@@ -56,7 +56,7 @@ class Tally:
         before = self.seconds.get(key, (0.0, 0.0))
         self.seconds[key] = (before[0] + dry, before[1] + busy)
 
-    def absorb(self, other: Tally) -> None:
+    def absorb(self, other: SampleSums) -> None:
         for key, (dry, busy) in other.seconds.copy().items():
             self._add(key, dry, busy)
         for name in "count", "squares", "late", "blind":
@@ -66,7 +66,7 @@ class Tally:
         """The rarest places are forgotten, but their time stays with their spans."""
         placed = [key for key in self.seconds if key[1] is not NOWHERE]
         if len(placed) > _MOST_PLACES:
-            smaller = Tally()
+            smaller = SampleSums()
             kept = set(sorted(placed, key=lambda key: -sum(self.seconds[key]))[: _MOST_PLACES // 2])
             for key, (dry, busy) in self.seconds.items():
                 smaller._add(key if key in kept else (key[0], NOWHERE), dry, busy)

@@ -86,12 +86,12 @@ class Recorder:
         self.read()
 
     def _collect_counts(self) -> bool:
-        self.turn.run(lambda: self._guard.call(self._reader.counts.collect), host.GLANCE)
+        self.turn.run(lambda: self._guard.call(self._reader.counts.collect), host.BRIEF_WAIT)
         return not self._reader.counts.awaited
 
     def main_lane(self) -> Any:
         """The stream that has had most of the recent spans' time."""
-        lane = self._reader.timeline.main_lane.lane
+        lane = self._reader.stretches.main_lane.lane
         if lane is not None and lane.listed:
             return lane
         return max(list(self._devices.lanes), key=lambda lane: lane.used_at, default=None)
@@ -105,7 +105,7 @@ class Recorder:
     def start_over(self) -> None:
         def forget() -> None:
             now, subscribers = time.perf_counter(), self._subscribers
-            self._reader.timeline.advance(is_last_chance=True)
+            self._reader.stretches.advance(is_last_chance=True)
             counts = self._reader.counts
             # A logger needs the numbers to go on rising.
             self._reader.start_over(now, keep_numbers=bool(subscribers.of_steps))

@@ -37,7 +37,7 @@ def add_steps(process: Process, reader: Reader, earlier_own_work: float) -> None
     process.steps, process.untimed_steps = reader.count, reader.sampling.untimed_steps
     process.counts, process.memory = counts.as_reported(counts.totals), reader.memory.copy()
     length = max(0.0, time.perf_counter() - reader.began)
-    own = min(length, earlier_own_work + reader.timeline.own_seconds)
+    own = min(length, earlier_own_work + reader.stretches.own_seconds)
     process.run = Run(length, after=length - own, devtimer=own)
     if all_series:
         series = max(all_series, key=lambda each: each.importance)

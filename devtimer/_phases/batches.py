@@ -16,7 +16,7 @@ from .evidence import Evidence
 _MOST_HELD = 1024
 
 
-class _Pass:
+class _ForwardPass:
     __slots__ = ("calls", "models", "learning")
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Batches:
         """`end_inference` gets the start and the last call of each pass, if nothing is trained."""
         self._evidence, self._end_inference = evidence, end_inference
         self._fetches: list[Phase] = []
-        self._passes: list[_Pass] = []
+        self._passes: list[_ForwardPass] = []
         self._learning: list[Phase] = []  # the first call of each such pass since the last backward
         self._runs_models = is_main  # another thread may only fetch ahead, beside the loop
         self._only_fetches = False
@@ -93,7 +93,7 @@ class Batches:
                 self.end_batch()
             elif len(self._passes) > _MOST_HELD:
                 self.end_batch(is_whole=False)
-            self._passes.append(_Pass())
+            self._passes.append(_ForwardPass())
         present = self._passes[-1]
         present.calls.append(call)
         present.models[call.source] = call
@@ -158,7 +158,7 @@ class Batches:
             fetches = []
 
     def _is_evaluation(
-        self, fetch: Phase, passes: list[_Pass], is_trained: bool, is_whole: bool
+        self, fetch: Phase, passes: list[_ForwardPass], is_trained: bool, is_whole: bool
     ) -> bool:
         if not self._evidence.trains or (passes and passes[0].learning):
             return False
@@ -170,7 +170,7 @@ class Batches:
             return not any(each.learning for each in passes)
         return not fetch.has_gradients
 
-    def _name_pass(self, present: _Pass, fetches: list[Phase]) -> None:
+    def _name_pass(self, present: _ForwardPass, fetches: list[Phase]) -> None:
         evidence, calls = self._evidence, present.calls
         for call in calls[1:]:
             call.joins = True

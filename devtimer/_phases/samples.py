@@ -14,7 +14,7 @@ from .._log.events import DATA, Phase
 FETCHED, IN_INPUTS = "\0fetched", "\0in inputs"
 
 
-class Samples:
+class SampleWays:
     def __init__(self) -> None:
         self._holding = [FETCHED, IN_INPUTS]
         self._input: Hashable = None  # what the inputs have had in common

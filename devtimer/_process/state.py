@@ -33,7 +33,7 @@ from .ranges import Ranges
 from .threads import Threads
 
 if TYPE_CHECKING:
-    from .._monitor.sampler import Sampler
+    from .._monitor.thread import Monitor
 
 
 class State:
@@ -83,7 +83,7 @@ class State:
         self.reader = reader = Reader(
             began, main_thread_label(), table, settings, notices, self.collections, subscribers
         )
-        self.monitor = monitor = MonitorSwitch(settings, self._new_sampler, is_child)
+        self.monitor = monitor = MonitorSwitch(settings, self._new_monitor, is_child)
         self.recorder = recorder = Recorder(
             settings,
             notices,
@@ -104,19 +104,19 @@ class State:
         self._exiting_before: set[type[Backend]] = set()
         self.refresh()
 
-    def _new_sampler(self) -> Sampler:
+    def _new_monitor(self) -> Monitor:
         import ctypes  # noqa: F401  # the monitor's thread must import nothing
 
         from .._monitor.probes import Probes
         from .._monitor.program import WatchedProgram
-        from .._monitor.sampler import Sampler
+        from .._monitor.thread import Monitor
         from .._monitor.watchdog import Watchdog
 
         self.selector.registry.adapters()
         program = WatchedProgram(self.log, self.reader, self.recorder.read, self.job.rank)
         probes = Probes(self.guard, self.devices, self.routes, self.selector, self.exit_before)
         watchdog = Watchdog(self.settings, probes, program, self.lifecycle.save_now)
-        return Sampler(self.settings, self.notices, probes, program, watchdog)
+        return Monitor(self.settings, self.notices, probes, program, watchdog)
 
     def refresh(self) -> None:
         """Call this whenever a setting changes, or something starts or stops observing spans."""

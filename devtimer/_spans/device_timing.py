@@ -112,8 +112,8 @@ class DeviceTiming:
                 lane = aside(lambda: state.devices.lane(device, stream, is_idle), in_guard=True)
             elif lane is None:
                 lane = state.devices.lane(device, stream)
-            has_rivals = routes.look_at_rivals(spec, options, choice, device, stream)
-            routes.remember(spec, options, choice, lane, has_rivals)
+            has_alternatives = routes.look_at_alternatives(spec, options, choice, device, stream)
+            routes.remember(spec, options, choice, lane, has_alternatives)
         except DeviceBusyError as busy:
             self._skip(device.label if device else spec, str(busy))
         except Exception as error:

@@ -36,7 +36,7 @@ def end_step(number: int | None, loop: Loop | None) -> None:
     call.is_enabled = state.settings.enabled
     if call.is_enabled:
         log.stepping_thread = thread.ident
-        needs_mark = not state.reader.sampling.untimed or state.reader.timeline.lagging
+        needs_mark = not state.reader.sampling.untimed or state.reader.stretches.lagging
         if state.devices.lanes and needs_mark:
             call.lane = lane = state.recorder.main_lane()
             call.mark = lane and state.guard.call(lane.mark_step)

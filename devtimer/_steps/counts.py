@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from .._errors import describe, pass_on_if_from_signal_handler
 from .._notices import Notices
-from .._phases.samples import FETCHED, IN_INPUTS, Samples
+from .._phases.samples import FETCHED, IN_INPUTS, SampleWays
 from .._text import encodable
 from ..backends._values import Later
 from .step import Step
@@ -28,7 +28,7 @@ class Counts:
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
         self.totals: dict[str, float] = {}
-        self.samples = Samples()
+        self.samples = SampleWays()
         self.awaited: deque[tuple[Step, str, Later]] = deque()
         self._names: dict[str, str] = {}  # as the program gave them, and as a file can hold them
         self._complaints: set[str] = set()

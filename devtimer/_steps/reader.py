@@ -26,7 +26,7 @@ from .memory import MemoryCurves, Use
 from .sampling import Sampling
 from .series import Series
 from .step import Step
-from .timeline import LONGEST_STRETCH, Timeline
+from .stretches import LONGEST_STRETCH, Stretches
 
 _MOST_WAITING = 131072  # events; with more, all is decided at once
 _KEPT_PERIODS = 1024
@@ -75,7 +75,7 @@ class Reader:
         self.all_series: list[Series] = []
         self.counts, self.memory = Counts(self._notices), MemoryCurves()
         self.sampling = Sampling(self._settings)
-        self.timeline = Timeline(now, self._take_finished_step)
+        self.stretches = Stretches(now, self._take_finished_step)
         self._memory_seen: Use | None = None
 
     @property
@@ -112,8 +112,8 @@ class Reader:
         self.read_until = min(now, until)
         self._end_evaluations()
         if decide_all:
-            self.timeline.cut(now, self._thread, goes_on=True)
-        self.timeline.advance()
+            self.stretches.cut(now, self._thread, goes_on=True)
+        self.stretches.advance()
         if decide_all and self.all_series:
             self.sampling.end_group(self.all_series[-1].history)
 
@@ -130,7 +130,7 @@ class Reader:
             self._boundaries.pause(event.at)
         elif isinstance(event, events.OptimizerMade):
             self.phases.note_optimizer()
-        elif isinstance(event, events.Sampled):
+        elif isinstance(event, events.StepChosen):
             self.sampling.note_choice(event)
         else:
             return False
@@ -166,12 +166,12 @@ class Reader:
                 self._filing.find_real_row(interval, interval.provisional_row)
             if interval.provisional_row is not None or interval.is_fetch:
                 self._file(interval)
-        step, timeline = self.step, self.timeline
+        step, stretches = self.step, self.stretches
         interval.step = step.number
         step.intervals.append(interval)
-        timeline.intervals.append(interval)
-        if len(timeline.intervals) >= LONGEST_STRETCH:
-            timeline.cut(interval.at, self._thread, goes_on=True)
+        stretches.intervals.append(interval)
+        if len(stretches.intervals) >= LONGEST_STRETCH:
+            stretches.cut(interval.at, self._thread, goes_on=True)
             step.sum_final_intervals()
 
     def _file(self, interval: Interval) -> None:
@@ -204,9 +204,9 @@ class Reader:
         for evaluation in self._evaluations:
             if evaluation.thread == work.thread and evaluation.at <= work.at < evaluation.left:
                 evaluation.paused += work.left - work.at
-        self.timeline.own_work.append(work)
-        if len(self.timeline.own_work) >= LONGEST_STRETCH:
-            self.timeline.cut(work.left, self._thread, goes_on=True)
+        self.stretches.own_work.append(work)
+        if len(self.stretches.own_work) >= LONGEST_STRETCH:
+            self.stretches.cut(work.left, self._thread, goes_on=True)
 
     def _take_boundary(self, boundary: Boundary) -> None:
         step, call = self.step, boundary.call
@@ -215,14 +215,14 @@ class Reader:
             step.number = call.number
         is_off = call is not None and not call.is_enabled
         if boundary.source is None or (is_off and not step.has_spans):
-            self.timeline.cut(boundary.at, self._thread)
+            self.stretches.cut(boundary.at, self._thread)
             step.began, step.has_start = boundary.at, boundary.starts_step and not is_off
             step.number += is_off  # later steps keep the program's numbers
             return
         step.place, step.ended, step.source = self.count, boundary.at, boundary.source
         self.count, self.usual_ender = self.count + 1, boundary.signature
         self.step = Step(step.number + 1, boundary.at, has_start=not is_off)
-        self.timeline.cut(boundary.at, self._thread, step, call)
+        self.stretches.cut(boundary.at, self._thread, step, call)
         self._recent_ends.append(boundary.at)
         self._filing.end_step()
         self.counts.samples.end_step(not self.phases.evidence.trains)

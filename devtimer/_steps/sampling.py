@@ -16,7 +16,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from .._clocks.lane import Lane
-from .._log.events import Interval, Phase, Sampled
+from .._log.events import Interval, Phase, StepChosen
 from .._records import OUTSIDE, UNTIMED
 from .._settings import Settings
 from .history import History, sum_by_name
@@ -67,7 +67,7 @@ class Sampling:
         self._mean = math.inf
         self._recent: deque[_Timed] = deque(maxlen=_KEPT_STEPS)
         self._lengths: deque[float] = deque(maxlen=4 * _KEPT_STEPS)
-        self._choices: deque[Sampled] = deque()
+        self._choices: deque[StepChosen] = deque()
         self._held: list[Step] = []
         self._sample: tuple[Step, set[str]] | None = None  # the last, with its rare paths
 
@@ -75,7 +75,7 @@ class Sampling:
     def is_on(self) -> bool:
         return self._settings.budget < 1 or self._group_end > 0
 
-    def choose(self, now: float, ender: Hashable, usual_ender: Hashable) -> Sampled | None:
+    def choose(self, now: float, ender: Hashable, usual_ender: Hashable) -> StepChosen | None:
         """Decide about the step that begins now, if `ender` is what ends the steps."""
         if len(self._ends) > _MOST_ENDERS:
             self._ends = Counter({usual_ender: self._ends[usual_ender]})
@@ -90,9 +90,9 @@ class Sampling:
         is_timed = place == self._chosen
         self.untimed = frozenset() if is_timed else self._regular
         group = self._group if self._group_end - self._group > 1 else None
-        return Sampled(now, self._ends[ender], group, is_timed)
+        return StepChosen(now, self._ends[ender], group, is_timed)
 
-    def note_choice(self, choice: Sampled) -> None:
+    def note_choice(self, choice: StepChosen) -> None:
         self._choices.append(choice)
 
     def label(self, step: Step) -> None:

@@ -183,7 +183,7 @@ class Selector:
                 reasons[name] = why_unavailable(cls, error)
         raise _unavailable(text, reasons | self.registry.broken_plugins())
 
-    def rivals(self, text: str | None, chosen: Choice) -> list[Choice]:
+    def alternatives(self, text: str | None, chosen: Choice) -> list[Choice]:
         """Other imported frameworks that a kind of device, or no device, could as well mean."""
         found = []
         for name, cls, kind, selector in self._could_mean(text):
@@ -278,7 +278,7 @@ class Selector:
 
         The first is a set of flags, which call no runtime, and one of which would be true. The
         second is a function in place of `ask`, which would give None. Neither shows that a runtime
-        which had only been started has been put to work; `Rivals` looks for that.
+        which had only been started has been put to work; `Alternatives` looks for that.
         """
         adapter, index, device_in_use = choice.adapter, choice.device, self.device_in_use
         able = (c for c in self._imported(None).values() if overrides(c, "initialized_device"))

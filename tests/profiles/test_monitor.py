@@ -14,7 +14,7 @@ from devtimer import Profile
 from devtimer._analysis.data import Process
 from devtimer._analysis.samples import Samples, Seen, SeenAt
 from devtimer._monitor import places
-from devtimer._monitor.tally import Tally, Votes
+from devtimer._monitor.tally import SampleSums, Votes
 from devtimer._process.state import state
 from devtimer.testing import SimulatedDevice
 
@@ -225,7 +225,7 @@ def test_a_runtime_that_raises_is_left_alone(live):
 
 
 def test_its_memory_is_bounded_and_no_time_is_lost():
-    tally = Tally()
+    tally = SampleSums()
     for line in range(20_000):
         tally.add("a", places.Place("f.py", line, "f", ("f", 0, line), False), 0.01, True, False)
         if not line % 256:

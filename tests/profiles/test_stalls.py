@@ -101,7 +101,7 @@ class Watched:
         place = places.NOWHERE._replace(file="job.py")
         monkeypatch.setattr(places, "place_of", lambda _: place._replace(line=self.line))
         state.start_the_log()  # as turning the monitor on does
-        self.watchdog = state._new_sampler().watchdog
+        self.watchdog = state._new_monitor().watchdog
 
     def stalls_after(self, seconds, each_second=lambda _: None):
         for second in range(seconds):

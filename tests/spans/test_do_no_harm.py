@@ -156,7 +156,7 @@ def test_a_stuck_stream_skips_spans_and_does_not_grow(sim, monkeypatch):
     assert (row["count"], row["skipped"]) == (500, 450)
 
 
-def test_readings_that_no_checkpoint_confirms_do_not_pile_up(sim, monkeypatch):
+def test_readings_that_nothing_confirms_do_not_pile_up(sim, monkeypatch):
     monkeypatch.setattr(judge, "MOST_UNCONFIRMED", 50)
     devtimer.warmup("sim")
     sim.lag = lambda: 0.01

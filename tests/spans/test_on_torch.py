@@ -10,8 +10,7 @@ from support import output, python, rows
 
 import devtimer
 from devtimer import timed
-from devtimer._frameworks.torch.compiling import quick_compiler
-from devtimer._process.state import state
+from devtimer._frameworks.torch import compiling
 
 pytestmark = pytest.mark.slow
 
@@ -20,8 +19,8 @@ pytestmark = pytest.mark.slow
 def torch(request, monkeypatch):
     import torch
 
-    known = quick_compiler() if request.param == "torch first" else None
-    monkeypatch.setattr(state, "compiler", known)
+    known = compiling.quick_compiler() if request.param == "torch first" else None
+    monkeypatch.setattr(compiling.known, "compiler", known)
     torch._dynamo.reset()
     return torch
 

@@ -188,7 +188,7 @@ def test_any_log_keeps_every_second_and_every_backward_pass(seed):
     words += ["B", "B", "B+", "O", "O", "O:b", "save", "wait:0.3", "wait:12"]
     script = " ".join(rng.choices([*words, *["step"] * (seed % 2)], k=300))
     log = MadeUpLog(rng.choice([1, 5, 50])).run(script, seconds=TICK).finish()
-    assert log.reader.timeline.program_seconds == pytest.approx(log.now)
+    assert log.reader.stretches.program_seconds == pytest.approx(log.now)
     assert log.counts()["backward"] == script.count("B")
     assert [step.number for step in log.steps] == list(range(log.reader.count))
     for step in log.steps:

@@ -24,7 +24,7 @@ Begin = Callable[[float, Any, Any], End | None]  # it gets the time, the argumen
 logged_errors: set[type] = set()
 
 
-class ThisThread(threading.local):
+class _HookedThread(threading.local):
     """What the hooks remember about the calling thread."""
 
     is_inside = False  # a phase is running, and the calls within it are its own
@@ -34,7 +34,7 @@ class ThisThread(threading.local):
     optimizer_has_nested = False
 
 
-here = ThisThread()
+here = _HookedThread()
 
 
 def safely(action: Callable[..., Any], *arguments: object) -> Any:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..._patches import Patches
 
 
-class Torch(Framework):
+class TorchFramework(Framework):
     module = "torch"
 
     def add_hooks(self, patches: Patches, log: PhaseLog) -> None:

@@ -10,7 +10,7 @@ from .._records import OUTSIDE
 from .._turn import Turn
 from .places import Place
 from .program import WatchedProgram
-from .tally import Tally
+from .tally import SampleSums
 
 _SORT_EVERY = 32  # samples
 _PATIENCE = 0.1
@@ -25,13 +25,17 @@ class Sample(NamedTuple):
     is_late: bool = False
 
 
-class Sums:
+class SamplesInSteps:
     """A sample waits until the log has been read that far, which gives it its step and its path."""
 
     def __init__(self, program: WatchedProgram) -> None:
         self._program, self._turn = program, Turn()
         self._recent: deque[Sample] = deque()
-        self._in_steps, self._in_no_step, self._in_open_step = Tally(), Tally(), Tally()
+        self._in_steps, self._in_no_step, self._in_open_step = (
+            SampleSums(),
+            SampleSums(),
+            SampleSums(),
+        )
         self._open_at: float | None = None  # the time of a sample in that last tally
 
     def add(self, sample: Sample) -> None:
@@ -40,8 +44,8 @@ class Sums:
             self._program.read(False)
             self._turn.run(self._sort)
 
-    def total(self) -> Tally:
-        total, reader = Tally(), self._program.reader
+    def total(self) -> SampleSums:
+        total, reader = SampleSums(), self._program.reader
 
         def add_up() -> None:
             self._sort()
@@ -58,13 +62,13 @@ class Sums:
         read_until, open_since = reader.read_until, reader.step.began
         periods = list(reader.periods)
 
-        def tally_for(at: float) -> Tally:
+        def tally_for(at: float) -> SampleSums:
             is_in_step = any(began <= at <= ended for began, ended in reversed(periods))
             return self._in_steps if is_in_step else self._in_no_step
 
         if self._open_at is not None and self._open_at < open_since:
             tally_for(self._open_at).absorb(self._in_open_step)
-            self._in_open_step, self._open_at = Tally(), None
+            self._in_open_step, self._open_at = SampleSums(), None
         while self._recent and self._recent[0].at <= read_until:
             at, seconds, place, innermost, is_dry, is_late = self._recent.popleft()
             if at >= open_since:

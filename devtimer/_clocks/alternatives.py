@@ -1,4 +1,4 @@
-"""Rivals: other frameworks that may be doing the work which a span's device was meant to name.
+"""Alternatives: other frameworks that may be doing the work which a span was meant to time.
 
 A span that names no device, or only a kind such as "cuda", leaves the framework to devtimer. The
 program can put another framework to work at any time, so that choice is looked at again and again.
@@ -24,7 +24,7 @@ def _subject(text: str | None) -> str:
     return "A span that names no device" if text is None else repr(text)
 
 
-class Rivals:
+class Alternatives:
     def __init__(
         self, selector: Selector, notices: Notices, open_: Callable[[Choice], tuple[Device, Any]]
     ) -> None:
@@ -57,40 +57,48 @@ class Rivals:
             )
         return False
 
-    def look(self, text: str | None, rivals: list[Choice], device: Device, stream: Any) -> None:
-        """Warn, once, if a rival is at work on a queue other than the one being timed."""
-        for rival in rivals:
-            if not self.has_warned and self._works_elsewhere(rival, text is None, device, stream):
+    def look(
+        self, text: str | None, alternatives: list[Choice], device: Device, stream: Any
+    ) -> None:
+        """Warn, once, if an alternative is at work on a queue other than the one being timed."""
+        for alternative in alternatives:
+            if not self.has_warned and self._works_elsewhere(
+                alternative, text is None, device, stream
+            ):
                 self.has_warned = True
                 self._notices.warn(
                     RuntimeWarning(
-                        f"{_subject(text)} is timed through {device.name}, but {rival.name} is in "
+                        f"{_subject(text)} is timed through {device.name}, but {other.name} is in "
                         "use on another queue, whose work the spans will miss. Pass "
-                        f"backend={device.name!r} or backend={rival.name!r} to choose."
+                        f"backend={device.name!r} or backend={alternative.name!r} to choose."
                     )
                 )
 
-    def _works_elsewhere(self, rival: Choice, any_kind: bool, device: Device, stream: Any) -> bool:
-        index = self._selector.device_in_use(rival.adapter)
-        if index is None or not self._selector.is_at_work(rival.adapter):
+    def _works_elsewhere(
+        self, alternative: Choice, any_kind: bool, device: Device, stream: Any
+    ) -> bool:
+        index = self._selector.device_in_use(alternative.adapter)
+        if index is None or not self._selector.is_at_work(alternative.adapter):
             return False
         backend = device.backend
         try:
             kind, own_kind = (
-                rival.adapter.kind_of_device(index),
+                alternative.adapter.kind_of_device(index),
                 backend.kind_of_device(backend.index),
             )
-            if any_kind or not rival.adapter.kinds:
-                if kind != own_kind:  # work on the host's cores is no rival to an accelerator's
+            if any_kind or not alternative.adapter.kinds:
+                if (
+                    kind != own_kind
+                ):  # work on the host's cores is no alternative to an accelerator's
                     return any_kind and kind != "cpu"
-                rival = rival._replace(device=index)
-            other, other_stream = self._open(rival)
+                alternative = alternative._replace(device=index)
+            other, other_stream = self._open(alternative)
             place = (backend.index, backend.native_handle(stream))
             return place[1] is None or place != (
                 other.backend.index,
                 other.backend.native_handle(other_stream),
             )
-        except Exception as error:  # a rival that fails must not cost this span
+        except Exception as error:  # an alternative that fails must not cost this span
             pass_on_if_from_signal_handler(error)
             return False
 

@@ -42,7 +42,7 @@ def test_the_framework_at_work_comes_before_one_that_was_only_started(framework,
 
 @pytest.mark.parametrize("spec", ["gpu", None])
 @pytest.mark.parametrize("serves", [True, False])
-def test_a_rival_that_starts_work_late_is_named_once(framework, clock, spec, serves):
+def test_a_alternative_that_starts_work_late_is_named_once(framework, clock, spec, serves):
     framework("first", at_work=True)
     late = framework("late", serves=serves)
     with caught(RuntimeWarning) as warnings:
@@ -65,7 +65,7 @@ def test_naming_the_adapter_settles_it(framework, spec, options):
 
 
 @pytest.mark.parametrize("spec", ["gpu", None])
-def test_work_on_the_hosts_cores_is_no_rival(framework, spec):
+def test_work_on_the_hosts_cores_is_no_alternative(framework, spec):
     framework("first", at_work=True)
     framework("loader", at_work=True, kind="cpu", serves=False)
     with caught(RuntimeWarning) as warnings:
@@ -83,7 +83,7 @@ def test_a_name_that_has_gone_is_announced_once(framework):
     assert rows()["work"]["device"] == "cpu"
 
 
-def test_real_jax_is_a_rival_only_once_it_has_arrays():
+def test_real_jax_is_a_alternative_only_once_it_has_arrays():
     """JAX's CPU backend stands in for a GPU, beside an idle adapter for the same kind of device."""
     code = """
         import time, warnings, jax, devtimer

@@ -25,7 +25,7 @@ class _Stretch(NamedTuple):
     goes_on: bool  # it is only a part of a step, or of a gap between steps
 
 
-class Timeline:
+class Stretches:
     def __init__(self, began: float, take_step: Callable[[Step], None]) -> None:
         self._take_step = take_step
         self.main_lane = MainLane()

@@ -12,9 +12,9 @@ from .._settings import Settings
 from .._threads import start_without_signals
 from . import places
 from .gil import Switching, sharpen_timers
+from .in_steps import Sample, SamplesInSteps
 from .probes import LeftAloneError, Probes
 from .program import WatchedProgram
-from .sums import Sample, Sums
 from .tally import Votes
 from .waits import Wait
 from .watchdog import Watchdog
@@ -30,7 +30,7 @@ _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
 _STOP_PATIENCE = 1.0
 
 
-class Sampler:
+class Monitor:
     """It runs once, from `start` to `stop`."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Sampler:
         self._probes.captures.stop_listening()
 
     def clear(self) -> None:
-        self._sums = Sums(self._program)
+        self._sums = SamplesInSteps(self._program)
         self._began, self._has_steps = time.monotonic(), False
         self.watchdog.stalls = []
 
