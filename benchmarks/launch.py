@@ -101,8 +101,8 @@ def main(adapter, device):
             is_near = all(abs(each / length - 1) <= 0.05 for each in (hidden, cold))
             common.verdict(name, figure, "within 5% of its length", is_near)
             continue
-        rival = behind_a_launcher(launch, 5 * LAUNCHER)
-        found = devtimer.compare(function, rival, device, hide_launch=True, threshold=0.1)
+        slower = behind_a_launcher(launch, 5 * LAUNCHER)
+        found = devtimer.compare(function, slower, device, hide_launch=True, threshold=0.1)
         figure += f"; {found.ratio:.2f}x behind the slower launcher"
         met = {"same": True, "inconclusive": None}.get(found.outcome, False)
         common.verdict(name, figure, "within 10% of itself", met)

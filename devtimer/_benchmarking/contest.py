@@ -17,9 +17,9 @@ from .intervals import (
     tail_score,
     uneven_mean,
 )
-from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, Budget
+from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, TimeLimit
 from .results import Measurement, tails_may_differ
-from .sampler import Sampler
+from .sampler import TaskSampler
 from .task import Task
 
 
@@ -70,18 +70,18 @@ def mean_disagrees(a: Task, b: Task, of_medians: Outcome) -> bool:
 
 
 def sample_pair(
-    sampler: Sampler, threshold: float, budget: Budget
+    sampler: TaskSampler, threshold: float, limit: TimeLimit
 ) -> tuple[PairedTest, Interval | None]:
     """Sample until the question is settled, which gives an interval, or until the time is up."""
     a, b = sampler.tasks
     test, coin = PairedTest(threshold), random.Random()  # the program's own stream is left alone
-    while not (budget.past(1) and test.ratios) and len(test.ratios) < MOST_SAMPLES:
+    while not (limit.past(1) and test.ratios) and len(test.ratios) < MOST_SAMPLES:
         pairs = take_round(sampler.tasks, sampler.sample, coin)
         if pairs < len(test.ratios):  # the clock changed
             test = PairedTest(threshold)
         if pairs > len(test.ratios):
             test.ratios.append(b.samples[-1] / a.samples[-1])
-        interval = test.look() if budget.past_minimum(STOP_AT_EARLIEST) else None
+        interval = test.look() if limit.past_minimum(STOP_AT_EARLIEST) else None
         if interval:
             outcome = test.outcome(interval)
             is_in_doubt = outcome == "same" and may_have_a_tail(a, b, threshold)

@@ -24,7 +24,7 @@ _MOST_NAMES = 20
 _LOAD_STEP = 1.0  # load averages this far apart are worth a word
 
 
-class Finding(NamedTuple):
+class GateFinding(NamedTuple):
     name: str
     outcome: Status
     threshold: float
@@ -65,7 +65,7 @@ class Rules:
         matches = [share for key, share in self.by_name.items() if _matches(name, key)]
         return matches[-1] if matches else self.threshold if asked is None else asked
 
-    def fails(self, finding: Finding) -> bool:
+    def fails(self, finding: GateFinding) -> bool:
         if finding.outcome == "missing":
             return not self.allow_missing
         return finding.outcome in ("slower", "broken") or (self.strict and finding.is_suspect)
@@ -81,13 +81,13 @@ def _matches(name: str, pattern: str) -> bool:
 class Report:
     method: Literal["paired", "saved"]
     rules: Rules
-    findings: list[Finding]
+    findings: list[GateFinding]
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each of them fails the gate
     outputs: dict[str, str] = field(default_factory=dict)  # the last lines of a side that failed
 
     @property
-    def compared(self) -> list[Finding]:
+    def compared(self) -> list[GateFinding]:
         return [finding for finding in self.findings if finding.ratio is not None]
 
     @property
@@ -114,13 +114,13 @@ class Report:
                 yield f"The threshold for {pattern!r} matches no name."
 
     def _ending(self, option_prefix: str) -> str:
-        tally = Counter(finding.outcome for finding in self.findings)
-        summary = ", ".join(f"{count} {outcome}" for outcome, count in tally.most_common())
+        counts = Counter(finding.outcome for finding in self.findings)
+        summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
         ending = f"{summary}. " * bool(summary) + "The two runs have nothing in common. " * (
             not self.compared
         )
         ending += f"The gate {'passes' if self.passed else 'fails'}."
-        if tally["missing"] and self.compared and not (self.rules.allow_missing or self.problems):
+        if counts["missing"] and self.compared and not (self.rules.allow_missing or self.problems):
             ending += f" Pass {option_prefix}allow-missing if benchmarks were removed on purpose."
         if suspects := sum(finding.is_suspect for finding in self.findings):
             fails = "fails" if self.rules.strict else "would fail"
@@ -169,7 +169,7 @@ class Report:
         }
 
 
-def _cells(finding: Finding) -> list[str]:
+def _cells(finding: GateFinding) -> list[str]:
     times = (duration(seconds or 0.0) for seconds in (finding.old, finding.new))
     known = finding.interval[1] < math.inf
     interval = "{:.2f} to {:.2f}".format(*finding.interval) if known else "-"
@@ -177,8 +177,8 @@ def _cells(finding: Finding) -> list[str]:
 
 
 def qualified(
-    finding: Finding, is_limited: bool, old_is_partial: bool, new_is_partial: bool
-) -> Finding:
+    finding: GateFinding, is_limited: bool, old_is_partial: bool, new_is_partial: bool
+) -> GateFinding:
     """Withdraw an outcome that rests on times which are not those of the whole work alone."""
     if new_is_partial and not old_is_partial:
         reason = "some of its work now runs on another stream, and is not timed"
@@ -193,7 +193,9 @@ def qualified(
     return finding
 
 
-def unless_unchecked(finding: Finding, old: Mapping[str, str], new: Mapping[str, str]) -> Finding:
+def unless_unchecked(
+    finding: GateFinding, old: Mapping[str, str], new: Mapping[str, str]
+) -> GateFinding:
     """Takes the conditions of each side."""
     if old.get("answer") == "checked" != new.get("answer", "checked"):
         return finding._replace(outcome="broken", reason="its answer can no longer be checked")

@@ -19,13 +19,13 @@ from .measuring import (
     STOP_AT_EARLIEST,
     WARM_AT_LEAST,
     WARM_AT_MOST,
-    Budget,
+    TimeLimit,
     measurement,
     warm_up,
 )
 from .options import require
 from .results import Comparison, Measurement
-from .sampler import Sampler, apart_from_the_profile
+from .sampler import TaskSampler, apart_from_the_profile
 from .task import Task, task_for
 
 Function = Callable[..., object]
@@ -33,7 +33,7 @@ Function = Callable[..., object]
 _FEWEST_SAMPLES = 3
 
 
-def _call_this_often(sampler: Sampler, task: Task, calls: int) -> None:
+def _call_this_often(sampler: TaskSampler, task: Task, calls: int) -> None:
     while task.calls < calls:
         task.size = min(task.size, calls - task.calls)
         sampler.sample(task)
@@ -41,7 +41,7 @@ def _call_this_often(sampler: Sampler, task: Task, calls: int) -> None:
 
 
 def _sample(
-    sampler: Sampler, runs: int | None, precision: float, trims: bool, budget: Budget
+    sampler: TaskSampler, runs: int | None, precision: float, trims: bool, limit: TimeLimit
 ) -> Any:
     (task,) = sampler.tasks
     look_at = 10
@@ -50,9 +50,9 @@ def _sample(
         count = len(task.samples)
         if count >= (runs or MOST_SAMPLES):
             return "runs"
-        if budget.past(1, count / (runs or math.inf)) and count >= _FEWEST_SAMPLES:
+        if limit.past(1, count / (runs or math.inf)) and count >= _FEWEST_SAMPLES:
             return "time"
-        if runs is None and count >= look_at and budget.past_minimum(STOP_AT_EARLIEST):
+        if runs is None and count >= look_at and limit.past_minimum(STOP_AT_EARLIEST):
             if trims and is_falling(task.samples):  # it was still warming up after all
                 task.forget(slice(count // 2))
             elif is_tight(task.samples, precision):
@@ -110,19 +110,19 @@ def bench(
             sampler.tasks.append(task)
             if warmup != 0:
                 sampler.call_first(task)
-            budget = Budget(turns.own_time(seconds), progress.update)
+            limit = TimeLimit(turns.own_time(seconds), progress.update)
             if warmup is None:
-                warm_up([task], sampler.sample, budget, WARM_AT_MOST)
+                warm_up([task], sampler.sample, limit, WARM_AT_MOST)
             else:
                 _call_this_often(sampler, task, warmup)
-        with budget.suspended():
+        with limit.suspended():
             turns.take(sampler, task, seconds)
         task.forget()
         if runs and not max_time:
-            budget.lift()
+            limit.lift()
         stopped = None
         while not (stopped and sampler.confirm()):
-            stopped = _sample(sampler, runs, precision, warmup is None, budget)
+            stopped = _sample(sampler, runs, precision, warmup is None, limit)
         sizes = {"bytes": bytes and float(bytes), "flops": flops and float(flops)}
         result = measurement(sampler, task, stopped, **sizes)
     state.notices.give()
@@ -169,19 +169,19 @@ def compare(
         mismatch = answers.call_both_first(
             partial(reported, sampler.call_first), tasks[0], tasks[1], check
         )
-        budget = Budget(turns.own_time(max_time), progress.update)
+        limit = TimeLimit(turns.own_time(max_time), progress.update)
         # The pairs cancel what is left of the warm-up.
-        warm_up(tasks, partial(reported, sampler.sample), budget, WARM_AT_LEAST)
-        with budget.suspended():
+        warm_up(tasks, partial(reported, sampler.sample), limit, WARM_AT_LEAST)
+        with limit.suspended():
             for task in tasks:
                 turns.take(sampler, task, max_time)
             if check and mismatch:
                 cause = f"its answer is not that of {tasks[0].name}: {mismatch}"
                 turns.report_failure(tasks[1].name, cause, is_late=True)
         contest.level_batches(tasks)
-        test, interval = contest.sample_pair(sampler, threshold, budget)
+        test, interval = contest.sample_pair(sampler, threshold, limit)
         while not sampler.confirm():
-            test, interval = contest.sample_pair(sampler, threshold, budget)
+            test, interval = contest.sample_pair(sampler, threshold, limit)
         stopped = "decided" if interval else "time"
         first, second = (measurement(sampler, task, stopped) for task in tasks)
     interval = interval or test.last_look()

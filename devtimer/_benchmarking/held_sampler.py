@@ -10,7 +10,7 @@ from .._process.state import state
 from .._text import duration
 from .._verdict import Verdict
 from .holding import CannotHideError, Hold, longest_native_call
-from .sampler import Sampler, Trial
+from .sampler import BatchTiming, TaskSampler
 from .task import Task, idle_task
 
 _TRIALS_OF_A_SIDE_STREAM = 7  # all of them must show it
@@ -19,11 +19,11 @@ _LONGEST_LAUNCH = 200e-6  # of one kernel, by a library on a CPU device
 
 def open_sampler(
     device: object, stream: object, backend: str | None, cold: bool, hide_launch: bool
-) -> Sampler:
-    return (HeldSampler if hide_launch else Sampler)(device, stream, backend, cold)
+) -> TaskSampler:
+    return (HeldSampler if hide_launch else TaskSampler)(device, stream, backend, cold)
 
 
-class HeldSampler(Sampler):
+class HeldSampler(TaskSampler):
     hide_launch = True
 
     def _open(self) -> None:
@@ -47,14 +47,14 @@ class HeldSampler(Sampler):
                 "Drop hide_launch, to time on the host"
             )
 
-    def _time_held(self, task: Task, may_shrink: bool = True) -> Trial:
+    def _time_held(self, task: Task, may_shrink: bool = True) -> BatchTiming:
         """A batch that was wholly queued before any of it began."""
         hold = self._hold
         while True:
-            trial, has_lasted = self._time_checked(task, task.size, hold)
+            timing, has_lasted = self._time_checked(task, task.size, hold)
             if has_lasted:
                 hold.note_success(task)
-                return trial
+                return timing
             if self.device.trust.distrust:  # then it was the span that waited, and not the function
                 self._turn_to_host()
             state.guard.insist(lambda: hold.note_miss(task, may_shrink and not task.is_batch_given))
@@ -63,9 +63,9 @@ class HeldSampler(Sampler):
         self.check_device()
         if not self._hold.knows(task):
             # Behind a hold, work on other streams would be over before anyone looked for it.
-            trials = [self._time(task, 1) for _ in range(3)]
-            self._hold.expect(task, min(trial.launch for trial in trials))
-            task.first = trials[0].whole if math.isnan(task.first) else task.first
+            timings = [self._time(task, 1) for _ in range(3)]
+            self._hold.expect(task, min(timing.launch for timing in timings))
+            task.first = timings[0].whole if math.isnan(task.first) else task.first
         task.size = (
             task.size if task.is_batch_given else min(task.size, self._hold.most_calls(task))
         )
@@ -128,8 +128,8 @@ class HeldSampler(Sampler):
             factor, noise = 2.0, 10 * self._empty + 100e-6
         unheld, held = math.inf, list[float]()
         for _ in range(_TRIALS_OF_A_SIDE_STREAM):
-            trial = self._time(task, 1)
-            unheld = min(unheld, trial.seconds - trial.launch)
+            timing = self._time(task, 1)
+            unheld = min(unheld, timing.seconds - timing.launch)
             if unheld <= noise:
                 return False
             with hold.lasting(5 * unheld):
@@ -144,6 +144,6 @@ class HeldSampler(Sampler):
         self.synchronize()
         return found
 
-    def limit(self, task: Task) -> Literal["markers"] | None:
+    def limited_by(self, task: Task) -> Literal["markers"] | None:
         """The markers' time has been taken off, but their noise remains."""
         return "markers" if median(task.samples) * task.size < self._empty_held else None

@@ -49,7 +49,7 @@ class _Needs:
 
 
 class Hold:
-    """The holds of one stream. Its methods call the runtime, so they belong inside the gate."""
+    """The holds of one stream. Its methods call the runtime, so callers guard against re-entry."""
 
     def __init__(self, device: Device, stream: Any) -> None:
         self._backend, self._stream = device.backend, stream
@@ -113,7 +113,7 @@ class Hold:
     def _lengths(self, task: Task) -> tuple[float, float]:
         """The next hold's seconds, and the most that a hold for this task may take."""
         needs = self._needs[task]
-        launches = needs.launch * (task.size + 2)  # untimed calls come first
+        launches = needs.launch * (task.size + 2)  # up to two calls refill the cache first
         longest = min(_LONGEST, max(_LONG_ENOUGH, 4 * launches))
         return min(longest, needs.margin * (launches + _SHORTEST / 2)), longest
 

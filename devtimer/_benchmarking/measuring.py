@@ -1,4 +1,4 @@
-"""The steps that every kind of benchmark takes: budget its time, warm up, and sum up."""
+"""The steps that every kind of benchmark takes: limit its time, warm up, and sum up."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._text import duration
 from ..backends._registry import facts_of
 from .intervals import is_falling
 from .results import Measurement
-from .sampler import Sampler
+from .sampler import TaskSampler
 from .task import Task
 
 DEFAULT_TIME = 2.0
@@ -26,7 +26,7 @@ MOST_SAMPLES = 200_000
 _LONGEST_MINIMUM = 5.0  # seconds of max_time beyond which the two minimums stop growing
 
 
-class Budget:
+class TimeLimit:
     """The seconds that a benchmark may take, counted from when this object is made."""
 
     def __init__(self, seconds: float, show: Callable[[float], object]) -> None:
@@ -57,18 +57,18 @@ class Budget:
 
 
 def warm_up(
-    tasks: list[Task], sample: Callable[[Task], object], budget: Budget, most: float
+    tasks: list[Task], sample: Callable[[Task], object], limit: TimeLimit, most: float
 ) -> None:
     """Sample until the timings stop falling. `sample` may remove a task from the list."""
     look_at, slowest = 12, 0.0
-    while tasks and not budget.past(most):
+    while tasks and not limit.past(most):
         took = _time_of_round(tasks, sample)
         slowest = max(slowest, took)
-        is_last_and_slowest = took == slowest and budget.past(2 * most)
+        is_last_and_slowest = took == slowest and limit.past(2 * most)
         if is_last_and_slowest and _time_of_round(tasks, sample) < took / 10:
-            budget.refund(took)  # a later call can compile too
+            limit.refund(took)  # a later call can compile too
         count = min((len(task.samples) for task in tasks), default=0)
-        if count >= look_at and budget.past_minimum(WARM_AT_LEAST):
+        if count >= look_at and limit.past_minimum(WARM_AT_LEAST):
             if not any(is_falling(task.samples[count // 3 :]) for task in tasks):
                 break
             look_at = count * 5 // 4
@@ -81,7 +81,7 @@ def _time_of_round(tasks: list[Task], sample: Callable[[Task], object]) -> float
     return time.perf_counter() - began
 
 
-def measurement(sampler: Sampler, task: Task, stopped: Any, **given: Any) -> Measurement:
+def measurement(sampler: TaskSampler, task: Task, stopped: Any, **given: Any) -> Measurement:
     warmup = task.calls - task.size * len(task.samples)
     sampler.check_samples(task)
     device, reason = sampler.device, None
@@ -110,7 +110,7 @@ def measurement(sampler: Sampler, task: Task, stopped: Any, **given: Any) -> Mea
         reason=reason,
         stopped=stopped,
         warmup=warmup,
-        limited_by=sampler.limit(task),
+        limited_by=sampler.limited_by(task),
         untimed=task.untimed,
         cold=sampler.cold,
         environment=benchmark_environment() | {"adapter": device.name} | facts,

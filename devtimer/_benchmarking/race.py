@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .contest import may_have_a_tail, mean_disagrees, ratios, take_round
 from .intervals import Interval, Outcome, outcome_of, paired_outcome, sign_interval
-from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, Budget
+from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, TimeLimit
 from .task import Task
 
 _FIRST_LOOK, _MOST_LOOKS = 12, 10
@@ -35,7 +35,7 @@ class Race:
         self._retired: list[Task] = []
         self._pairs = max(1, len(tasks) * (len(tasks) - 1) // 2)
 
-    def run(self, sample: Callable[[Task], object], budget: Budget) -> bool:
+    def run(self, sample: Callable[[Task], object], limit: TimeLimit) -> bool:
         """Return whether it was decided before the time was up."""
         coin, looks, next_look, rounds = random.Random(), 0, _FIRST_LOOK, 0
         for task in self.running:
@@ -52,29 +52,25 @@ class Race:
             is_enough = rounds >= _FEWEST_IF_GROSS and (
                 len(self.running) == 1 or sign_interval(range(rounds), self._confidence(_LAST_RISK))
             )
-            if is_enough and (budget.past(1) or rounds >= MOST_SAMPLES):
+            if is_enough and (limit.past(1) or rounds >= MOST_SAMPLES):
                 return False
-            if (
-                rounds >= next_look
-                and looks < _MOST_LOOKS
-                and budget.past_minimum(STOP_AT_EARLIEST)
-            ):
+            if rounds >= next_look and looks < _MOST_LOOKS and limit.past_minimum(STOP_AT_EARLIEST):
                 looks, next_look = looks + 1, rounds * 3 // 2
                 self._retire(lambda each: self._early_outcome(each) == "slower")
                 if all(map(self._is_level, self.running)):
-                    if not self._has_a_loser_sped_up(sample, budget):
+                    if not self._has_a_loser_sped_up(sample, limit):
                         return True
                     self._recall()
                     rounds, next_look = 0, _FIRST_LOOK
         return False
 
-    def _has_a_loser_sped_up(self, sample: Callable[[Task], object], budget: Budget) -> bool:
+    def _has_a_loser_sped_up(self, sample: Callable[[Task], object], limit: TimeLimit) -> bool:
         """Spend spare time on the rivals that retired at once, as they may have been warming up."""
         for task in [each for each in self._retired if len(each.samples) == _FEWEST_IF_GROSS]:
             self._retired.remove(task)
             self.running.append(task)  # where whoever samples it can remove it, if it fails
             for _ in range(_FIRST_LOOK):
-                if not budget.past(1):
+                if not limit.past(1):
                     sample(task)
             if task not in self.running:
                 continue

@@ -14,7 +14,7 @@ from statistics import fmean, median
 from .entries import Entry, Medians
 from .findings import (
     UNKNOWN,
-    Finding,
+    GateFinding,
     Report,
     Rules,
     differing_conditions,
@@ -41,12 +41,12 @@ class Baseline:
         self.broken = {name: cause for run in runs for name, cause in run.broken.items()}
         self.skipped = {name: cause for run in runs for name, cause in run.skipped.items()}
 
-    def findings(self, new: Sequence[Medians], rules: Rules) -> list[Finding]:
+    def findings(self, new: Sequence[Medians], rules: Rules) -> list[GateFinding]:
         now, swing = Baseline(new), swing_of([*self.runs, *new])
         names = dict.fromkeys([*now.names, *now.broken, *self.names])
         return [self.judge(name, now, rules.threshold_of(name), swing) for name in names]
 
-    def report(self, new: Sequence[Medians], rules: Rules, findings: list[Finding]) -> Report:
+    def report(self, new: Sequence[Medians], rules: Rules, findings: list[GateFinding]) -> Report:
         report = Report("saved", rules, findings)
         if names := [finding.name for finding in report.compared]:
             report.notes = self._notes(Baseline(new), names)
@@ -55,24 +55,26 @@ class Baseline:
     def entries(self, name: str) -> list[Entry]:
         return [run.entries[name] for run in self.runs if name in run.entries]
 
-    def judge(self, name: str, now: Baseline, threshold: float, swing: float) -> Finding:
+    def judge(self, name: str, now: Baseline, threshold: float, swing: float) -> GateFinding:
         old, new = self.entries(name), now.entries(name)
         if name in now.broken:
-            return Finding(name, "broken" if old else "failing", threshold, reason=now.broken[name])
+            return GateFinding(
+                name, "broken" if old else "failing", threshold, reason=now.broken[name]
+            )
         if old and not new and name in now.skipped:
-            return Finding(name, "broken", threshold, reason=now.skipped[name])
+            return GateFinding(name, "broken", threshold, reason=now.skipped[name])
         if not (old and new):
-            return Finding(name, "missing" if old else "new", threshold)
+            return GateFinding(name, "missing" if old else "new", threshold)
         was, has_become = (_typical(entry.median for entry in side) for side in (old, new))
         if not (was and has_become):
-            return Finding(name, "inconclusive", threshold, was, has_become, 1.0)
+            return GateFinding(name, "inconclusive", threshold, was, has_become, 1.0)
         ratio = has_become / was
         low, high = _envelope(old, new, swing, self.runs[0].are_benchmarks)
         if len(old) + len(new) >= 4:
             at_least, at_most = _between_runs(old, new, _FALSE_ALARM / len(self.names))
             low, high = min(ratio, max(low, at_least)), max(ratio, min(high, at_most))
         outcome = outcome_of((low, high), threshold)
-        finding = Finding(name, outcome, threshold, was, has_become, ratio, (low, high))
+        finding = GateFinding(name, outcome, threshold, was, has_become, ratio, (low, high))
         if finding.is_suspect and self.runs[0].are_benchmarks and _few(new) and not _few(old):
             return finding._replace(outcome="broken", reason="it has become too slow to sample")
         if outcome == "same" and (tail := _heavier_tail(old, new)):

@@ -31,7 +31,7 @@ _LONGEST_DISPATCH = 0.5e-3
 _LARGEST_BATCH = 1_000_000
 
 
-class Trial(NamedTuple):
+class BatchTiming(NamedTuple):
     """One timed batch."""
 
     seconds: float
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
     launch: float  # on the host's clock, until the last call returned
 
 
-class Sampler:
+class TaskSampler:
     hide_launch = False
 
     def __init__(self, spec: object, stream: object, backend: str | None, cold: bool) -> None:
@@ -74,9 +74,9 @@ class Sampler:
         self._has_clock = backend.has_clock and not self._on_host
         self.fault = self.device.trust.distrust
         self.by_host = self.fault is not None
-        trials = [self._time(idle_task(), 0) for _ in range(7)]
-        self._empty = median(trial.seconds for trial in trials)
-        self._empty_on_host = median(trial.whole for trial in trials)
+        timings = [self._time(idle_task(), 0) for _ in range(7)]
+        self._empty = median(timing.seconds for timing in timings)
+        self._empty_on_host = median(timing.whole for timing in timings)
 
     def check_device(self) -> None:
         """Raise if this kind of sampler cannot work on the device, which first calls may change."""
@@ -119,23 +119,23 @@ class Sampler:
         self.synchronize()
         return (argument,) if task.takes_argument else ()
 
-    def _time(self, task: Task, size: int) -> Trial:
-        trial, _ = self._time_checked(task, size, None)
-        return trial
+    def _time(self, task: Task, size: int) -> BatchTiming:
+        timing, _ = self._time_checked(task, size, None)
+        return timing
 
-    def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[Trial, bool]:
+    def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[BatchTiming, bool]:
         """A batch is timed again if the runtime raised an error about one of its markers."""
         for _ in range(_MOST_LOST):
-            trial, has_lasted = self._time_once(task, size, hold)
-            if (error := trial.reading.take_error()) is None:
+            timing, has_lasted = self._time_once(task, size, hold)
+            if (error := timing.reading.take_error()) is None:
                 break
         if error is not None:
             raise error
-        if trial.reading.verdict is Verdict.SKIPPED:
-            raise RuntimeError(f"{task.name} could not be timed: {trial.reading.cause}")
-        return trial, has_lasted
+        if timing.reading.verdict is Verdict.SKIPPED:
+            raise RuntimeError(f"{task.name} could not be timed: {timing.reading.cause}")
+        return timing, has_lasted
 
-    def _time_once(self, task: Task, size: int, hold: Hold | None) -> tuple[Trial, bool]:
+    def _time_once(self, task: Task, size: int, hold: Hold | None) -> tuple[BatchTiming, bool]:
         arguments = self._prepare(task)
         if self._flush and size:
             self._flush()  # it is left running if it can be, since it then hides the launch
@@ -144,8 +144,8 @@ class Sampler:
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
         end_of_hold = hold and state.guard.insist(lambda: hold.begin(task))
         if hold and size and not (self._flush or task.setup):
-            # The hold may have pushed its data out of the cache. With a fixed number of untimed
-            # calls, a function that alternates would be timed in only one of its phases.
+            # The hold may have pushed its data out of the cache. With a fixed number of calls to
+            # refill it, a function that alternates would be timed in only one of its phases.
             task.call(arguments, self.coin.randint(1, 2))
         with spans.plain_span(spec, task.name, options) as span:
             began = time.perf_counter()
@@ -162,7 +162,9 @@ class Sampler:
         if self._has_clock and lane is not None and reading.verdict is not Verdict.SKIPPED:
             whole = state.guard.insist(lambda: self._await(task, size, lane, reading)) - began
         launch = returned - began if returned else reading.host_elapsed
-        return Trial(whole if self.by_host else reading.elapsed, reading, whole, launch), has_lasted
+        return BatchTiming(
+            whole if self.by_host else reading.elapsed, reading, whole, launch
+        ), has_lasted
 
     def _await(self, task: Task, size: int, lane: Lane, reading: Reading) -> float:
         """Wait for a batch, and look for work that escaped it. Return when the host saw it end."""
@@ -188,7 +190,7 @@ class Sampler:
         task.on_processor += time.process_time() - used
 
     def _take_sample(self, task: Task) -> None:
-        trial = seconds, reading, whole, _ = self._time(task, task.size)
+        timing = seconds, reading, whole, _ = self._time(task, task.size)
         if math.isnan(task.first):
             task.first = whole
         if self.source == "device":
@@ -203,7 +205,7 @@ class Sampler:
             task.size = min(wanted, 10 * task.size)
             task.forget()
         elif seconds > 0:
-            task.keep(seconds, trial.launch, reading)
+            task.keep(seconds, timing.launch, reading)
         elif not self.by_host and self._has_clock:
             self._turn_to_host()
         else:  # quicker than the host's own tick
@@ -246,7 +248,7 @@ class Sampler:
         sure = not self.by_host and confirmed >= 0.9 * len(task.readings)
         return Verdict.OK if sure else Verdict.UNVERIFIED
 
-    def limit(self, task: Task) -> Literal["launch", "markers"] | None:
+    def limited_by(self, task: Task) -> Literal["launch", "markers"] | None:
         seconds = median(task.samples)
         if seconds * task.size < 5 * self._empty:
             return "markers"
@@ -258,7 +260,7 @@ class Sampler:
         if self._is_a_cpu():
             # A function that shares its core still counts in full.
             return self._pace.pace(min(1.0, 3 * task.on_processor / max(task.on_clock, 1e-9)))
-        return self._pace.pace(1.0 if self.limit(task) and not self.hide_launch else 0.0)
+        return self._pace.pace(1.0 if self.limited_by(task) and not self.hide_launch else 0.0)
 
 
 def _is_from_jax(result: object) -> bool:

@@ -286,8 +286,8 @@ def _blocks(sweep: Sweep) -> list[Any]:
     how += ["cold"] * any(each.cold for each in measured)
     how += ["with the launch hidden"] * any(each.hide_launch for each in measured)
     heading = ": ".join(filter(None, (sweep.name, ", ".join(how)))) or "No rival ran."
-    tally = Counter(map(_standing, sweep))
-    summary = ", ".join(f"{what} at {count}" for what, count in tally.most_common())
+    counts = Counter(map(_standing, sweep))
+    summary = ", ".join(f"{what} at {count}" for what, count in counts.most_common())
     ending = [f"Of {len(sweep)} point{'s' * (len(sweep) != 1)}, {summary}."] * bool(summary)
     return [heading, table, *_remarks(sweep), *ending]
 

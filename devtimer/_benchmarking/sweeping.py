@@ -17,12 +17,12 @@ from .grid import Function, Point
 from .held_sampler import open_sampler
 from .inputs import copied, copies_lose_strides
 from .intervals import Outcome
-from .measuring import WARM_AT_LEAST, Budget, measurement, warm_up
+from .measuring import WARM_AT_LEAST, TimeLimit, measurement, warm_up
 from .options import require
 from .race import Race, Standing
 from .referee import Answer, Check, Referee
 from .results import about_the_tail, tails_may_differ
-from .sampler import Sampler, apart_from_the_profile
+from .sampler import TaskSampler, apart_from_the_profile
 from .sweep_results import COLUMNS, RivalResult, Sweep, SweepPoint, full_name
 from .task import Task
 
@@ -57,17 +57,17 @@ class _Given(NamedTuple):
         return [*own, *self.point.values()]
 
 
-class _Heat:
+class _PointRun:
     """The rivals at one point."""
 
-    def __init__(self, plan: _Plan, point: Point, sampler: Sampler, suspects: set[str]) -> None:
+    def __init__(self, plan: _Plan, point: Point, sampler: TaskSampler, suspects: set[str]) -> None:
         self._plan, self._point, self._sampler, self._suspects = plan, point, sampler, suspects
         self._label = grid.label_of(point)
         self._results = {rival: RivalResult(rival, "ok") for rival in plan.rivals}
         self._rival_of: dict[Task, str] = {}
         self._running: list[Task] = []
         self._notes: list[str] = []
-        self._met: set[str] = set()  # the rivals that have taken their turns under the gate
+        self._took_turns: set[str] = set()  # the rivals that have taken their turns under the gate
         self._is_disputed = False
         self._is_checked: bool | None = None
         self._reached: set[str] = set()  # the parameters that some function was given
@@ -78,12 +78,12 @@ class _Heat:
 
     def _fail(self, rival: str, cause: str) -> None:
         self._results[rival] = RivalResult(rival, "failed", cause)
-        if rival in self._met:
+        if rival in self._took_turns:
             turns.report_failure(self._name(rival), cause, is_late=True)
         self._running[:] = [task for task in self._running if self._rival_of[task] != rival]
 
     @contextlib.contextmanager
-    def _at_the_risk_of(self, *rivals: str, prefix: str = "") -> Iterator[None]:
+    def _failing_on_error(self, *rivals: str, prefix: str = "") -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -93,7 +93,7 @@ class _Heat:
 
     def _sample(self, task: Task) -> None:
         if task in self._running:
-            with self._at_the_risk_of(self._rival_of[task]):
+            with self._failing_on_error(self._rival_of[task]):
                 self._sampler.sample(task)
 
     def _call_on(self, rival: str, given: _Given) -> Callable[[], object]:
@@ -116,7 +116,7 @@ class _Heat:
         plan, found = self._plan, dict[str, Answer]()
         referee = Referee(given.parts(), plan.check, plan.tolerance)
         for rival in plan.rivals:
-            with self._at_the_risk_of(rival):
+            with self._failing_on_error(rival):
                 task, found[rival] = self._first_call(rival, given, referee)
                 self._rival_of[task] = rival
                 self._running.append(task)
@@ -159,13 +159,13 @@ class _Heat:
                 turns.report_failure(self._name(rival), str(result.reason))
         for task in self._running[:]:
             if self._results[rival := self._rival_of[task]].status == "ok":
-                with self._at_the_risk_of(rival):
+                with self._failing_on_error(rival):
                     turns.take(self._sampler, task, self._plan.max_time, self._is_checked)
-                    self._met.add(rival)
+                    self._took_turns.add(rival)
 
     def run(self, show: Callable[[float], object]) -> SweepPoint:
         plan, sampler, amounts = self._plan, self._sampler, {}
-        with self._at_the_risk_of(*plan.rivals, prefix="setup, bytes or flops raised "):
+        with self._failing_on_error(*plan.rivals, prefix="setup, bytes or flops raised "):
             inputs = plan.setup and grid.call_with(plan.setup, self._point)
             for key, each in plan.amounts.items():
                 amount = grid.call_with(each, self._point) if callable(each) else each
@@ -173,26 +173,26 @@ class _Heat:
                 amounts[key] = float(amount) if amount else None
             given = _Given(inputs, self._point)
         if self._results[next(iter(plan.rivals))].status == "ok":
-            with self._at_the_risk_of(*plan.rivals, prefix="the check of the answers raised "):
+            with self._failing_on_error(*plan.rivals, prefix="the check of the answers raised "):
                 self._enter_rivals(given)
         if self._running:  # the first calls may have chosen the device
             sampler.check_device()
         sampler.tasks = self._running[:]
-        budget = Budget(turns.own_time(plan.max_time), show)
-        warm_up(self._running, self._sample, budget, WARM_AT_LEAST)
-        with budget.suspended():
+        limit = TimeLimit(turns.own_time(plan.max_time), show)
+        warm_up(self._running, self._sample, limit, WARM_AT_LEAST)
+        with limit.suspended():
             self._take_turns()
         contest.level_batches(self._running)
         eligible = {t for t in self._running if self._results[self._rival_of[t]].status == "ok"}
         while True:
             race = Race(self._running, eligible, plan.threshold)
-            is_decided = race.run(self._sample, budget)
+            is_decided = race.run(self._sample, limit)
             standings, entered = race.standings(), race.entered()
             self._running[:] = entered
             if not sampler.confirm():
                 continue
             for task in standings:
-                with self._at_the_risk_of(rival := self._rival_of[task]):
+                with self._failing_on_error(rival := self._rival_of[task]):
                     stopped = "decided" if is_decided else "time"
                     self._results[rival].measurement = measurement(
                         sampler, task, stopped, **amounts
@@ -296,10 +296,10 @@ def sweep(
         with contextlib.suppress(KeyboardInterrupt):
             for point in points:
                 sampler = open_sampler(device, stream, backend, cold, hide_launch)
-                heat = _Heat(plan, point, sampler, suspects)
-                result.points.append(heat.run(show))
+                run = _PointRun(plan, point, sampler, suspects)
+                result.points.append(run.run(show))
                 result.not_run -= 1
-                stand_ins.append(heat.stand_in)
+                stand_ins.append(run.stand_in)
     for done, stand_in in zip(result, stand_ins, strict=False):
         if stand_in in suspects:  # it is wrong elsewhere, so agreeing with it proves nothing
             done.best = []

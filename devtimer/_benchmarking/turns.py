@@ -9,7 +9,7 @@ releases of devtimer, so a later release may add fields but must keep these:
 - {"do": "sample", "size"} is answered by {"seconds", "kept"}. `kept` counts the samples that
   stand, and falls if the device's clock has lost its trust.
 - {"do": "sum up"} is answered by {"kept", "conditions", "facts", "limited", "untimed"}.
-- Either may be answered by {"failed"}, and {"do": "go on"} ends the meeting.
+- Either may be answered by {"failed"}, and {"do": "go on"} ends the exchange.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from typing import Any
 from .._errors import describe
 from .entries import answer_condition, conditions_of
 from .measuring import measurement
-from .sampler import Sampler
+from .sampler import TaskSampler
 from .task import Task
 
 VARIABLE = "DEVTIMER_TURNS"
@@ -38,12 +38,12 @@ _REWARMED_BELOW = 0.02
 
 threshold: ContextVar[float | None] = ContextVar("threshold", default=None)
 """The threshold that the running test has asked for."""
-_is_meeting: ContextVar[bool] = ContextVar("is_meeting", default=False)
+_is_connected: ContextVar[bool] = ContextVar("is_connected", default=False)
 
 
 def _address() -> str | None:
     """A benchmark inside a timed function takes no turns of its own."""
-    return None if _is_meeting.get() else os.environ.get(VARIABLE) or None
+    return None if _is_connected.get() else os.environ.get(VARIABLE) or None
 
 
 def own_time(seconds: float) -> float:
@@ -62,7 +62,7 @@ def _alarm_suspended() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _meeting(address: str) -> Iterator[Any]:
+def _connected_to(address: str) -> Iterator[Any]:
     """Yield a function that sends a message and waits for the next order."""
     gone = SystemExit(f"devtimer: {VARIABLE} is set, but the gate that set it has ended")
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as orders:
@@ -76,7 +76,7 @@ def _meeting(address: str) -> Iterator[Any]:
                 raise gone from None
             return order
 
-        token = _is_meeting.set(True)
+        token = _is_connected.set(True)
         try:
             with _alarm_suspended():  # the gate has a time-out of its own
                 try:
@@ -85,12 +85,12 @@ def _meeting(address: str) -> Iterator[Any]:
                     raise gone from None
                 yield tell
         finally:
-            _is_meeting.reset(token)
+            _is_connected.reset(token)
 
 
 def report_failure(name: str, cause: str, is_late: bool = False) -> None:
     if address := _address():
-        with _meeting(address) as tell:
+        with _connected_to(address) as tell:
             tell(name=name, failed=cause, late=is_late)
 
 
@@ -103,7 +103,7 @@ def reporting_failure(name: str) -> Iterator[None]:
         raise
 
 
-def take(sampler: Sampler, task: Task, seconds: float, checked: bool | None = None) -> None:
+def take(sampler: TaskSampler, task: Task, seconds: float, checked: bool | None = None) -> None:
     """Under the gate, take the samples that it asks for. They are not left in the task.
 
     `checked` is whether its answer could be checked, or None if that was not asked for.
@@ -115,7 +115,7 @@ def take(sampler: Sampler, task: Task, seconds: float, checked: bool | None = No
     if task.samples and not is_fixed:
         proposed = max(size, math.ceil(_SHORTEST_SAMPLE / median(task.samples)))
     task.forget()
-    with _meeting(address) as tell:
+    with _connected_to(address) as tell:
         about = {"name": task.name, "seconds": seconds, "threshold": threshold.get()}
         order = tell(**about, size=proposed, fixed=is_fixed)
         while order["do"] != "go on":
@@ -133,7 +133,7 @@ def take(sampler: Sampler, task: Task, seconds: float, checked: bool | None = No
     task.forget()
 
 
-def _one_sample(sampler: Sampler, task: Task) -> dict[str, object]:
+def _one_sample(sampler: TaskSampler, task: Task) -> dict[str, object]:
     is_quick = task.samples and task.samples[-1] * task.size < _REWARMED_BELOW
     if is_quick and not (sampler.cold or sampler.hide_launch or task.setup):
         kept = len(task.samples)
@@ -147,7 +147,7 @@ def _one_sample(sampler: Sampler, task: Task) -> dict[str, object]:
     return {"seconds": task.samples[-1], "kept": len(task.samples)}
 
 
-def _summary(sampler: Sampler, task: Task, checked: bool | None) -> dict[str, object]:
+def _summary(sampler: TaskSampler, task: Task, checked: bool | None) -> dict[str, object]:
     if not sampler.confirm():
         return {"kept": 0}
     result = measurement(sampler, task, "decided")

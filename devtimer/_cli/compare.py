@@ -54,10 +54,12 @@ def _sides(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 def _of_programs(old: str, new: str, rules: Rules, arguments: argparse.Namespace) -> Report:
     from .._gate import gate
-    from .._gate.side import Program
+    from .._gate.side import Invocation
 
     timeout = gate.DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
-    return gate.run(Program("old", old), Program("new", new), rules, arguments.max_time, timeout)
+    return gate.run(
+        Invocation("old", old), Invocation("new", new), rules, arguments.max_time, timeout
+    )
 
 
 def _of_files(

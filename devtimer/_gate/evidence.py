@@ -14,7 +14,7 @@ from operator import truediv
 from statistics import fmean, median, stdev
 from typing import Any
 
-from .._benchmarking.findings import UNKNOWN, Finding, qualified, unless_unchecked
+from .._benchmarking.findings import UNKNOWN, GateFinding, qualified, unless_unchecked
 from .._benchmarking.intervals import (
     HINT_OF_A_TAIL,
     Outcome,
@@ -143,7 +143,7 @@ class Evidence:
         limit = _ENOUGH_BOUTS if is_well_short else _MOST_BOUTS
         return len(self.bouts) >= limit or self._standing()[1] >= _LEAD
 
-    def finding(self) -> Finding:
+    def finding(self) -> GateFinding:
         (outcome, _), ratio, pooled = self._standing(), self._ratio(), self._pooled()
         low, high = sign_interval(pooled.ratios, _CONFIDENCE) or UNKNOWN
         ratios, reason = [bout.median_ratio for bout in self.bouts], None
@@ -167,7 +167,7 @@ class Evidence:
                 f"its median is no slower, but its mean is {self._mean_ratio():.2f}x the old one"
             )
         times = median(pooled.old), median(pooled.new)
-        finding = Finding(self.name, outcome, self.threshold, *times, ratio, interval, reason)
+        finding = GateFinding(self.name, outcome, self.threshold, *times, ratio, interval, reason)
         old, new = self.bouts[-1].summaries
         is_limited = bool(old["limited"] or new["limited"])
         finding = qualified(finding, is_limited, bool(old["untimed"]), bool(new["untimed"]))

@@ -6,21 +6,27 @@ import os
 from collections.abc import Iterator
 
 from .._benchmarking.entries import Medians
-from .._benchmarking.findings import Finding, Report, Rules, differing_conditions, differing_facts
+from .._benchmarking.findings import (
+    GateFinding,
+    Report,
+    Rules,
+    differing_conditions,
+    differing_facts,
+)
 from .._benchmarking.options import require
 from .._benchmarking.turns import VARIABLE
 from .._render.progress import Progress
 from .evidence import Evidence
-from .pairing import Pairing, Record, numbered
-from .side import Program
+from .pairing import ProcessPair, Record, numbered
+from .side import Invocation
 
 DEFAULT_TIMEOUT = 300.0
 _MOST_RUNS = 30
 
 
 def run(
-    old: Program,
-    new: Program,
+    old: Invocation,
+    new: Invocation,
     rules: Rules,
     max_time: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -33,20 +39,20 @@ def run(
     with Progress("paired gate") as progress:
         while gate.runs < _MOST_RUNS:
             title = f"pair {gate.runs + 1}: "
-            pairing = Pairing(
+            pair = ProcessPair(
                 rules,
                 max_time,
                 timeout,
                 gate.is_wanted,
                 lambda doing, title=title: progress.update(0, title + doing),  # type: ignore[misc]
             )
-            if not gate.take(pairing, pairing.run([old, new], gate.latest)):
+            if not gate.take(pair, pair.run([old, new], gate.latest)):
                 break
     return gate.report()
 
 
 class _Gate:
-    def __init__(self, programs: list[Program], rules: Rules) -> None:
+    def __init__(self, programs: list[Invocation], rules: Rules) -> None:
         self._programs, self._rules = programs, rules
         self.runs = 0
         self.latest: list[Record] | None = None
@@ -64,14 +70,14 @@ class _Gate:
             return False
         return name not in self._evidence or not self._evidence[name].is_settled
 
-    def take(self, pairing: Pairing, records: list[Record]) -> bool:
+    def take(self, pair: ProcessPair, records: list[Record]) -> bool:
         """Take what one pair of processes found. Return whether another pair is needed."""
         self.runs, self.latest = self.runs + 1, records
         if not self._first:
             self._first = old, new = records
             self._ambiguous = dict(_ambiguous(old, new))
             self._shared = (set(old.names) & set(new.names)) - self._ambiguous.keys()
-        for name, (threshold, bout) in pairing.bouts.items():
+        for name, (threshold, bout) in pair.bouts.items():
             if name in self._shared:
                 self._evidence.setdefault(name, Evidence(name, threshold)).bouts.append(bout)
         known = sum(map(len, self._failures))
@@ -79,30 +85,30 @@ class _Gate:
             failures.update(record.failures)
             if record.problem or not record.names:
                 self._troubled.setdefault(program.label, record)
-        has_advanced = self.runs == 1 or pairing.bouts or sum(map(len, self._failures)) > known
+        has_advanced = self.runs == 1 or pair.bouts or sum(map(len, self._failures)) > known
         has_hung = any(record.has_hung for record in records)
         return bool(has_advanced) and not has_hung and any(map(self.is_wanted, self._shared))
 
-    def _finding(self, name: str, old_names: set[str], new_names: set[str]) -> Finding:
+    def _finding(self, name: str, old_names: set[str], new_names: set[str]) -> GateFinding:
         threshold, (old_failures, new_failures) = self._rules.threshold_of(name), self._failures
         if name in self._ambiguous:
-            return Finding(name, "broken", threshold, reason=self._ambiguous[name])
+            return GateFinding(name, "broken", threshold, reason=self._ambiguous[name])
         if name in new_failures:
             is_known = name in self._first[0].failures  # the old side failed from the first
             worked = name in old_names and not is_known
-            return Finding(
+            return GateFinding(
                 name, "broken" if worked else "failing", threshold, reason=new_failures[name]
             )
         if name in old_failures and name not in self._evidence:
             reason = f"it failed on the old side ({old_failures[name]})"
-            return Finding(
+            return GateFinding(
                 name, "new" if name in new_names else "failing", threshold, reason=reason
             )
         if name not in self._shared:
-            return Finding(name, "missing" if name in old_names else "new", threshold)
+            return GateFinding(name, "missing" if name in old_names else "new", threshold)
         if name not in self._evidence:
             reason = "the two sides never stood at it together; run the benchmarks in one order"
-            return Finding(name, "broken", threshold, reason=reason)
+            return GateFinding(name, "broken", threshold, reason=reason)
         finding = self._evidence[name].finding()
         if finding.is_suspect and not self._evidence[name].is_settled:
             reason = "it read slower, and no fresh pair of processes could confirm that"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from .._benchmarking.findings import Rules
 from .._benchmarking.intervals import PairedTest
 from .evidence import Bout
-from .side import HungError, Message, Program, Side
+from .side import HungError, Invocation, Message, Side
 
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 20_000
 _FEWEST_IF_GROSS, _GROSS = 4, 2.0
@@ -36,15 +36,15 @@ def numbered(name: str, count: int) -> str:
     return name if count == 1 else f"{name} #{count}"
 
 
-class _Player:
+class _SideState:
     """A side, and where it stands."""
 
-    def __init__(self, side: Side, expected: list[str] | None) -> None:
-        self.side, self.record = side, Record()
+    def __init__(self, process: Side, earlier: Record | None) -> None:
+        self.process, self.record = process, Record()
         self.offer: Message | None = None
         self.name = ""
         self.has_ended = False
-        self.places = None if expected is None else {name: at for at, name in enumerate(expected)}
+        self.places = {name: at for at, name in enumerate(earlier.names)} if earlier else None
         self.seen: set[str] = set()
 
     def note_offer(self, offer: Message) -> None:
@@ -69,7 +69,7 @@ class _Player:
         return self.places.get(name, float("inf")) - self.places.get(self.name, 0)
 
 
-class Pairing:
+class ProcessPair:
     """One pair of processes. At any moment, only one of the two is allowed to run."""
 
     def __init__(
@@ -82,33 +82,33 @@ class Pairing:
     ) -> None:
         self._rules, self._seconds, self._timeout = rules, seconds, timeout
         self._is_wanted, self._show = is_wanted, show
-        self._running: _Player | None = None
+        self._running: _SideState | None = None
         self._coin = random.Random()
         self.bouts: dict[str, tuple[float, Bout]] = {}  # with each one's threshold
 
-    def run(self, programs: list[Program], earlier: list[Record] | None) -> list[Record]:
+    def run(self, programs: list[Invocation], earlier: list[Record] | None) -> list[Record]:
         """`earlier` shows the order in which each side will offer its benchmarks."""
         with contextlib.ExitStack() as stack:
-            players = [
-                _Player(stack.enter_context(Side(program, self._timeout)), record and record.names)  # type: ignore[arg-type]
+            sides = [
+                _SideState(stack.enter_context(Side(program, self._timeout)), record)
                 for program, record in zip(programs, earlier or (None, None), strict=True)
             ]
-            old, new = players
-            for player in self._coin.sample(players, 2):
-                self._advance(player)
+            old, new = sides
+            for side in self._coin.sample(sides, 2):
+                self._advance(side)
             while not (old.has_ended and new.has_ended):
                 leaving = self._must_go_on(old, new)
                 if not leaving:
                     self._take_turns(old, new)
-                for player in leaving or players:
-                    self._advance(player)
-        return [player.record for player in players]
+                for side in leaving or sides:
+                    self._advance(side)
+        return [side.record for side in sides]
 
-    def _must_go_on(self, old: _Player, new: _Player) -> list[_Player]:
+    def _must_go_on(self, old: _SideState, new: _SideState) -> list[_SideState]:
         """The sides that leave their present benchmark unpaired; none if the two can meet."""
-        for player in old, new:
-            if player.offer and ("failed" in player.offer or not self._is_wanted(player.name)):
-                return [player]
+        for side in old, new:
+            if side.offer and ("failed" in side.offer or not self._is_wanted(side.name)):
+                return [side]
         if old.has_ended or new.has_ended:
             return [new if old.has_ended else old]
         if old.name == new.name:
@@ -119,79 +119,81 @@ class Pairing:
         return [old if for_old < for_new else new]
 
     @contextlib.contextmanager
-    def _turn_of(self, player: _Player, doing: str) -> Iterator[None]:
-        if self._running is not player:
+    def _turn_of(self, side: _SideState, doing: str) -> Iterator[None]:
+        if self._running is not side:
             if self._running is not None:
-                self._running.side.pause()
-            self._running = player
-            player.side.resume()
+                self._running.process.pause()
+            self._running = side
+            side.process.resume()
         try:
             yield
         except HungError:
-            player.record.has_hung = True
+            side.record.has_hung = True
             self._end(
-                player,
+                side,
                 f"hung {doing}: it gave no sample for {self._timeout:g} s, which is the time-out",
             )
 
-    def _end(self, player: _Player, problem: str | None) -> None:
-        player.side.kill()
-        player.has_ended, player.offer = True, None
-        if problem or not player.record.names:
-            player.record.problem = problem
-            player.record.output = player.side.last_output()
+    def _end(self, side: _SideState, problem: str | None) -> None:
+        side.process.kill()
+        side.has_ended, side.offer = True, None
+        if problem or not side.record.names:
+            side.record.problem = problem
+            side.record.output = side.process.last_output()
 
-    def _advance(self, player: _Player) -> None:
-        if player.has_ended:
+    def _advance(self, side: _SideState) -> None:
+        if side.has_ended:
             return
-        where = f"after {player.name!r}" if player.name else "before its first benchmark"
-        self._show(f"the {player.side.label} side")
-        with self._turn_of(player, where):
-            player.side.release()
-            if offer := player.side.next_benchmark():
-                player.note_offer(offer)
-            elif status := player.side.status:
+        where = f"after {side.name!r}" if side.name else "before its first benchmark"
+        self._show(f"the {side.process.label} side")
+        with self._turn_of(side, where):
+            side.process.release()
+            if offer := side.process.next_benchmark():
+                side.note_offer(offer)
+            elif status := side.process.status:
                 ending = f"with status {status}" if status > 0 else f"by signal {-status}"
-                self._end(player, f"ended {ending} {where}")
+                self._end(side, f"ended {ending} {where}")
             else:
-                self._end(player, None)
+                self._end(side, None)
 
-    def _ask(self, player: _Player, **order: object) -> Message | None:
+    def _ask(self, side: _SideState, **order: object) -> Message | None:
         """None if the benchmark failed, which is then on record."""
         answer, cause = None, "it hung"
-        with self._turn_of(player, f"in {player.name!r}"):
-            answer, cause = player.side.ask(**order), "the program crashed or left in it"
+        with self._turn_of(side, f"in {side.name!r}"):
+            answer, cause = side.process.ask(**order), "the program crashed or left in it"
         if answer is None or "failed" in answer:
-            player.record.failures[player.name] = answer["failed"] if answer else cause
+            side.record.failures[side.name] = answer["failed"] if answer else cause
             return None
         return answer
 
-    def _take_turns(self, old: _Player, new: _Player) -> None:
+    def _take_turns(self, old: _SideState, new: _SideState) -> None:
         assert old.offer and new.offer
         self._show(new.name)
         threshold = self._rules.threshold_of(new.name, new.offer["threshold"])
         seconds = self._seconds or max(_SHORTEST, new.offer["seconds"])
-        sizes = {player: player.offer["size"] for player in (old, new) if player.offer}
+        sizes = {side: side.offer["size"] for side in (old, new) if side.offer}
         if max(sizes.values()) <= 4 * min(sizes.values()):  # then the markers weigh the same
             sizes = dict.fromkeys(sizes, max(sizes.values()))
         while bout := self._sample(sizes, threshold, seconds):
-            for player in old, new:
-                if (summary := self._ask(player, do="sum up")) is None:
+            for side in old, new:
+                if (summary := self._ask(side, do="sum up")) is None:
                     return
                 bout.summaries.append(summary)
             if all(summary["kept"] >= len(bout.old) for summary in bout.summaries):
                 self.bouts[new.name] = threshold, bout
                 return
 
-    def _sample(self, sizes: dict[_Player, int], threshold: float, seconds: float) -> Bout | None:
+    def _sample(
+        self, sizes: dict[_SideState, int], threshold: float, seconds: float
+    ) -> Bout | None:
         (old, new), began = sizes, time.perf_counter()
         bout, test = Bout(), PairedTest(threshold)
         while len(bout.old) < _MOST_PAIRS:
             answers = {}
-            for player in self._coin.sample([old, new], 2):
-                if (answer := self._ask(player, do="sample", size=sizes[player])) is None:
+            for side in self._coin.sample([old, new], 2):
+                if (answer := self._ask(side, do="sample", size=sizes[side])) is None:
                     return None
-                answers[player] = answer
+                answers[side] = answer
             if any(answer["kept"] <= len(bout.old) for answer in answers.values()):
                 bout, test = Bout(), PairedTest(threshold)  # a side has dropped its samples
             bout.old.append(answers[old]["seconds"])

@@ -24,10 +24,12 @@ _POLL = 0.02
 _LONGEST_ADDRESS = 103  # bytes, on macOS; Linux takes 107
 _LAST_BYTES, _LAST_LINES = 8000, 25
 # This shell outlives a gate that is killed, and then ends the groups that it was told of.
-_UNDERTAKER = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; rm -rf "$0"'
+_CLEANUP_SCRIPT = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; rm -rf "$0"'
 
 
-class Program(NamedTuple):
+class Invocation(NamedTuple):
+    """How to start one side's program."""
+
     label: str  # "old" or "new"
     command: str | Sequence[str]  # a text is given to the shell
     folder: str | None = None
@@ -41,7 +43,7 @@ class HungError(Exception):
 class Side:
     """A running program. It leaves no process behind when its `with` block ends."""
 
-    def __init__(self, program: Program, timeout: float) -> None:
+    def __init__(self, program: Invocation, timeout: float) -> None:
         self.label, self._program, self._timeout = program.label, program, timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: socket.socket | None = None
@@ -58,16 +60,16 @@ class Side:
             self._listener.bind(self._address)
             self._listener.listen()
             self._log = stack.enter_context(tempfile.TemporaryFile())
-            self._undertaker = stack.enter_context(
+            self._cleanup_shell = stack.enter_context(
                 subprocess.Popen(
-                    ["/bin/sh", "-c", _UNDERTAKER, self._folder],
+                    ["/bin/sh", "-c", _CLEANUP_SCRIPT, self._folder],
                     stdin=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     bufsize=0,
                     start_new_session=True,
                 )
             )
-            stack.callback(self._undertaker.kill)
+            stack.callback(self._cleanup_shell.kill)
             stack.callback(self.kill)
             self._cleanup = stack.pop_all()
         return self
@@ -93,10 +95,10 @@ class Side:
 
     def _find_groups(self) -> None:
         """A launcher such as `timeout` or torchrun starts process groups of its own."""
-        assert self._process is not None and self._undertaker.stdin is not None
+        assert self._process is not None and self._cleanup_shell.stdin is not None
         variable, first = f"{VARIABLE}={self._address}\0".encode(), {self._process.pid}
         self._groups = first | _related_groups(self._groups | first, variable)
-        self._undertaker.stdin.write(" ".join(f"-{n}" for n in self._groups).encode() + b"\n")
+        self._cleanup_shell.stdin.write(" ".join(f"-{n}" for n in self._groups).encode() + b"\n")
 
     def _signal(self, number: int) -> None:
         for group in self._groups:
@@ -171,7 +173,7 @@ class Side:
                 self._connection.sendall(json.dumps(order).encode() + b"\n")
 
     def ask(self, **order: object) -> Message | None:
-        """None if the program left the meeting without an answer."""
+        """None if the program hung up without an answer."""
         self._send(order)
         return None if self._connection is None else self._receive()
 

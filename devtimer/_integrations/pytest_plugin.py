@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .pytest_side import SIDE_VARIABLE, Side
+from .pytest_side import SIDE_VARIABLE, SidePlugin
 
 if TYPE_CHECKING:
     from .._benchmarking.results import Measurement
@@ -78,7 +78,7 @@ def _benchmarks(config: pytest.Config) -> Benchmarks:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "devtimer(threshold): the slowdown that fails this test")
     if os.environ.pop(SIDE_VARIABLE, None):  # a pytest that a test starts is not a side
-        config.pluginmanager.register(Side(config))
+        config.pluginmanager.register(SidePlugin(config))
     elif any(config.getoption(f"devtimer_{key}") for key in ("save", "compare", "against", "json")):
         try:
             _benchmarks(config)

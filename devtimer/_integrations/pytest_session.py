@@ -12,7 +12,7 @@ import pytest
 
 from .. import _files
 from .._benchmarking import entries, harness, regression, results, turns
-from .._benchmarking.findings import Finding, Report, Rules
+from .._benchmarking.findings import GateFinding, Report, Rules
 from .._benchmarking.options import parse_threshold
 from .._benchmarking.results import Measurement
 from .._kinds import runs
@@ -26,7 +26,7 @@ class Benchmarks:
     def __init__(self, config: pytest.Config) -> None:
         self._config, options = config, config.option
         self._measurements: dict[str, Measurement] = {}  # a test that runs again replaces its own
-        self._judged: dict[str, Finding] = {}  # against a saved baseline
+        self._judged: dict[str, GateFinding] = {}  # against a saved baseline
         self._notes: list[str] = []
         self._report: Report | None = None
         self._rules = Rules(
@@ -88,17 +88,17 @@ class Benchmarks:
 
         return bench
 
-    def _paired_finding(self, name: str) -> Finding | None:
+    def _paired_finding(self, name: str) -> GateFinding | None:
         if self._report is None:
             return None
         found = next((each for each in self._report.findings if each.name == name), None)
         if found is None and not self._report.problems:
             reason = "the gate never ran it; its test must take devtimer_bench as an argument"
-            found = Finding(name, "broken", self._rules.threshold_of(name), reason=reason)
+            found = GateFinding(name, "broken", self._rules.threshold_of(name), reason=reason)
             self._report.findings.append(found)
         return found
 
-    def _judge(self, measured: Measurement, asked: float | None) -> Finding | None:
+    def _judge(self, measured: Measurement, asked: float | None) -> GateFinding | None:
         if self._baseline is None:
             return self._paired_finding(measured.name)
         now = entries.of_measurements([measured])
@@ -133,11 +133,11 @@ class Benchmarks:
         if self._save and self._measurements:  # a run that measured nothing leaves the file alone
             self._write(has_failed=session.exitstatus != pytest.ExitCode.OK)
 
-    def _lost(self, names: list[str]) -> list[Finding]:
+    def _lost(self, names: list[str]) -> list[GateFinding]:
         return [
-            Finding(name, "broken", threshold, reason="its test failed")
+            GateFinding(name, "broken", threshold, reason="its test failed")
             if self._scope.has_failed(name)
-            else Finding(name, "missing", threshold)
+            else GateFinding(name, "missing", threshold)
             for name in names
             if self._scope.expects(name)
             for threshold in [self._rules.threshold_of(name)]
@@ -196,7 +196,7 @@ def _threshold_in(marker: pytest.Mark | None) -> float | None:
     return parse_threshold(given[0])
 
 
-def _sentence(finding: Finding) -> str:
+def _sentence(finding: GateFinding) -> str:
     ratio = f"{finding.ratio:.2f}x the baseline's time" if finding.ratio else ""
     limit = f" (threshold {finding.threshold * 100:g}%)" * bool(ratio)
     return "; ".join(filter(None, (ratio + limit, finding.reason))) or finding.outcome

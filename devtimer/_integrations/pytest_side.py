@@ -10,7 +10,7 @@ import pytest
 SIDE_VARIABLE = "DEVTIMER_PYTEST_SIDE"  # set in those two programs
 
 
-class Side:
+class SidePlugin:
     """Makes a pytest run one side of the gate: it runs only the tests that take the fixture."""
 
     def __init__(self, config: pytest.Config) -> None:

@@ -6,7 +6,7 @@ from .._render.formats import Presentation
 from . import _table
 from ._operator import Operator
 from ._plan import Plan
-from ._preparation import untimed_result
+from ._preparation import expected_result
 from ._result import case_name
 from ._spelling import params_text, shapes_text
 
@@ -28,7 +28,7 @@ def catalogue(ops: list[Operator]) -> Presentation:
 
 def dry_run(plan: Plan) -> Presentation:
     """A row for each result that the run would give, in the same order."""
-    results = [untimed_result(case, framework) for case, framework in plan.work]
+    results = [expected_result(case, framework) for case, framework in plan.work]
     rows = [
         {
             "op": result.op,

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
         return list(itertools.product(self.cases, self.frameworks))
 
 
-class _Sweep(NamedTuple):
+class _Grid(NamedTuple):
     """An operator's cases: every combination of these."""
 
     op: Operator
@@ -88,9 +88,9 @@ def choose(names: Any, categories: Any, default: Iterable[str] = ()) -> list[Ope
     return [every[name] for name in dict.fromkeys(chosen or default or by_category)]
 
 
-def _sweep(
+def _grid(
     op: Operator, given: dict[str, Any], params: _parameters.Choices, config: dict[str, Any]
-) -> _Sweep:
+) -> _Grid:
     """An argument overrides the operator's table in `config`, which overrides the top of that."""
     own = config.get("ops", {}).get(op.name, {})
 
@@ -98,7 +98,7 @@ def _sweep(
         return list(dict.fromkeys(given[key] or own.get(key) or config.get(key) or default))
 
     values = {key: [value] for key, value in op.params.items()} | own.get("params", {}) | params
-    return _Sweep(
+    return _Grid(
         op,
         chosen("shapes", op.shapes),
         chosen("dtypes", op.only_dtypes[:1] or [_dtypes.DEFAULT]),
@@ -168,14 +168,14 @@ def plan(
         "strides": parse_layouts(strides, "strides"),
     }
     values = _parameters.by_operator(ops, params or {})
-    sweeps = [_sweep(op, given, values[op.name], settings) for op in ops]
+    grids = [_grid(op, given, values[op.name], settings) for op in ops]
     chosen = list(dict.fromkeys(known(each, FRAMEWORKS, "framework") for each in listed(framework)))
-    if (count := sum(sweep.size for sweep in sweeps) * max(1, len(chosen))) > MOST_CASES:
+    if (count := sum(grid.size for grid in grids) * max(1, len(chosen))) > MOST_CASES:
         raise ValueError(
             f"the choices make {count:,} cases, and the limit is {MOST_CASES:,}; choose fewer "
             "operators, shapes, dtypes, strides or parameter values"
         )
-    cases = [case for sweep in sweeps for case in sweep.cases()]
+    cases = [case for grid in grids for case in grid.cases()]
     frameworks = _frameworks(chosen, device)
     for each in frameworks:
         if any(op.wants_array_api and each.name not in op.special for op in ops):

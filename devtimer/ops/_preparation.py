@@ -12,7 +12,7 @@ from ._layouts import layouts_text
 from ._result import Result
 
 
-def untimed_result(case: Case, framework: Framework) -> Result:
+def expected_result(case: Case, framework: Framework) -> Result:
     """The case with the status that it is expected to have. Nothing is allocated or run."""
     result = Result(
         case.op.name,

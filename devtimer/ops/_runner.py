@@ -22,9 +22,9 @@ from .._files import PathLike
 from .._render.progress import Progress
 from . import _dtypes, _plan, _throughput
 from ._case import Case
-from ._frameworks import Framework, arrays_in
+from ._frameworks import Framework, outputs_of
 from ._inputs import Params
-from ._preparation import prepare, untimed_result
+from ._preparation import expected_result, prepare
 from ._result import Result, is_noisy, pass_name
 from ._results import Results
 
@@ -43,7 +43,7 @@ class _TooSlow(BaseException):
 
 
 @contextlib.contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
+def _timeout(seconds: float) -> Iterator[None]:
     """Raise `_TooSlow` in the block after this long. A native call first runs to its end."""
     on_main = threading.current_thread() is threading.main_thread()
     if not (hasattr(signal, "setitimer") and on_main):
@@ -98,7 +98,7 @@ class _Timer:
 
     def try_out(self, call: Callable[[], Any]) -> list[Any]:
         began = time.perf_counter()
-        outputs = arrays_in(self._and_wait(call))
+        outputs = outputs_of(self._and_wait(call))
         self.is_slow = time.perf_counter() - began > _SLOW_CALL
         if any(map(self._framework.is_on_host, outputs)):
             self._fell_back.append(True)
@@ -172,11 +172,11 @@ def _measure(
 def _run_case(
     case: Case, framework: Framework, seed: int, options: dict[str, Any], timeout: float
 ) -> Result:
-    result = untimed_result(case, framework)
+    result = expected_result(case, framework)
     if result.status == "unsupported":
         return result
     try:
-        with _time_limit(timeout), framework.current(case):
+        with _timeout(timeout), framework.current(case):
             _measure(result, case, framework, seed, options)
     except (Exception, SystemExit, _TooSlow) as error:
         lacks = isinstance(error, NotImplementedError) or (

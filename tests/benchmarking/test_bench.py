@@ -109,9 +109,9 @@ def test_a_coarse_clock_never_gives_zero(sim):
 def test_work_that_escapes_is_reported_and_wins_nothing(sim):
     with caught(devtimer.UntimedWorkWarning) as warnings:
         result = bench(kernel(sim, 250e-6, "side"), "sim", max_time=0.2)
-        contest = compare(kernel(sim, 250e-6), kernel(sim, 250e-6, "side"), "sim", max_time=0.2)
+        compared = compare(kernel(sim, 250e-6), kernel(sim, 250e-6, "side"), "sim", max_time=0.2)
     assert result.untimed == pytest.approx(250e-6, rel=0.4)
-    assert (len(warnings), contest.outcome) == (2, "inconclusive")
+    assert (len(warnings), compared.outcome) == (2, "inconclusive")
 
 
 def test_benchmarks_stay_out_of_the_profile(sim):
@@ -153,7 +153,7 @@ def test_too_few_pairs_are_inconclusive(clock):
     "options",
     [{"max_time": 0}, {"max_time": -1}, {"max_time": math.nan}, {"runs": 0}, {"warmup": 1.5}],
 )
-def test_a_wrong_budget(options):
+def test_a_wrong_limit(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))}=.* is not valid: use a"):
         bench(bool, **options)
 

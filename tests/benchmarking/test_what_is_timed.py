@@ -14,7 +14,7 @@ from devtimer import bench, compare
 
 
 @pytest.mark.parametrize("slow_call", [0, 1])
-def test_a_call_that_compiles_is_outside_the_budget(clock, slow_call):
+def test_a_call_that_compiles_is_outside_the_time_limit(clock, slow_call):
     def function():
         after = len(calls) - slow_call
         calls.append(clock.advance(2.5 if after == 0 else 0.003 if after < 10 else 0.001))
@@ -54,7 +54,7 @@ def test_a_slower_tail_is_never_the_same(clock, share, factor):
         (0.005, 0, 1, 27, 30),
     ],
 )
-def test_how_often_a_rival_with_rare_slow_calls_is_the_same(
+def test_how_often_a_function_with_rare_slow_calls_is_the_same(
     clock, seconds, share, factor, least, most
 ):
     rng = random.Random(4)
@@ -64,18 +64,18 @@ def test_how_often_a_rival_with_rare_slow_calls_is_the_same(
 
 
 def test_a_tail_that_is_likely_but_not_shown_is_neither_claimed_nor_the_same(clock):
-    def rivals():
+    def functions():
         costs = itertools.cycle([0.005] * 9 + [0.05])
         return lambda: clock.advance(0.005), lambda: clock.advance(next(costs))
 
-    result = compare(*rivals(), "cpu", max_time=1.2)
+    result = compare(*functions(), "cpu", max_time=1.2)
     assert (result.outcome, result.tail) == ("inconclusive", None)
     assert "their tails may differ" in str(result)
-    steady, uneven = rivals()
+    steady, uneven = functions()
     named = {"steady": lambda _: steady(), "uneven": lambda _: uneven()}
     (point,) = devtimer.sweep(named, [0], "cpu", max_time=1.2)
     assert "ties, but its tail may differ" in str(point.notes)
-    assert compare(*rivals(), "cpu", max_time=4).tail == "slower"
+    assert compare(*functions(), "cpu", max_time=4).tail == "slower"
 
 
 def test_a_faster_median_with_a_slower_mean_says_both(clock):

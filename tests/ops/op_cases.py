@@ -4,7 +4,7 @@ import functools
 
 from devtimer.ops._case import Case
 from devtimer.ops._catalogue import BUILT_IN
-from devtimer.ops._frameworks import arrays_in, open_framework
+from devtimer.ops._frameworks import open_framework, outputs_of
 from devtimer.ops._layouts import parse_layouts
 from devtimer.ops._preparation import prepare
 from devtimer.ops._spelling import parse_shapes
@@ -30,5 +30,5 @@ def compute(case, framework):
             call, inputs = prepare(case, framework, seed=0)
         except NotImplementedError:
             return None
-        outputs = arrays_in(call.function(*call.arguments))
+        outputs = outputs_of(call.function(*call.arguments))
         return [[framework.to_numpy(x) for x in arrays] for arrays in (inputs, outputs)]

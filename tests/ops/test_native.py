@@ -10,14 +10,14 @@ from op_cases import compute, opened, small_case
 from support import ROOT
 
 from devtimer.ops._catalogue import BUILT_IN
-from devtimer.ops._frameworks import arrays_in
-from devtimer.ops._preparation import prepare, untimed_result
+from devtimer.ops._frameworks import outputs_of
+from devtimer.ops._preparation import expected_result, prepare
 
 
 def pairs(framework, table, **names):
     """The name, the timed call and the direct call of each native operator."""
     cases = {name: small_case(name) for name in BUILT_IN}
-    native = {n for n, case in cases.items() if untimed_result(case, framework).status == "native"}
+    native = {n for n, case in cases.items() if expected_result(case, framework).status == "native"}
     assert native == table.keys()
     for name, text in table.items():
         call, inputs = prepare(cases[name], framework, seed=0)
@@ -121,7 +121,9 @@ def test_numpy_and_dpnp_run_the_functions_of_the_direct_call(name, request):
     for op, timed, direct in pairs(framework, table, np=framework.module, rng=framework.rng):
         with framework.fallbacks():
             same = functions_run(timed) == functions_run(direct)
-            results = [list(map(framework.to_numpy, arrays_in(call()))) for call in (timed, direct)]
+            results = [
+                list(map(framework.to_numpy, outputs_of(call()))) for call in (timed, direct)
+            ]
         for ours, theirs in zip(*results, strict=True):
             same &= (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             same &= BUILT_IN[op].wants_context or numpy.array_equal(ours, theirs)

@@ -145,7 +145,7 @@ for name, opperf, in_torch, in_jax, composed in [
     op(name, None, opperf, torch=in_torch, jax=in_jax, composed=composed)
 
 SQUARE = WEIGHTS.shaped(lambda shape, _: (shape[-1], shape[-1]))
-GATES = WEIGHTS.shaped(lambda shape, _: (4 * shape[-1], shape[-1]))
+LSTM_WEIGHTS = WEIGHTS.shaped(lambda shape, _: (4 * shape[-1], shape[-1]))
 
 op = category("nn_basic", needs="rank")
 op(
@@ -197,7 +197,7 @@ op(
     "lstm",
     None,
     "RNN",
-    inputs=[ANY, GATES, GATES],
+    inputs=[ANY, LSTM_WEIGHTS, LSTM_WEIGHTS],
     shape=(32, 16, 128),
     flops=geometry.lstm_flops,
     torch=Prepared(_lstm),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ..._errors import DeviceUnavailableError
-from .base import Call, Framework, arrays_in, host_memory
+from .base import Call, Framework, host_memory, outputs_of
 from .cupy import Cupy
 from .dpnp import Dpnp
 from .jax import Jax
 from .torch import Torch
 
-__all__ = ["Call", "Framework", "arrays_in", "host_memory", "open_framework"]
+__all__ = ["Call", "Framework", "host_memory", "open_framework", "outputs_of"]
 
 _CLASSES = {cls.name: cls for cls in (Torch, Cupy, Dpnp, Framework, Jax)}
 

@@ -35,7 +35,8 @@ class Call(NamedTuple):
     note: str | None = None
 
 
-def arrays_in(result: Any) -> list[Any]:
+def outputs_of(result: Any) -> list[Any]:
+    """What a call returned, as a list. An output need not be an array."""
     return list(result) if isinstance(result, tuple | list) else [result]
 
 

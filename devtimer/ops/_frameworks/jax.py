@@ -12,7 +12,7 @@ from ..._errors import DeviceUnavailableError
 from .._case import Case
 from .._layouts import CONTIGUOUS
 from .._operator import Prepared
-from .base import Call, Framework, Implementation, arrays_in, host_memory
+from .base import Call, Framework, Implementation, host_memory, outputs_of
 
 _NEED_X64 = ("float64", "int64", "complex128")
 _KINDS = {"gpu": "cuda", "rocm": "cuda", "sycl": "xpu", "oneapi": "xpu", "metal": "mps"}
@@ -117,7 +117,7 @@ class Jax(Framework):
 
         def forward(varied: dict[int, Any]) -> list[Any]:
             result = call.function(*(varied.get(at, x) for at, x in enumerate(arguments)))
-            return list(filter(is_inexact, arrays_in(result)))
+            return list(filter(is_inexact, outputs_of(result)))
 
         varied = {at: x for at, x in enumerate(arguments) if which[at] and is_inexact(x)}
         if not varied:

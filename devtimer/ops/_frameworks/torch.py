@@ -14,7 +14,7 @@ from ..._errors import DeviceUnavailableError
 from .._case import Case
 from .._inputs import Shape
 from .._layouts import Strides
-from .base import Call, Framework, arrays_in, host_memory
+from .base import Call, Framework, host_memory, outputs_of
 
 # Attributes of torch.backends. Where there are two, the second is an older torch's name for the
 # setting, and a newer torch raises if it is read after the first was set.
@@ -134,7 +134,7 @@ class Torch(Framework):
             for x, wanted in zip(call.arguments, which, strict=True)
         ]
         with torch.enable_grad():
-            results = arrays_in(call.function(*inputs))
+            results = outputs_of(call.function(*inputs))
         outputs = [y for y in results if getattr(y, "requires_grad", False)]
         leaves, grads = [x for x in inputs if x.requires_grad], list(map(torch.ones_like, outputs))
         options = {"retain_graph": True, "allow_unused": True}
