@@ -13,13 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 from .. import _files
 from .._text import duration, some
-from .intervals import Interval, Outcome
+from .intervals import UNKNOWN, Interval, Outcome
 from .options import parse_threshold
 
 # "missing" is only on the old side, and "new" only on the new one. "broken" is on both, but the
 # new side gave no usable time. "failing" gave none on either side.
 Status = Outcome | Literal["missing", "new", "broken", "failing"]
-UNKNOWN: Interval = (0.0, math.inf)
 _MOST_NAMES = 20
 _LOAD_STEP = 1.0  # load averages this far apart are worth a word
 

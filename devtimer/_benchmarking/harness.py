@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from statistics import median
 from typing import Any
 
 from .._process.state import state
 from .._render.progress import Progress
-from . import answers, contest, turns
+from . import answers, turns
 from .held_sampler import open_sampler
 from .intervals import is_falling, is_tight
 from .measuring import (
@@ -20,11 +19,13 @@ from .measuring import (
     WARM_AT_LEAST,
     WARM_AT_MOST,
     TimeLimit,
+    level_batches,
     measurement,
     warm_up,
 )
 from .options import require
 from .results import Comparison, Measurement
+from .rounds import EARLY_RISK, LAST_RISK, Rounds
 from .sampler import TaskSampler, apart_from_the_profile
 from .task import Task, task_for
 
@@ -129,6 +130,12 @@ def bench(
     return result
 
 
+class _ComparisonRounds(Rounds[Task]):
+    def _is_decided(self) -> bool:
+        a, b = self.running
+        return a.paired(b, self._threshold).settled_outcome(EARLY_RISK) != "inconclusive"
+
+
 def compare(
     a: Function,
     b: Function,
@@ -178,15 +185,20 @@ def compare(
             if check and mismatch:
                 cause = f"its answer is not that of {tasks[0].name}: {mismatch}"
                 turns.report_failure(tasks[1].name, cause, is_late=True)
-        contest.level_batches(tasks)
-        test, interval = contest.sample_pair(sampler, threshold, limit)
+        level_batches(tasks)
+        rounds = _ComparisonRounds(tasks, sampler.sample, threshold, limit)
+        is_decided = rounds.run()
         while not sampler.confirm():
-            test, interval = contest.sample_pair(sampler, threshold, limit)
-        stopped = "decided" if interval else "time"
+            is_decided = rounds.run()
+        stopped = "decided" if is_decided else "time"
         first, second = (measurement(sampler, task, stopped) for task in tasks)
-    interval = interval or test.last_look()
-    outcome, tail = contest.judge(first, second, test.outcome(interval), threshold)
-    outcome = "inconclusive" if check and mismatch else outcome
+    pairs = tasks[0].paired(tasks[1], threshold)
+    interval = pairs.interval(EARLY_RISK if is_decided else LAST_RISK)
+    outcome = pairs.outcome(interval)
+    tail = None if pairs.tail.shown == outcome else pairs.tail.shown
+    is_masked = tail or pairs.tail.likely or first.limited_by or second.limited_by
+    # Work that escapes to another stream makes a function look quick, as a wrong answer may.
+    if first.untimed or second.untimed or (check and mismatch) or (outcome == "same" and is_masked):
+        outcome = "inconclusive"
     state.notices.give()
-    ratio = median(test.ratios)
-    return Comparison(first, second, ratio, interval, outcome, threshold, tail, mismatch)
+    return Comparison(first, second, pairs.ratio, interval, outcome, threshold, tail, mismatch)

@@ -29,7 +29,7 @@ _LONGEST_MINIMUM = 5.0  # seconds of max_time beyond which the two minimums stop
 class TimeLimit:
     """The seconds that a benchmark may take, counted from when this object is made."""
 
-    def __init__(self, seconds: float, show: Callable[[float], object]) -> None:
+    def __init__(self, seconds: float, show: Callable[[float], object] = lambda _: None) -> None:
         self._seconds, self._show, self._began = seconds, show, time.perf_counter()
 
     def lift(self) -> None:
@@ -79,6 +79,14 @@ def _time_of_round(tasks: list[Task], sample: Callable[[Task], object]) -> float
     for task in tasks[:]:
         sample(task)
     return time.perf_counter() - began
+
+
+def level_batches(tasks: list[Task]) -> None:
+    """Fix the batches. Similar sizes become one, so that the markers weigh the same on each."""
+    size = 0
+    for task in sorted(tasks, key=lambda task: -task.size):
+        size = size if 0 < size <= 4 * task.size else task.size
+        task.batch = task.size = task.batch or size
 
 
 def measurement(sampler: TaskSampler, task: Task, stopped: Any, **given: Any) -> Measurement:

@@ -1,21 +1,19 @@
-"""Finds the fastest of any number of rivals."""
+"""Finds the fastest of a sweep's rivals at one point."""
 
 from __future__ import annotations
 
 import math
-import random
 from collections.abc import Callable, Collection
-from statistics import median
 from typing import NamedTuple
 
-from .contest import may_have_a_tail, mean_disagrees, ratios, take_round
-from .intervals import Interval, Outcome, outcome_of, paired_outcome, sign_interval
-from .measuring import MOST_SAMPLES, STOP_AT_EARLIEST, TimeLimit
+from .intervals import UNKNOWN, Interval, median_rank
+from .measuring import TimeLimit
+from .pairs import Pairs
+from .rounds import EARLY_RISK, LAST_RISK, Rounds
 from .task import Task
 
-_FIRST_LOOK, _MOST_LOOKS = 12, 10
-_EARLY_RISK, _LAST_RISK = 0.01, 0.025  # of a false finding, shared among the pairs of rivals
 _FEWEST_IF_GROSS, _GROSS = 3, 3.0
+_SECOND_CHANCE = 12  # samples
 
 
 class Standing(NamedTuple):
@@ -23,55 +21,74 @@ class Standing(NamedTuple):
 
     ratio: float
     interval: Interval
-    outcome: Outcome
+    is_slower: bool
 
 
-class Race:
-    """Rivals take turns. One that is clearly beaten retires, and leaves its time to the others."""
+class Race(Rounds[Task]):
+    """A rival that is clearly beaten stops, and leaves its time to the others."""
 
-    def __init__(self, tasks: list[Task], eligible: Collection[Task], threshold: float) -> None:
-        """`tasks` are those still running. Whoever samples them removes one that fails."""
-        self.running, self._eligible, self._threshold = tasks, eligible, threshold
-        self._retired: list[Task] = []
-        self._pairs = max(1, len(tasks) * (len(tasks) - 1) // 2)
+    _first_look = 12
 
-    def run(self, sample: Callable[[Task], object], limit: TimeLimit) -> bool:
-        """Return whether it was decided before the time was up."""
-        coin, looks, next_look, rounds = random.Random(), 0, _FIRST_LOOK, 0
+    def __init__(
+        self,
+        running: list[Task],
+        sample: Callable[[Task], object],
+        threshold: float,
+        limit: TimeLimit,
+        eligible: Collection[Task],
+    ) -> None:
+        """Only the `eligible` may win."""
+        super().__init__(running, sample, threshold, limit)
+        self._eligible = eligible
+        self.beaten: list[Task] = []
+        self._comparisons = max(1, math.comb(len(running), 2))  # they share the risks
+
+    def _start_over(self) -> None:
+        """The beaten run again, since the rival that beat them may have failed."""
+        self.running += self.beaten
+        self.beaten = []
+        super()._start_over()
+
+    def _take_round(self) -> None:
+        super()._take_round()
+        if self._count == _FEWEST_IF_GROSS:
+            self._stop_beaten(lambda pairs: min(pairs.ratios) > _GROSS)
+
+    def _are_enough(self) -> bool:
+        has_interval = median_rank(self._count, 1 - LAST_RISK / self._comparisons) is not None
+        return self._count >= _FEWEST_IF_GROSS and (has_interval or len(self.running) == 1)
+
+    def _is_decided(self) -> bool:
+        risk = EARLY_RISK / self._comparisons
+        self._stop_beaten(lambda pairs: pairs.settled_outcome(risk) == "slower")
+        leader = self._leader()
         for task in self.running:
-            task.forget()
-        while self.running:
-            count = len(self.running)
-            before, rounds = rounds, take_round(self.running, sample, coin)
-            # Samples were dropped, or a rival failed that may have beaten the retired ones.
-            if rounds < before or len(self.running) < count:
-                self._recall()
-                rounds, next_look = 0, _FIRST_LOOK
-            if rounds == _FEWEST_IF_GROSS:
-                self._retire(lambda each: min(each) > _GROSS)
-            is_enough = rounds >= _FEWEST_IF_GROSS and (
-                len(self.running) == 1 or sign_interval(range(rounds), self._confidence(_LAST_RISK))
-            )
-            if is_enough and (limit.past(1) or rounds >= MOST_SAMPLES):
+            is_contender = task in self._eligible and task is not leader
+            if (
+                is_contender
+                and leader.paired(task, self._threshold).settled_outcome(risk) != "same"
+            ):
                 return False
-            if rounds >= next_look and looks < _MOST_LOOKS and limit.past_minimum(STOP_AT_EARLIEST):
-                looks, next_look = looks + 1, rounds * 3 // 2
-                self._retire(lambda each: self._early_outcome(each) == "slower")
-                if all(map(self._is_level, self.running)):
-                    if not self._has_a_loser_sped_up(sample, limit):
-                        return True
-                    self._recall()
-                    rounds, next_look = 0, _FIRST_LOOK
-        return False
+        if self._has_a_loser_sped_up() or not leader.samples:  # the clock may have failed meanwhile
+            self._start_over()
+            return False
+        return True
 
-    def _has_a_loser_sped_up(self, sample: Callable[[Task], object], limit: TimeLimit) -> bool:
-        """Spend spare time on the rivals that retired at once, as they may have been warming up."""
-        for task in [each for each in self._retired if len(each.samples) == _FEWEST_IF_GROSS]:
-            self._retired.remove(task)
+    def _stop_beaten(self, is_beaten: Callable[[Pairs], bool]) -> None:
+        leader = self._leader()
+        for task in self.running[:]:
+            if is_beaten(leader.paired(task, self._threshold)):
+                self.running.remove(task)
+                self.beaten.append(task)
+
+    def _has_a_loser_sped_up(self) -> bool:
+        """Spend spare time on the rivals that stopped at once, as they may have been warming up."""
+        for task in [each for each in self.beaten if len(each.samples) == _FEWEST_IF_GROSS]:
+            self.beaten.remove(task)
             self.running.append(task)  # where whoever samples it can remove it, if it fails
-            for _ in range(_FIRST_LOOK):
-                if not limit.past(1):
-                    sample(task)
+            for _ in range(_SECOND_CHANCE):
+                if task in self.running and not self._limit.past(1):
+                    self._sample(task)
             if task not in self.running:
                 continue
             before, after = task.samples[:_FEWEST_IF_GROSS], task.samples[_FEWEST_IF_GROSS:]
@@ -79,56 +96,24 @@ class Race:
                 return True
             task.forget(slice(_FEWEST_IF_GROSS, None))
             self.running.remove(task)
-            self._retired.append(task)
+            self.beaten.append(task)
         return False
 
-    def entered(self) -> list[Task]:
-        return [*self.running, *self._retired]
-
-    def _recall(self) -> None:
-        self.running += self._retired
-        self._retired = []
-        for task in self.running:
-            task.forget()
-
-    def _confidence(self, risk: float) -> float:
-        return 1 - risk / self._pairs
-
-    def _early_outcome(self, each: list[float]) -> Outcome:
-        interval = sign_interval(each, self._confidence(_EARLY_RISK / _MOST_LOOKS))
-        return outcome_of(interval, self._threshold) if interval else "inconclusive"
-
-    def _is_level(self, task: Task) -> bool:
-        leader = self.leader()
-        if leader is None or task is leader or task not in self._eligible:
-            return True
-        is_same = self._early_outcome(ratios(leader, task)) == "same"
-        return is_same and not may_have_a_tail(leader, task, self._threshold)
-
-    def _retire(self, is_beaten: Callable[[list[float]], bool]) -> None:
-        if (leader := self.leader()) is not None:
-            for task in [task for task in self.running if is_beaten(ratios(leader, task))]:
-                # A rival whose mean disagrees may have the better tail.
-                if not mean_disagrees(leader, task, "slower"):
-                    self.running.remove(task)
-                    self._retired.append(task)
-
-    def leader(self) -> Task | None:
+    def _leader(self) -> Task:
         """The quickest of those that may win, by its share of each round's time."""
-        running = [task for task in self.running if task.samples]
-        field = [task for task in running if task in self._eligible] or running
-        return min(field, key=lambda task: median(ratios(field[0], task)), default=None)
+        field = [task for task in self.running if task in self._eligible] or self.running
+        return min(field, key=lambda task: field[0].paired(task, self._threshold).ratio)
 
     def standings(self) -> dict[Task, Standing]:
-        if (leader := self.leader()) is None:
+        """The leader comes first."""
+        if not self.running:
             return {}
-        found = {leader: Standing(1.0, (1.0, 1.0), "same")}
-        for task in self.entered():
-            each = ratios(leader, task)
-            interval = sign_interval(each, self._confidence(_LAST_RISK)) or (min(each), max(each))
-            outcome = paired_outcome(median(each), interval, self._threshold)
-            found.setdefault(
-                task,
-                Standing(median(each), interval, "slower" if task in self._retired else outcome),
-            )
+        leader, found = self._leader(), {}
+        for task in dict.fromkeys([leader, *self.running, *self.beaten]):
+            pairs = leader.paired(task, self._threshold)
+            interval = pairs.interval(LAST_RISK / self._comparisons)
+            if interval == UNKNOWN:
+                interval = min(pairs.ratios), max(pairs.ratios)
+            is_slower = task in self.beaten or pairs.outcome(interval) == "slower"
+            found[task] = Standing(pairs.ratio, interval, is_slower)
         return found

@@ -13,7 +13,6 @@ from statistics import fmean, median
 
 from .entries import Entry, Medians
 from .findings import (
-    UNKNOWN,
     GateFinding,
     Report,
     Rules,
@@ -22,7 +21,7 @@ from .findings import (
     qualified,
     unless_unchecked,
 )
-from .intervals import Interval, outcome_of, student_t
+from .intervals import UNKNOWN, Interval, outcome_of, student_t
 
 _FEWEST = 3  # samples in a run, below which only a gross change counts
 _GROSS, _GROSS_IF_LONG, _LONG = 10.0, 1.5, 0.5  # a call of _LONG seconds averages its own noise

@@ -13,8 +13,9 @@ from .. import _files
 from .._files import PathLike, check_amount, check_seconds
 from .._text import duration, printable, rate
 from .._verdict import Verdict
-from .intervals import Interval, Outcome, Tail, likely_tail, median_interval
+from .intervals import Interval, Outcome, median_interval
 from .pace import Pace
+from .pairs import Pairs, Tail
 
 KIND = "benchmark"
 HEADINGS = ["name", "median", "95% interval", "p90", "first", "samples", "clock"]
@@ -233,10 +234,6 @@ def plot(measurements: list[Measurement], path: PathLike) -> None:
     plots.distributions([(each.name, each.samples) for each in measurements], path)
 
 
-def tails_may_differ(a: Measurement, b: Measurement, threshold: float) -> bool:
-    return a.batch == b.batch and likely_tail(a.samples, b.samples, threshold) is not None
-
-
 def about_the_tail(a: Measurement, b: Measurement, tail: Tail) -> str:
     return (
         f"its tail is {tail}, with {b.mean / a.mean:.2f}x the mean, {b.p90 / a.p90:.2f}x the p90 "
@@ -292,7 +289,8 @@ class Comparison:
             return "the time is not that of the work alone"
         if self.tail or self.mismatch:
             return "their tails differ" if self.tail else "their answers differ"
-        if tails_may_differ(self.a, self.b, self.threshold):
+        same_batch = self.a.batch == self.b.batch
+        if Pairs(self.a.samples, self.b.samples, self.threshold, same_batch).tail.likely:
             return "their tails may differ; allow more time"
         return "allow more time or a wider threshold"
 

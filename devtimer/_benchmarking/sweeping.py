@@ -12,16 +12,15 @@ from .._errors import describe, pass_on_if_from_signal_handler
 from .._process.state import state
 from .._render.progress import Progress
 from .._text import suggestion
-from . import answers, contest, grid, turns
+from . import answers, grid, turns
 from .grid import Function, Point
 from .held_sampler import open_sampler
 from .inputs import copied, copies_lose_strides
-from .intervals import Outcome
-from .measuring import WARM_AT_LEAST, TimeLimit, measurement, warm_up
+from .measuring import WARM_AT_LEAST, TimeLimit, level_batches, measurement, warm_up
 from .options import require
 from .race import Race, Standing
 from .referee import Answer, Check, Referee
-from .results import about_the_tail, tails_may_differ
+from .results import about_the_tail
 from .sampler import TaskSampler, apart_from_the_profile
 from .sweep_results import COLUMNS, RivalResult, Sweep, SweepPoint, full_name
 from .task import Task
@@ -92,9 +91,8 @@ class _PointRun:
                 self._fail(rival, prefix + describe(error)[:400])
 
     def _sample(self, task: Task) -> None:
-        if task in self._running:
-            with self._failing_on_error(self._rival_of[task]):
-                self._sampler.sample(task)
+        with self._failing_on_error(self._rival_of[task]):
+            self._sampler.sample(task)
 
     def _call_on(self, rival: str, given: _Given) -> Callable[[], object]:
         function, (inputs, point) = self._plan.rivals[rival], given
@@ -182,46 +180,49 @@ class _PointRun:
         warm_up(self._running, self._sample, limit, WARM_AT_LEAST)
         with limit.suspended():
             self._take_turns()
-        contest.level_batches(self._running)
-        eligible = {t for t in self._running if self._results[self._rival_of[t]].status == "ok"}
+        level_batches(self._running)
+        eligible = {task for task in self._running if self._result_of(task).status == "ok"}
         while True:
-            race = Race(self._running, eligible, plan.threshold)
-            is_decided = race.run(self._sample, limit)
-            standings, entered = race.standings(), race.entered()
-            self._running[:] = entered
+            race = Race(self._running, self._sample, plan.threshold, limit, eligible)
+            stopped = "decided" if race.run() else "time"
+            standings = race.standings()
+            self._running += race.beaten
             if not sampler.confirm():
                 continue
             for task in standings:
                 with self._failing_on_error(rival := self._rival_of[task]):
-                    stopped = "decided" if is_decided else "time"
                     self._results[rival].measurement = measurement(
                         sampler, task, stopped, **amounts
                     )
-            if len(self._running) == len(entered):  # or else the leader may have been lost
+            if len(self._running) == len(standings):  # or else the leader may have been lost
                 return self._conclude(standings)
+
+    def _result_of(self, task: Task) -> RivalResult:
+        return self._results[self._rival_of[task]]
+
+    def _note_tail(self, leader: Task, task: Task, is_slower: bool) -> None:
+        """Say so if the tails disagree with the ranking by medians."""
+        rival, tail = self._rival_of[task], leader.paired(task, self._plan.threshold).tail
+        leading, own = self._result_of(leader).measurement, self._result_of(task).measurement
+        assert leading and own
+        if tail.shown == "faster" or (tail.shown and not is_slower):
+            verb = "loses on the median" if is_slower else "ties"
+            self._notes.append(f"{rival!r} {verb}, but {about_the_tail(leading, own, tail.shown)}")
+        elif tail.likely and not is_slower:
+            self._notes.append(
+                f"{rival!r} ties, but its tail may differ, with "
+                f"{own.mean / leading.mean:.2f}x the mean; allow more time"
+            )
 
     def _conclude(self, standings: dict[Task, Standing]) -> SweepPoint:
         best: list[RivalResult] = []
-        leader = None
-        for task, standing in standings.items():
-            result = self._results[self._rival_of[task]]
-            result.ratio, result.interval = standing.ratio, standing.interval
-            mine = result.measurement
-            assert mine is not None
-            leader = leader or mine
-            if result.status == "ok" and standing.outcome != "slower":
-                best.append(result)
-            if result.status == "ok" and mine is not leader:
-                outcome: Outcome = "slower" if standing.outcome == "slower" else "same"
-                if tail := contest.judge(leader, mine, outcome, self._plan.threshold).tail:
-                    verb = "loses on the median" if outcome == "slower" else "ties"
-                    about = about_the_tail(leader, mine, tail)
-                    self._notes.append(f"{result.rival!r} {verb}, but {about}")
-                elif outcome == "same" and tails_may_differ(leader, mine, self._plan.threshold):
-                    self._notes.append(
-                        f"{result.rival!r} ties, but its tail may differ, with "
-                        f"{mine.mean / leader.mean:.2f}x the mean; allow more time"
-                    )
+        for task, (ratio, interval, is_slower) in standings.items():
+            result = self._result_of(task)
+            result.ratio, result.interval = ratio, interval
+            if result.status == "ok":
+                self._note_tail(next(iter(standings)), task, is_slower)
+                if not is_slower:
+                    best.append(result)
         if any(result.measurement and result.measurement.untimed for result in best):
             self._is_disputed = True
             self._notes.append("work on another stream was not timed")

@@ -12,6 +12,7 @@ from typing import Any
 
 from .._clocks.reading import Reading
 from .._spans.decorators import name_of
+from .pairs import Pairs
 
 
 @dataclass(eq=False)
@@ -49,6 +50,9 @@ class Task:
     def forget(self, which: slice = slice(None)) -> None:
         for kept in self.samples, self.launches, self.readings:
             del kept[which]
+
+    def paired(self, other: Task, threshold: float) -> Pairs:
+        return Pairs(self.samples, other.samples, threshold, self.size == other.size)
 
     def call(self, arguments: tuple[object, ...], times: int) -> object:
         function, result = self.function, None

@@ -77,15 +77,16 @@ class _Gate:
             self._first = old, new = records
             self._ambiguous = dict(_ambiguous(old, new))
             self._shared = (set(old.names) & set(new.names)) - self._ambiguous.keys()
-        for name, (threshold, bout) in pair.bouts.items():
+        for name, (pairs, summaries) in pair.measured.items():
             if name in self._shared:
-                self._evidence.setdefault(name, Evidence(name, threshold)).bouts.append(bout)
+                earlier = self._evidence[name].runs if name in self._evidence else []
+                self._evidence[name] = Evidence(name, [*earlier, pairs], summaries)
         known = sum(map(len, self._failures))
         for program, record, failures in zip(self._programs, records, self._failures, strict=True):
             failures.update(record.failures)
             if record.problem or not record.names:
                 self._troubled.setdefault(program.label, record)
-        has_advanced = self.runs == 1 or pair.bouts or sum(map(len, self._failures)) > known
+        has_advanced = self.runs == 1 or pair.measured or sum(map(len, self._failures)) > known
         has_hung = any(record.has_hung for record in records)
         return bool(has_advanced) and not has_hung and any(map(self.is_wanted, self._shared))
 
@@ -131,7 +132,7 @@ class _Gate:
         return report
 
     def _notes(self) -> Iterator[str]:
-        summaries = {name: each.bouts[-1].summaries for name, each in self._evidence.items()}
+        summaries = {name: each.summaries for name, each in self._evidence.items()}
         yield from differing_conditions(
             {name: (old["conditions"], new["conditions"]) for name, (old, new) in summaries.items()}
         )

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import random
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from .._benchmarking.findings import Rules
-from .._benchmarking.intervals import PairedTest
-from .evidence import Bout
+from .._benchmarking.intervals import outcome_of
+from .._benchmarking.measuring import TimeLimit
+from .._benchmarking.pairs import Pairs
+from .._benchmarking.rounds import EARLY_RISK, Rounds
+from .evidence import may_hide_a_slowdown
 from .side import HungError, Invocation, Message, Side
 
-_FEWEST_PAIRS, _MOST_PAIRS = 8, 20_000
+_FEWEST_PAIRS = 8
 _FEWEST_IF_GROSS, _GROSS = 4, 2.0
-_SHORTEST, _LONGEST_MINIMUM, _STOP_AT_EARLIEST = 0.5, 0.5, 0.25  # two in seconds, and a share
+_SHORTEST = 0.5  # seconds for a benchmark's turns
 
 
 @dataclass
@@ -46,6 +48,10 @@ class _SideState:
         self.has_ended = False
         self.places = {name: at for at, name in enumerate(earlier.names)} if earlier else None
         self.seen: set[str] = set()
+        self.samples: list[float] = []  # of the present benchmark
+
+    def forget(self, which: slice = slice(None)) -> None:
+        del self.samples[which]
 
     def note_offer(self, offer: Message) -> None:
         self.offer = offer
@@ -69,6 +75,24 @@ class _SideState:
         return self.places.get(name, float("inf")) - self.places.get(self.name, 0)
 
 
+class _GateRounds(Rounds[_SideState]):
+    def pairs(self) -> Pairs:
+        old, new = self.running
+        return Pairs(old.samples, new.samples, self._threshold)
+
+    def _are_enough(self) -> bool:
+        if self._count < _FEWEST_IF_GROSS:
+            return False
+        ratios = self.pairs().ratios
+        return self._count >= _FEWEST_PAIRS or min(ratios) > _GROSS or max(ratios) < 1 / _GROSS
+
+    def _is_decided(self) -> bool:
+        """A gate spends no time on a tail that may be faster."""
+        pairs = self.pairs()
+        outcome = outcome_of(pairs.interval(EARLY_RISK), self._threshold)
+        return outcome != "inconclusive" and not may_hide_a_slowdown(pairs)
+
+
 class ProcessPair:
     """One pair of processes. At any moment, only one of the two is allowed to run."""
 
@@ -83,8 +107,7 @@ class ProcessPair:
         self._rules, self._seconds, self._timeout = rules, seconds, timeout
         self._is_wanted, self._show = is_wanted, show
         self._running: _SideState | None = None
-        self._coin = random.Random()
-        self.bouts: dict[str, tuple[float, Bout]] = {}  # with each one's threshold
+        self.measured: dict[str, tuple[Pairs, list[Message]]] = {}  # with each side's summary
 
     def run(self, programs: list[Invocation], earlier: list[Record] | None) -> list[Record]:
         """`earlier` shows the order in which each side will offer its benchmarks."""
@@ -94,7 +117,7 @@ class ProcessPair:
                 for program, record in zip(programs, earlier or (None, None), strict=True)
             ]
             old, new = sides
-            for side in self._coin.sample(sides, 2):
+            for side in random.Random().sample(sides, 2):
                 self._advance(side)
             while not (old.has_ended and new.has_ended):
                 leaving = self._must_go_on(old, new)
@@ -174,40 +197,23 @@ class ProcessPair:
         sizes = {side: side.offer["size"] for side in (old, new) if side.offer}
         if max(sizes.values()) <= 4 * min(sizes.values()):  # then the markers weigh the same
             sizes = dict.fromkeys(sizes, max(sizes.values()))
-        while bout := self._sample(sizes, threshold, seconds):
-            for side in old, new:
-                if (summary := self._ask(side, do="sum up")) is None:
-                    return
-                bout.summaries.append(summary)
-            if all(summary["kept"] >= len(bout.old) for summary in bout.summaries):
-                self.bouts[new.name] = threshold, bout
+        running = [old, new]
+
+        def sample(side: _SideState) -> None:
+            answer = self._ask(side, do="sample", size=sizes[side])
+            if answer is None:
+                running.clear()
+            elif answer["kept"] <= len(side.samples):  # it has dropped its samples
+                side.forget()
+            else:
+                side.samples.append(answer["seconds"])
+
+        while True:
+            rounds = _GateRounds(running, sample, threshold, TimeLimit(seconds))
+            rounds.run()
+            summaries = [each for side in running if (each := self._ask(side, do="sum up"))]
+            if len(summaries) < 2:
                 return
-
-    def _sample(
-        self, sizes: dict[_SideState, int], threshold: float, seconds: float
-    ) -> Bout | None:
-        (old, new), began = sizes, time.perf_counter()
-        bout, test = Bout(), PairedTest(threshold)
-        while len(bout.old) < _MOST_PAIRS:
-            answers = {}
-            for side in self._coin.sample([old, new], 2):
-                if (answer := self._ask(side, do="sample", size=sizes[side])) is None:
-                    return None
-                answers[side] = answer
-            if any(answer["kept"] <= len(bout.old) for answer in answers.values()):
-                bout, test = Bout(), PairedTest(threshold)  # a side has dropped its samples
-            bout.old.append(answers[old]["seconds"])
-            bout.new.append(answers[new]["seconds"])
-            test.ratios.append(bout.new[-1] / bout.old[-1])
-            spent = time.perf_counter() - began
-            if spent > seconds and _are_enough(test.ratios):
-                break
-            is_decided = spent > min(_LONGEST_MINIMUM, _STOP_AT_EARLIEST * seconds) and test.look()
-            if is_decided and not bout.may_have_a_slower_tail(threshold):
-                break
-        return bout
-
-
-def _are_enough(ratios: list[float]) -> bool:
-    is_gross = min(ratios) > _GROSS or max(ratios) < 1 / _GROSS
-    return len(ratios) >= (_FEWEST_IF_GROSS if is_gross else _FEWEST_PAIRS)
+            if all(summary["kept"] >= len(old.samples) for summary in summaries):
+                self.measured[new.name] = rounds.pairs(), summaries
+                return

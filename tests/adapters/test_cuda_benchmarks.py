@@ -33,8 +33,8 @@ def test_a_kernel_is_read_without_its_launch(gpu, seconds, cold):
 def test_a_side_stream_is_held_too(gpu):
     with gpu.on_stream(gpu.new_stream()):
         options = {"backend": gpu.adapter, "hide_launch": True, "max_time": 0.5}
-        rivals = (behind_a_launcher(gpu, seconds) for seconds in (2e-6, 10e-6))
-        assert devtimer.compare(*rivals, "cuda", **options).outcome == "slower"
+        functions = (behind_a_launcher(gpu, seconds) for seconds in (2e-6, 10e-6))
+        assert devtimer.compare(*functions, "cuda", **options).outcome == "slower"
 
 
 def test_a_function_that_synchronizes_is_refused(gpu):

@@ -3,12 +3,7 @@ import random
 
 import pytest
 
-from devtimer._benchmarking.intervals import (
-    PairedTest,
-    is_tight,
-    median_interval,
-    median_rank,
-)
+from devtimer._benchmarking.intervals import is_tight, median_interval, median_rank
 
 
 def noise(rng, kind):
@@ -49,14 +44,3 @@ def test_a_steady_trend_widens_the_interval_to_hold_its_middle():
 def test_the_exact_and_the_approximate_rank_meet():
     assert [median_rank(count, 0.95) for count in (5, 6, 10, 100)] == [None, 0, 1, 39]
     assert median_rank(201, 0.95) - median_rank(200, 0.95) in (0, 1)
-
-
-def test_stopping_early_does_not_inflate_false_findings():
-    rng, false = random.Random(1), 0
-    for _ in range(500):
-        test, interval = PairedTest(threshold=0), None
-        while interval is None and len(test.ratios) < 700:
-            test.ratios.append(math.exp(rng.gauss(0, 0.1)))
-            interval = test.look()
-        false += test.outcome(interval or test.last_look()) in ("faster", "slower")
-    assert false <= 0.05 * 500

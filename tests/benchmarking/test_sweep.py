@@ -11,7 +11,7 @@ import types
 
 import numpy
 import pytest
-from support import ROOT
+from support import ROOT, caught
 
 import devtimer
 from devtimer import Sweep, sweep
@@ -388,6 +388,19 @@ def test_a_rival_that_warms_up_late_is_heard_again(taking):
     calls = itertools.count()
     rivals = {"steady": taking(2), "late": taking(lambda _: 20 if next(calls) < 12 else 0.2)}
     assert sweep(rivals, [0], "cpu")[0].winner == "late"
+
+
+def test_a_clock_that_fails_while_a_loser_is_heard_again_costs_no_result(sim):
+    calls = itertools.count()
+
+    def slow(_):
+        sim.launch(0.02)
+        if next(calls) == 12:
+            sim.misread = lambda seconds: 0.0
+
+    with caught():
+        (point,) = sweep({"quick": lambda _: sim.launch(0.002), "slow": slow}, [0], "sim")
+    assert (point.winner, point["slow"].measurement.source) == ("quick", "host")
 
 
 def test_a_winner_whose_mean_is_worse_is_pointed_out(taking):

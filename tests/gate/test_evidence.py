@@ -4,22 +4,26 @@ import random
 
 import pytest
 
-from devtimer._gate.evidence import Bout, Evidence
+from devtimer._benchmarking.pairs import Pairs
+from devtimer._gate.evidence import Evidence
 
 PLAIN = {"conditions": {}, "limited": None, "untimed": 0.0}
 
 
 def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN, slow_factor=3, threshold=0.05):
     """`factors` gives the true ratio in each fresh pair of processes."""
-    evidence = Evidence("k", threshold)
-    while not (evidence.bouts and evidence.is_settled):
-        factor, bout = next(factors), Bout(summaries=[PLAIN, summary])
+    runs = []
+    for factor in factors:
+        old, new = [], []
         for _ in range(pairs):
             load, slow = rng.uniform(1, 2), slow_factor if rng.random() < slow_share else 1
-            bout.old.append(load * rng.lognormvariate(0, 0.03))
-            bout.new.append(load * factor * slow * rng.lognormvariate(0, 0.03))
-        evidence.bouts.append(bout)
-    return evidence.finding().outcome, len(evidence.bouts)
+            old.append(load * rng.lognormvariate(0, 0.03))
+            new.append(load * factor * slow * rng.lognormvariate(0, 0.03))
+        runs.append(Pairs(old, new, threshold))
+        evidence = Evidence("k", runs, [PLAIN, summary])
+        if evidence.is_settled:
+            return evidence.finding().outcome, len(runs)
+    pytest.fail("it needed more pairs of processes")
 
 
 @pytest.mark.parametrize(
@@ -49,9 +53,9 @@ def test_rates_when_each_process_has_its_own_bias(truth, least, most):
     ("slow_calls", "outcome"), [(1, "same"), (3, "inconclusive"), (6, "slower")]
 )
 def test_a_few_very_slow_calls_earn_a_second_pair_of_processes(slow_calls, outcome):
-    bout = Bout([1.0] * 30, [10.0] * slow_calls + [1.0] * (30 - slow_calls), [PLAIN, PLAIN])
-    assert not Evidence("k", 0.05, [bout]).is_settled
-    evidence = Evidence("k", 0.05, [bout, bout])
+    run = Pairs([1.0] * 30, [10.0] * slow_calls + [1.0] * (30 - slow_calls), 0.05)
+    assert not Evidence("k", [run], [PLAIN, PLAIN]).is_settled
+    evidence = Evidence("k", [run, run], [PLAIN, PLAIN])
     assert (evidence.is_settled, evidence.finding().outcome) == (True, outcome)
 
 
@@ -65,8 +69,8 @@ def test_rates_when_processes_differ_by_more_than_the_threshold(truth, least, mo
 
 
 def test_processes_that_disagree_are_named_as_the_cause_and_are_no_tail():
-    bouts = [Bout([1.0] * 99, [ratio] * 99, [PLAIN, PLAIN]) for ratio in (1.06, 1.07, 1.3)]
-    evidence = Evidence("k", 0.05, bouts)
+    runs = [Pairs([1.0] * 99, [ratio] * 99, 0.05) for ratio in (1.06, 1.07, 1.3)]
+    evidence = Evidence("k", runs, [PLAIN, PLAIN])
     found = evidence.finding()
     assert (evidence.is_settled, found.outcome) == (False, "inconclusive")
     assert "3 pairs of them gave 1.06x to 1.30x" in found.reason
