@@ -77,12 +77,19 @@ def parts_of(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple | range) else None
 
 
-def arrays_in(value: object) -> Iterator[Any]:
-    if is_array(value):
+def _leaves(value: object) -> Iterator[Any]:
+    """What the containers in a value or a snapshot hold, and the empty ones themselves."""
+    is_whole = is_array(value) or isinstance(value, (_Array, _Opaque, range))
+    if is_whole or not (parts := parts_of(value)):
         yield value
-    elif not isinstance(value, range) and (parts := parts_of(value)):
+    else:
         for part in parts.values() if isinstance(parts, dict) else parts:
-            yield from arrays_in(part)
+            yield from _leaves(part)
+
+
+def arrays_in(value: object) -> Iterator[Any]:
+    """The arrays that a snapshot or a copy would reach, so none in an object such as a model."""
+    return filter(is_array, _leaves(value))
 
 
 def precision_of(value: object) -> float:
@@ -133,19 +140,12 @@ def snapshot(value: Any) -> Any:
 
 def is_comparable(snapped: Any) -> bool:
     """Whether a snapshot holds anything that could show a wrong answer."""
-    if type(snapped) in (list, dict):
-        parts = snapped.values() if isinstance(snapped, dict) else snapped
-        return not parts or any(map(is_comparable, parts))
-    return snapped is not None and not isinstance(snapped, _Opaque)
+    return any(leaf is not None and not isinstance(leaf, _Opaque) for leaf in _leaves(snapped))
 
 
-def opaque_kinds(snapped: Any) -> Iterator[str]:
+def opaque_kinds(snapped: Any) -> list[str]:
     """The types of the parts of a snapshot that cannot be compared."""
-    if isinstance(snapped, _Opaque):
-        yield snapped.kind
-    elif type(snapped) in (list, dict):
-        for part in snapped.values() if isinstance(snapped, dict) else snapped:
-            yield from opaque_kinds(part)
+    return list(dict.fromkeys(leaf.kind for leaf in _leaves(snapped) if isinstance(leaf, _Opaque)))
 
 
 def difference(expected: Any, got: Any, tolerance: Tolerance, floor: float = 0.0) -> str | None:

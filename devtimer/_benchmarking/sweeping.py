@@ -13,13 +13,13 @@ from .._process.state import state
 from .._render.progress import Progress
 from .._text import suggestion
 from . import answers, grid, turns
+from .answer_check import Answer, AnswerCheck, Check
 from .grid import Function, Point
 from .held_sampler import open_sampler
 from .inputs import copied, copies_lose_strides
 from .measuring import WARM_AT_LEAST, TimeLimit, level_batches, measurement, warm_up
 from .options import require
 from .race import Race, Standing
-from .referee import Answer, Check, Referee
 from .results import about_the_tail
 from .sampler import TaskSampler, apart_from_the_profile
 from .sweep_results import COLUMNS, RivalResult, Sweep, SweepPoint, full_name
@@ -37,7 +37,8 @@ class _Plan:
     amounts: dict[str, Amount]
     check: Check
     tolerance: answers.Tolerance
-    reference: str | None
+    reference: str
+    is_reference_named: bool
     threshold: float
     max_time: float
     title: str
@@ -59,8 +60,8 @@ class _Given(NamedTuple):
 class _PointRun:
     """The rivals at one point."""
 
-    def __init__(self, plan: _Plan, point: Point, sampler: TaskSampler, suspects: set[str]) -> None:
-        self._plan, self._point, self._sampler, self._suspects = plan, point, sampler, suspects
+    def __init__(self, plan: _Plan, point: Point, sampler: TaskSampler) -> None:
+        self._plan, self._point, self._sampler = plan, point, sampler
         self._label = grid.label_of(point)
         self._results = {rival: RivalResult(rival, "ok") for rival in plan.rivals}
         self._rival_of: dict[Task, str] = {}
@@ -70,7 +71,6 @@ class _PointRun:
         self._is_disputed = False
         self._is_checked: bool | None = None
         self._reached: set[str] = set()  # the parameters that some function was given
-        self.stand_in: str | None = None  # the rival that was taken for right, if not the reference
 
     def _name(self, rival: str) -> str:
         return full_name(self._plan.title, rival, self._label)
@@ -105,21 +105,32 @@ class _PointRun:
             self._reached |= (point.keys() - spare) | keywords.keys()
         return functools.partial(function, *arguments, **keywords)
 
-    def _first_call(self, rival: str, given: _Given, referee: Referee) -> tuple[Task, Answer]:
-        own = copied(given)
-        task = Task(self._call_on(rival, own), self._name(rival), None, None)
-        return task, referee.answer(self._sampler.call_first(task), own.parts())
-
-    def _enter_rivals(self, given: _Given) -> None:
+    def _call_and_check(self, given: _Given) -> dict[str, Answer]:
+        """Enter the rivals whose first calls work, and mark those whose answers are wrong."""
         plan, found = self._plan, dict[str, Answer]()
-        referee = Referee(given.parts(), plan.check, plan.tolerance)
+        check = AnswerCheck(given.parts(), plan.check, plan.tolerance)
+
+        def call(rival: str) -> tuple[Task, Answer]:
+            own = copied(given)
+            task = Task(self._call_on(rival, own), self._name(rival), None, None)
+            return task, check.answer(self._sampler.call_first(task), own.parts())
+
         for rival in plan.rivals:
             with self._failing_on_error(rival):
-                task, found[rival] = self._first_call(rival, given, referee)
+                task, found[rival] = call(rival)
                 self._rival_of[task] = rival
                 self._running.append(task)
         if plan.check and found:
-            self._check(found, given, referee)
+            wrong, notes, self._is_checked, self._is_disputed = check.run(
+                found, plan.reference, plan.is_reference_named, lambda rival: call(rival)[1]
+            )
+            self._notes += notes
+            for rival, reason in wrong.items():
+                self._results[rival] = RivalResult(rival, "wrong", reason)
+        return found
+
+    def _enter_rivals(self, given: _Given) -> None:
+        found = self._call_and_check(given)
         changes_inputs = any(answer.changed for answer in found.values())
         for task, rival in self._rival_of.items():
             task.function = self._call_on(rival, given)
@@ -131,25 +142,8 @@ class _PointRun:
         if changes_inputs:
             kind = "contiguous" if copies_lose_strides(given) else "fresh"
             self._notes.append(f"a rival changes its inputs, so each call had {kind} copies")
-        for name in sorted((plan.varying & self._point.keys()) - self._reached):
+        for name in sorted((self._plan.varying & self._point.keys()) - self._reached):
             self._notes.append(f"no rival or setup takes the parameter {name!r}, so it did nothing")
-
-    def _check(self, found: dict[str, Answer], given: _Given, referee: Referee) -> None:
-        plan = self._plan
-        meant = plan.reference or next(iter(plan.rivals))
-        reference = meant if meant in found else min(found, key=self._suspects.__contains__)
-        standing = "stand-in" if reference != meant else "named" if plan.reference else "first"
-        if standing == "stand-in":
-            self._notes.append(f"the reference failed, so {reference!r} stood in for it")
-            self.stand_in = reference
-        wrong, notes, self._is_disputed = referee.rule(
-            found, reference, standing, lambda rival: self._first_call(rival, given, referee)[1]
-        )
-        self._is_checked = referee.can_judge(found[reference]) and not self._is_disputed
-        self._notes += notes
-        for rival, reason in wrong.items():
-            self._results[rival] = RivalResult(rival, "wrong", reason)
-        self._suspects.update(wrong)
 
     def _take_turns(self) -> None:
         for rival, result in self._results.items():
@@ -170,7 +164,7 @@ class _PointRun:
                 require(key, amount, 0, or_equal=True)
                 amounts[key] = float(amount) if amount else None
             given = _Given(inputs, self._point)
-        if self._results[next(iter(plan.rivals))].status == "ok":
+        if self._results[plan.reference].status == "ok":
             with self._failing_on_error(*plan.rivals, prefix="the check of the answers raised "):
                 self._enter_rivals(given)
         if self._running:  # the first calls may have chosen the device
@@ -231,6 +225,16 @@ class _PointRun:
         return SweepPoint(self._point, self._label, names, results, self._notes, self._is_checked)
 
 
+def _withdraw_unsupported_wins(result: Sweep, reference: str) -> None:
+    """Without the reference, agreement proves nothing among rivals that are wrong elsewhere."""
+    wrong = {each.rival for point in result for each in point.results if each.status == "wrong"}
+    for point in result:
+        passed = {each.rival for each in point.results if each.status == "ok"}
+        if point.best and point[reference].status == "failed" and passed <= wrong:
+            point.best = []
+            point.notes.append("every rival that passed is wrong at another point, so none wins")
+
+
 def sweep(
     functions: Mapping[str, Function] | Iterable[Function],
     params: Mapping[str, Any] | Iterable[Any],
@@ -282,14 +286,21 @@ def sweep(
     if reference is not None and reference not in rivals:
         hint = suggestion(str(reference), rivals) or f" Use one of: {', '.join(rivals)}."
         raise ValueError(f"reference={reference!r} names no rival.{hint}")
-    tolerance = answers.Tolerance(rtol, atol)
-    name, check = "" if name is None else str(name), True if check is None else check
-    varying = grid.varying(points)
     plan = _Plan(
-        rivals, setup, amounts, check, tolerance, reference, threshold, max_time, name, varying
+        rivals,
+        setup,
+        amounts,
+        check=True if check is None else check,
+        tolerance=answers.Tolerance(rtol, atol),
+        reference=reference or next(iter(rivals)),
+        is_reference_named=reference is not None,
+        threshold=threshold,
+        max_time=max_time,
+        title="" if name is None else str(name),
+        varying=grid.varying(points),
     )
-    result, suspects, stand_ins = Sweep([], len(points), name), set[str](), []
-    with apart_from_the_profile(), Progress(name or "sweep") as progress:
+    result = Sweep([], len(points), plan.title)
+    with apart_from_the_profile(), Progress(plan.title or "sweep") as progress:
 
         def show(share: float) -> None:
             progress.update((len(result) + min(1, share)) / len(points))
@@ -297,12 +308,8 @@ def sweep(
         with contextlib.suppress(KeyboardInterrupt):
             for point in points:
                 sampler = open_sampler(device, stream, backend, cold, hide_launch)
-                run = _PointRun(plan, point, sampler, suspects)
-                result.points.append(run.run(show))
+                result.points.append(_PointRun(plan, point, sampler).run(show))
                 result.not_run -= 1
-                stand_ins.append(run.stand_in)
-    for done, stand_in in zip(result, stand_ins, strict=False):
-        if stand_in in suspects:  # it is wrong elsewhere, so agreeing with it proves nothing
-            done.best = []
+    _withdraw_unsupported_wins(result, plan.reference)
     state.notices.give()
     return result

@@ -373,6 +373,16 @@ def test_a_stand_in_needs_a_majority(taking):
     rivals = {"a": lambda n: 1 / 0, "wrong": taking(1, lambda n: 7), "right": taking(2)}
     (point,) = quick(rivals, [3], "cpu")
     assert (point.best, statuses(point)) == ([], ["failed", "ok", "ok"])
+    (point,) = quick(rivals | {"also right": taking(3)}, [3], "cpu")
+    assert (point.best, statuses(point)) == (["right"], ["failed", "wrong", "ok", "ok"])
+    rivals |= {"also right": taking(3), "otherwise wrong": taking(1, lambda n: 8)}
+    assert quick(rivals, [3], "cpu")[0].best == []
+
+
+def test_rivals_that_return_nothing_do_not_stand_in(taking):
+    silent = taking(1, lambda n: None)
+    rivals = {"a": lambda n: 1 / 0, "silent": silent, "mute": silent, "right": taking(2)}
+    assert quick(rivals, [3], "cpu")[0].best == []
 
 
 def test_a_parameter_reaches_a_default_or_is_said_to_do_nothing(taking):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._errors import describe, pass_on_if_from_signal_handler
@@ -12,7 +12,7 @@ from .inputs import copied
 
 Check = bool | Callable[[Any, Any], object]
 
-_SCRIBBLE = 113  # every dtype can hold it
+_FILLER = 113  # every dtype can hold it
 
 
 class Answer(NamedTuple):
@@ -25,9 +25,10 @@ class Answer(NamedTuple):
     arrays: list[Any]
 
 
-class Ruling(NamedTuple):
+class CheckResult(NamedTuple):
     wrong: dict[str, str]  # the cause for each rival
     notes: list[str]
+    is_checked: bool = True  # the reference gave an answer that the others could be held to
     is_disputed: bool = False  # it is not known who is right
 
 
@@ -35,7 +36,7 @@ def _one_or_all(parts: list[Any]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
-class Referee:
+class AnswerCheck:
     def __init__(self, inputs: list[Any], check: Check, tolerance: answers.Tolerance) -> None:
         self._inputs, self._check, self._tolerance = inputs, check, tolerance
         self._before = list(map(answers.snapshot, inputs))
@@ -85,53 +86,55 @@ class Referee:
             pass_on_if_from_signal_handler(error)
             return f"check= raised {describe(error)[:200]}"
 
-    def can_judge(self, answer: Answer) -> bool:
+    def _is_comparable(self, answer: Answer) -> bool:
         return callable(self._check) or answers.is_comparable(self._value(answer))
 
-    def rule(
+    def _agreeing(self, answer: Answer, others: Iterable[Answer]) -> int:
+        return sum(not self._difference(answer, other) for other in others)
+
+    def run(
         self,
         found: dict[str, Answer],
         reference: str,
-        standing: str,
+        is_named: bool,
         again: Callable[[str], Answer],
-    ) -> Ruling:
-        """`standing` is "named", "first" or "stand-in". `again` calls a rival once more."""
+    ) -> CheckResult:
+        """`found` lacks the rivals that failed. `again` calls a rival once more."""
+        has_failed, notes = reference not in found, []
+        if has_failed:
+            candidates = [rival for rival in found if self._is_comparable(found[rival])] or [*found]
+            reference = max(candidates, key=lambda r: self._agreeing(found[r], found.values()))
+            notes.append(f"the reference failed, so {reference!r} stood in for it")
         expected = found[reference]
-        others = {rival: got for rival, got in found.items() if rival != reference}
-        if not others:
-            return Ruling({}, [])
-        if not self.can_judge(expected):
-            return Ruling(
-                {}, [f"{reference!r} returns nothing to compare, so no answer was checked"]
-            )
-        kinds = () if callable(self._check) else answers.opaque_kinds(self._value(expected))
-        notes = [
-            f"a {kind} in the answer was not checked; pass a function as check="
-            for kind in dict.fromkeys(kinds)
-        ]
+        if len(found) == 1:
+            return CheckResult({}, notes, self._is_comparable(expected))
+        if not self._is_comparable(expected):
+            notes.append(f"{reference!r} returns nothing to compare, so no answer was checked")
+            return CheckResult({}, notes, is_checked=False)
+        for kind in () if callable(self._check) else answers.opaque_kinds(self._value(expected)):
+            notes.append(f"a {kind} in the answer was not checked; pass a function as check=")
         if (alone := self._without_shared_outputs(found, reference, again)) is None:
             notes.append(
                 "rivals return the very same array, so one that wrote nothing would pass for "
                 "right; make that array in setup"
             )
         found = found | (alone or {})
-        others = {rival: found[rival] for rival in others}
         wrong = {
             rival: f"its answer is not that of {reference!r}: {cause}"
-            for rival, got in others.items()
-            if (cause := self._difference(expected, got))
+            for rival, got in found.items()
+            if rival != reference and (cause := self._difference(expected, got))
         }
+        against, in_favour = [found[rival] for rival in wrong], len(found) - len(wrong)
         if wrong and self._difference(expected, again(reference)):
-            note = f"{reference!r} does not repeat its own answer; seed it, or pass check=False"
-            return Ruling({}, [*notes, note], is_disputed=True)
-        camps = (sum(not self._difference(found[a], found[b]) for b in wrong) for a in wrong)
-        against, behind = max(camps, default=0), len(found) - len(wrong)
-        if standing == "stand-in" and against >= behind:
-            return Ruling({}, [*notes, "the others disagree, and none has a majority"], True)
-        if standing == "first" and against > behind:
-            note = f"most rivals agree against {reference!r}; say which is right with reference="
-            return Ruling(wrong, [*notes, note], is_disputed=True)
-        return Ruling(wrong, notes)
+            wrong = {}
+            dispute = f"{reference!r} does not repeat its own answer; seed it, or pass check=False"
+        elif has_failed and len(against) >= in_favour:
+            wrong, dispute = {}, "the others disagree, and none has a majority"
+        elif not is_named and any(self._agreeing(each, against) > in_favour for each in against):
+            dispute = f"most rivals agree against {reference!r}; say which is right with reference="
+        else:
+            return CheckResult(wrong, notes)
+        return CheckResult(wrong, [*notes, dispute], is_checked=False, is_disputed=True)
 
     def _without_shared_outputs(
         self, found: dict[str, Answer], reference: str, again: Callable[[str], Answer]
@@ -149,7 +152,7 @@ class Referee:
             try:
                 for rival in sharing:
                     for buffer in buffers:
-                        buffer[...] = _SCRIBBLE
+                        buffer[...] = _FILLER
                     fresh[rival] = again(rival)
             finally:
                 for buffer, values in zip(buffers, saved, strict=True):
