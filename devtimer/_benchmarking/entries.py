@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -36,11 +37,18 @@ class Medians:
     are_benchmarks: bool = True  # a profile's spans may come and go without any fault
 
     def add_facts(self, facts: dict[str, str]) -> None:
-        """Where the parts of a run disagree on a fact, up to four of its values are kept."""
+        self.facts = merged_facts(self.facts, facts)
+
+
+def merged_facts(*parts: dict[str, str]) -> dict[str, str]:
+    """Where the parts disagree on a fact, up to four of its values are kept."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for facts in parts:
         for key, value in facts.items():
-            title = "device name" if key == "name" else key
-            known = filter(None, self.facts.get(title, "").split(" and "))
-            self.facts[title] = " and ".join(sorted({*known, *value.split(" and ")})[:4])
+            values["device name" if key == "name" else key].update(
+                filter(None, value.split(" and "))
+            )
+    return {key: " and ".join(sorted(found)[:4]) for key, found in values.items()}
 
 
 def runs_on_the_host(device: str, source: str | None) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from .. import _files
 from .._text import duration, some
+from .entries import merged_facts
 from .intervals import UNKNOWN, Interval, Outcome
 from .options import parse_threshold
 
@@ -215,7 +216,9 @@ def differing_conditions(
         yield f"Different {key} for {which}: {was}, then {now}."
 
 
-def differing_facts(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+def differing_facts(*sides: Iterable[dict[str, str]]) -> Iterator[str]:
+    """Takes the facts of each part of the old side, and then those of the new side."""
+    old, new = (merged_facts(*parts) for parts in sides)
     unrecorded = []
     for key in dict.fromkeys([*old, *new]):
         if key not in old or key not in new:

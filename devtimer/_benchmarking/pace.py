@@ -1,7 +1,7 @@
 """How fast the host was while a benchmark ran.
 
 A shared or throttled machine can be twice as slow in one run as in the next, while each run looks
-steady. So a fixed piece of Python, the *yardstick*, is timed between the samples.
+steady. So a fixed piece of Python is timed between the samples.
 """
 
 from __future__ import annotations
@@ -9,13 +9,12 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-_GAP = 0.03  # seconds between readings of the yardstick, which takes about 0.1 ms
-_MOST_READINGS = 1000
+_GAP = 0.03  # seconds between timings of the fixed task, which takes about 0.1 ms
 
 
 @dataclass(frozen=True)
 class Pace:
-    """The yardstick's seconds: its 10th percentile, its median and its 90th percentile."""
+    """The fixed task's seconds: its 10th percentile, its median and its 90th percentile."""
 
     quick: float
     typical: float
@@ -28,7 +27,7 @@ class Pace:
             raise ValueError("`pace` needs three times in rising order, and a weight from 0 to 1")
 
 
-def _yardstick() -> float:
+def _time_task() -> float:
     began = time.perf_counter()
     sum(n * n for n in range(1000))
     return time.perf_counter() - began
@@ -41,9 +40,8 @@ class PaceLog:
 
     def read_if_due(self) -> None:
         if time.perf_counter() >= self._due:
-            self._readings.append(min(_yardstick(), _yardstick()))  # the first finds cold caches
-            gap = _GAP * (1 + len(self._readings) // _MOST_READINGS) ** 2
-            self._due = time.perf_counter() + gap
+            self._readings.append(min(_time_task(), _time_task()))  # the first finds cold caches
+            self._due = time.perf_counter() + _GAP
 
     def pace(self, weight: float) -> Pace | None:
         ordered = sorted(filter(None, self._readings))

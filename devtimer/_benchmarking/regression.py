@@ -31,82 +31,83 @@ _WIDEST_SWING = 2.5  # of a shared machine's speed
 _HEAVIER_TAIL = 1.5
 
 
-class Baseline:
-    """The old side, against which any benchmark can be judged."""
+class SavedRuns:
+    """One side of the comparison."""
 
     def __init__(self, runs: Sequence[Medians]) -> None:
         self.runs = runs
         self.names = dict.fromkeys(name for run in runs for name in run.entries)
         self.broken = {name: cause for run in runs for name, cause in run.broken.items()}
         self.skipped = {name: cause for run in runs for name, cause in run.skipped.items()}
-
-    def findings(self, new: Sequence[Medians], rules: Rules) -> list[GateFinding]:
-        now, swing = Baseline(new), swing_of([*self.runs, *new])
-        names = dict.fromkeys([*now.names, *now.broken, *self.names])
-        return [self.judge(name, now, rules.threshold_of(name), swing) for name in names]
-
-    def report(self, new: Sequence[Medians], rules: Rules, findings: list[GateFinding]) -> Report:
-        report = Report("saved", rules, findings)
-        if names := [finding.name for finding in report.compared]:
-            report.notes = self._notes(Baseline(new), names)
-        return report
+        paces = [entry.pace for run in runs for entry in run.entries.values() if entry.pace]
+        self.quickest_pace = min((pace.quick for pace in paces), default=math.inf)
+        self.slowest_pace = max((pace.slow for pace in paces), default=0.0)
 
     def entries(self, name: str) -> list[Entry]:
         return [run.entries[name] for run in self.runs if name in run.entries]
 
-    def judge(self, name: str, now: Baseline, threshold: float, swing: float) -> GateFinding:
-        old, new = self.entries(name), now.entries(name)
-        if name in now.broken:
-            return GateFinding(
-                name, "broken" if old else "failing", threshold, reason=now.broken[name]
-            )
-        if old and not new and name in now.skipped:
-            return GateFinding(name, "broken", threshold, reason=now.skipped[name])
-        if not (old and new):
-            return GateFinding(name, "missing" if old else "new", threshold)
-        was, has_become = (_typical(entry.median for entry in side) for side in (old, new))
-        if not (was and has_become):
-            return GateFinding(name, "inconclusive", threshold, was, has_become, 1.0)
-        ratio = has_become / was
-        low, high = _envelope(old, new, swing, self.runs[0].are_benchmarks)
-        if len(old) + len(new) >= 4:
-            at_least, at_most = _between_runs(old, new, _FALSE_ALARM / len(self.names))
-            low, high = min(ratio, max(low, at_least)), max(ratio, min(high, at_most))
-        outcome = outcome_of((low, high), threshold)
-        finding = GateFinding(name, outcome, threshold, was, has_become, ratio, (low, high))
-        if finding.is_suspect and self.runs[0].are_benchmarks and _few(new) and not _few(old):
-            return finding._replace(outcome="broken", reason="it has become too slow to sample")
-        if outcome == "same" and (tail := _heavier_tail(old, new)):
-            reason = f"its median is the same, but its p90 is {tail:.2f}x the old one"
-            finding = finding._replace(outcome="inconclusive", reason=reason)
-        if len(new) * len(self.runs) < len(old) * len(now.runs) and not finding.reason:
-            finding = finding._replace(reason=f"only {len(new)} of the new runs had it")
-        partial = (any(entry.is_partial for entry in side) for side in (old, new))
-        finding = qualified(finding, any(entry.is_limited for entry in (*old, *new)), *partial)
-        return unless_unchecked(finding, old[-1].conditions, new[-1].conditions)
 
-    def _notes(self, now: Baseline, names: list[str]) -> list[str]:
-        conditions = {
-            name: (self.entries(name)[-1].conditions, now.entries(name)[-1].conditions)
-            for name in names
-        }
-        facts = Medians(), Medians()
-        for whole, side in zip(facts, (self, now), strict=True):
-            for run in side.runs:
-                whole.add_facts(run.facts)
-        notes = [*differing_conditions(conditions), *differing_facts(*(f.facts for f in facts))]
-        shifts = [_shift(self.entries(name), now.entries(name)) for name in names]
-        if shifts and not 1 / 1.1 < (shift := median(shifts)) < 1.1:
-            notes.append(f"The host's speed changed: a fixed task took {shift:.2f}x as long.")
-        counts = len(self.runs), len(now.runs)
-        basis = (
-            "The ranges allow for how the {} old and {} new runs differ".format(*counts)
-            if sum(counts) >= 4
-            else "With so few runs, the ranges can only allow for the host's changing speed"
-        )
-        advice = " Five runs a side say more, and `devtimer compare --run` the most."
-        caveat = f"Separate runs are not paired. {basis}."
-        return [*notes, caveat + advice * (min(counts) < 5)]
+def compare(before: SavedRuns, now: SavedRuns, rules: Rules) -> Report:
+    names = dict.fromkeys([*now.names, *now.broken, *before.names])
+    findings = [judge(name, before, now, rules.threshold_of(name)) for name in names]
+    return report(before, now, rules, findings)
+
+
+def judge(name: str, before: SavedRuns, now: SavedRuns, threshold: float) -> GateFinding:
+    old, new = before.entries(name), now.entries(name)
+    if name in now.broken:
+        return GateFinding(name, "broken" if old else "failing", threshold, reason=now.broken[name])
+    if old and not new and name in now.skipped:
+        return GateFinding(name, "broken", threshold, reason=now.skipped[name])
+    if not (old and new):
+        return GateFinding(name, "missing" if old else "new", threshold)
+    was, has_become = (_typical(entry.median for entry in side) for side in (old, new))
+    if not (was and has_become):
+        return GateFinding(name, "inconclusive", threshold, was, has_become, 1.0)
+    ratio, are_benchmarks = has_become / was, before.runs[0].are_benchmarks
+    low, high = _envelope(old, new, _allowance([*old, *new], before, now), are_benchmarks)
+    if len(old) + len(new) >= 4:
+        at_least, at_most = _between_runs(old, new, _FALSE_ALARM / len(before.names))
+        low, high = min(ratio, max(low, at_least)), max(ratio, min(high, at_most))
+    outcome = outcome_of((low, high), threshold)
+    finding = GateFinding(name, outcome, threshold, was, has_become, ratio, (low, high))
+    if finding.is_suspect and are_benchmarks and _few(new) and not _few(old):
+        return finding._replace(outcome="broken", reason="it has become too slow to sample")
+    if outcome == "same" and (tail := _heavier_tail(old, new)):
+        reason = f"its median is the same, but its p90 is {tail:.2f}x the old one"
+        finding = finding._replace(outcome="inconclusive", reason=reason)
+    elif len(new) * len(before.runs) < len(old) * len(now.runs):
+        finding = finding._replace(reason=f"only {len(new)} of the new runs had it")
+    partial = (any(entry.is_partial for entry in side) for side in (old, new))
+    finding = qualified(finding, any(entry.is_limited for entry in (*old, *new)), *partial)
+    return unless_unchecked(finding, old[-1].conditions, new[-1].conditions)
+
+
+def report(before: SavedRuns, now: SavedRuns, rules: Rules, findings: list[GateFinding]) -> Report:
+    result = Report("saved", rules, findings)
+    sides = {f.name: (before.entries(f.name), now.entries(f.name)) for f in result.compared}
+    if not sides:
+        return result
+    result.notes += differing_conditions(
+        {name: (old[-1].conditions, new[-1].conditions) for name, (old, new) in sides.items()}
+    )
+    result.notes += differing_facts(*([run.facts for run in side.runs] for side in (before, now)))
+    shift = median(_shift(old, new) for old, new in sides.values())
+    if not 1 / 1.1 < shift < 1.1:
+        result.notes.append(f"The host's speed changed: a fixed task took {shift:.2f}x as long.")
+    result.notes.append(_caveat(len(before.runs), len(now.runs)))
+    return result
+
+
+def _caveat(old_runs: int, new_runs: int) -> str:
+    text = "Separate runs are not paired. "
+    if old_runs + new_runs >= 4:
+        text += f"The ranges allow for how the {old_runs} old and {new_runs} new runs differ."
+    else:
+        text += "With so few runs, the ranges can only allow for the host's changing speed."
+    if min(old_runs, new_runs) < 5:
+        text += " Five runs a side say more, and `devtimer compare --run` the most."
+    return text
 
 
 def _typical(medians: Iterable[float]) -> float:
@@ -118,31 +119,27 @@ def _few(side: list[Entry]) -> bool:
     return any(entry.sample_count < _FEWEST for entry in side)
 
 
-def swing_of(runs: Iterable[Medians]) -> float:
-    """The host's slowest pace over its quickest, at any time in these runs."""
-    paces = [entry.pace for run in runs for entry in run.entries.values() if entry.pace]
-    return max(p.slow for p in paces) / min(p.quick for p in paces) if paces else 1.0
-
-
 def _weight(entries: list[Entry]) -> float:
     return max(entry.pace.weight if entry.pace else float(entry.on_host) for entry in entries)
 
 
-def _allowance(entries: list[Entry], swing: float) -> float:
+def _allowance(entries: list[Entry], *sides: SavedRuns) -> float:
     """The factor by which the host alone may have changed these times."""
     paces = [entry.pace for entry in entries if entry.pace]
     if len(paces) == len(entries):
         own = max(pace.slow for pace in paces) / min(pace.quick for pace in paces)
-        swing = max(own, min(swing, _WIDEST_SWING))
+        overall = max(s.slowest_pace for s in sides) / min(s.quickest_pace for s in sides)
+        swing = max(own, min(overall, _WIDEST_SWING))
     else:  # what varies within a run varies more between runs, and a sleep does neither
         spread = max(e.deciles[1] / e.deciles[0] if e.deciles[0] else math.inf for e in entries)
         swing = min(_WIDEST_SWING, min(spread, _WIDEST_SWING) ** 4)
     return 1 + _weight(entries) * (swing * _PROCESS_BIAS - 1)
 
 
-def _envelope(old: list[Entry], new: list[Entry], swing: float, are_benchmarks: bool) -> Interval:
+def _envelope(
+    old: list[Entry], new: list[Entry], allowance: float, are_benchmarks: bool
+) -> Interval:
     """A range that holds every run's interval, whatever the host did."""
-    allowance = _allowance([*old, *new], swing)
     for side in filter(_few, (old, new)):
         if not are_benchmarks:
             return UNKNOWN

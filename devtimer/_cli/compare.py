@@ -65,7 +65,7 @@ def _of_programs(old: str, new: str, rules: Rules, arguments: argparse.Namespace
 def _of_files(
     old: list[str], new: list[str], rules: Rules, arguments: argparse.Namespace
 ) -> Report:
-    from .._benchmarking.regression import Baseline
+    from .._benchmarking.regression import SavedRuns, compare
     from .._kinds import runs
 
     if arguments.max_time is not None or arguments.timeout is not None:
@@ -75,8 +75,7 @@ def _of_files(
     old, new = runs.files_of(old), runs.files_of(new)
     every = runs.read(old + new)
     rules.allow_missing |= not every[0].are_benchmarks
-    baseline, now = Baseline(every[: len(old)]), every[len(old) :]
-    return baseline.report(now, rules, baseline.findings(now, rules))
+    return compare(SavedRuns(every[: len(old)]), SavedRuns(every[len(old) :]), rules)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from .._benchmarking.entries import Medians
 from .._benchmarking.findings import (
     GateFinding,
     Report,
@@ -18,7 +17,7 @@ from .._benchmarking.turns import VARIABLE
 from .._render.progress import Progress
 from .evidence import Evidence
 from .pairing import ProcessPair, Record, numbered
-from .side import Invocation
+from .side import Invocation, Message
 
 DEFAULT_TIMEOUT = 300.0
 _MOST_RUNS = 30
@@ -136,14 +135,18 @@ class _Gate:
         yield from differing_conditions(
             {name: (old["conditions"], new["conditions"]) for name, (old, new) in summaries.items()}
         )
-        facts = Medians(), Medians()
-        for both in summaries.values():
-            for whole, summary in zip(facts, both, strict=True):
-                whole.add_facts({k: v for k, v in summary["facts"].items() if k != "load"})
-        yield from differing_facts(*(whole.facts for whole in facts))
+        yield from differing_facts(
+            [_facts_in(old) for old, _ in summaries.values()],
+            [_facts_in(new) for _, new in summaries.values()],
+        )
         if summaries:
             pairs = "one pair" if self.runs == 1 else f"{self.runs} pairs"
             yield f"The sides took turns in {pairs} of processes."
+
+
+def _facts_in(summary: Message) -> dict[str, str]:
+    """The machine's load falls on both sides alike."""
+    return {key: value for key, value in summary["facts"].items() if key != "load"}
 
 
 def _ambiguous(old: Record, new: Record) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pytest
@@ -33,7 +33,7 @@ class Benchmarks:
             allow_missing=options.devtimer_allow_missing, strict=options.devtimer_strict
         )
         self._save, self._json = map(self._path, (options.devtimer_save, options.devtimer_json))
-        self._baseline: regression.Baseline | None = None
+        self._baseline: regression.SavedRuns | None = None
         self._compared = [self._path(options.devtimer_compare)] * bool(options.devtimer_compare)
         self._scope = Scope(config)
         if self._save or self._json or options.devtimer_compare or options.devtimer_against:
@@ -55,8 +55,7 @@ class Benchmarks:
         for text in options.devtimer_threshold:
             self._rules.set_threshold(text)
         if options.devtimer_compare:
-            loaded = map(Measurement.load_all, runs.files_of(self._compared))
-            self._baseline = regression.Baseline(list(map(entries.of_measurements, loaded)))
+            self._baseline = _saved_runs(*map(Measurement.load_all, runs.files_of(self._compared)))
         if self._json and (self._json == self._save or runs.would_read(self._compared, self._json)):
             raise ValueError(f"{_PREFIX}json would land among the measurements; name another file")
         for path in filter(None, (self._save, self._json)):
@@ -101,10 +100,9 @@ class Benchmarks:
     def _judge(self, measured: Measurement, asked: float | None) -> GateFinding | None:
         if self._baseline is None:
             return self._paired_finding(measured.name)
-        now = entries.of_measurements([measured])
+        now = _saved_runs([measured])
         threshold = self._rules.threshold_of(measured.name, asked)
-        swing = regression.swing_of([*self._baseline.runs, now])
-        finding = self._baseline.judge(measured.name, regression.Baseline([now]), threshold, swing)
+        finding = regression.judge(measured.name, self._baseline, now, threshold)
         self._judged[measured.name] = finding
         return finding
 
@@ -121,10 +119,10 @@ class Benchmarks:
         if self._config.option.collectonly:
             return
         if self._baseline:
-            now = entries.of_measurements(self._measurements.values())
-            lost = [name for name in self._baseline.names if name not in now.entries]
-            findings = [*self._judged.values(), *self._lost(lost)]
-            self._report = self._baseline.report([now], self._rules, findings)
+            now = _saved_runs(self._measurements.values())
+            lost = [name for name in self._baseline.names if name not in now.names]
+            findings = [*self._judged.values(), *map(self._lost, filter(self._scope.expects, lost))]
+            self._report = regression.report(self._baseline, now, self._rules, findings)
         if self._report is not None:
             if not self._report.passed and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -133,15 +131,11 @@ class Benchmarks:
         if self._save and self._measurements:  # a run that measured nothing leaves the file alone
             self._write(has_failed=session.exitstatus != pytest.ExitCode.OK)
 
-    def _lost(self, names: list[str]) -> list[GateFinding]:
-        return [
-            GateFinding(name, "broken", threshold, reason="its test failed")
-            if self._scope.has_failed(name)
-            else GateFinding(name, "missing", threshold)
-            for name in names
-            if self._scope.expects(name)
-            for threshold in [self._rules.threshold_of(name)]
-        ]
+    def _lost(self, name: str) -> GateFinding:
+        threshold = self._rules.threshold_of(name)
+        if self._scope.has_failed(name):
+            return GateFinding(name, "broken", threshold, reason="its test failed")
+        return GateFinding(name, "missing", threshold)
 
     def _write(self, has_failed: bool) -> None:
         path, earlier = self._save, list[Measurement]()
@@ -185,6 +179,10 @@ class Benchmarks:
             terminal.show_blocks(blocks, "table", text := io.StringIO())
             terminalreporter.section("devtimer")
             terminalreporter.write(text.getvalue())
+
+
+def _saved_runs(*each_run: Iterable[Measurement]) -> regression.SavedRuns:
+    return regression.SavedRuns(list(map(entries.of_measurements, each_run)))
 
 
 def _threshold_in(marker: pytest.Mark | None) -> float | None:
