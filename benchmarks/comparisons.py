@@ -46,7 +46,9 @@ def repeated(unit, count):
 def by_torch(a, b, finish):
     timers = (Timer("f(); finish()", globals={"f": f, "finish": finish}) for f in (a, b))
     first, second = (timer.blocked_autorange(min_run_time=0.5).median for timer in timers)
-    return "slower" if second > 1.03 * first else "faster" if first > 1.03 * second else "same"
+    if second > 1.03 * first:
+        return "slower"
+    return "faster" if first > 1.03 * second else "same"
 
 
 def main(chosen, runs=40):

@@ -40,7 +40,12 @@ class AnswerCheck:
     def __init__(self, inputs: list[Any], check: Check, tolerance: answers.Tolerance) -> None:
         self._inputs, self._check, self._tolerance = inputs, check, tolerance
         self._before = list(map(answers.snapshot, inputs))
-        self._keep = copied if callable(check) else answers.snapshot if check else lambda _: None
+
+    def _keep(self, value: Any) -> Any:
+        """A copy that later calls cannot change. A function given as `check` gets real arrays."""
+        if callable(self._check):
+            return copied(value)
+        return answers.snapshot(value) if self._check else None
 
     def answer(self, returned: Any, inputs: list[Any]) -> Answer:
         """`inputs` are the copies that the call was given, as it left them."""
@@ -57,7 +62,7 @@ class AnswerCheck:
         is_written = answer.is_status and answer.changed
         return _one_or_all([*answer.changed.values()]) if is_written else answer.returned
 
-    def _readings(self, expected: Answer, got: Answer) -> list[Any]:
+    def _possible_values(self, expected: Answer, got: Answer) -> list[Any]:
         """What a rival may have meant as its answer. It may use other inputs as scratch space."""
         if expected.is_status and expected.changed and got.is_status:
             written = [
@@ -71,7 +76,7 @@ class AnswerCheck:
 
     def _difference(self, expected: Answer, got: Answer) -> str | None:
         compare = functools.partial(self._compare, self._value(expected))
-        causes = list(map(compare, self._readings(expected, got)))
+        causes = list(map(compare, self._possible_values(expected, got)))
         return causes[0] if all(causes) else None
 
     def _compare(self, expected: Any, got: Any) -> str | None:

@@ -197,7 +197,8 @@ def _scale_of(values: Any) -> float:
     if not distinct.size:
         return 0.0
     spread = numpy.median(numpy.abs(distinct - numpy.median(distinct)))
-    return float(max(numpy.median(numpy.abs(distinct)), 3 * spread * (distinct.size > 20)))
+    size = numpy.median(numpy.abs(distinct))
+    return float(max(size, 3 * spread) if distinct.size > 20 else size)
 
 
 def _relative(tolerance: Tolerance, *defaults: float) -> float:
@@ -276,8 +277,9 @@ def call_both_first(
     if not (found := difference(expected, got, Tolerance())):
         return None
     first = a.first
-    repeats, a.first = not difference(expected, answer(a), Tolerance()), first
-    if repeats:
+    again = answer(a)
+    a.first = first
+    if not difference(expected, again, Tolerance()):
         return found
     return f"{found}, but {a.name} does not repeat its own answer either" if check else None
 

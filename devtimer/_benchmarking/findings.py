@@ -62,8 +62,10 @@ class Rules:
 
     def threshold_of(self, name: str, asked: float | None = None) -> float:
         """`asked` is a threshold from the benchmark's own code."""
-        matches = [share for key, share in self.by_name.items() if _matches(name, key)]
-        return matches[-1] if matches else self.threshold if asked is None else asked
+        for pattern, share in reversed(self.by_name.items()):
+            if _matches(name, pattern):
+                return share
+        return self.threshold if asked is None else asked
 
     def fails(self, finding: GateFinding) -> bool:
         if finding.outcome == "missing":
@@ -116,9 +118,9 @@ class Report:
     def _ending(self, option_prefix: str) -> str:
         counts = Counter(finding.outcome for finding in self.findings)
         summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
-        ending = f"{summary}. " * bool(summary) + "The two runs have nothing in common. " * (
-            not self.compared
-        )
+        ending = f"{summary}. " if summary else ""
+        if not self.compared:
+            ending += "The two runs have nothing in common. "
         ending += f"The gate {'passes' if self.passed else 'fails'}."
         if counts["missing"] and self.compared and not (self.rules.allow_missing or self.problems):
             ending += f" Pass {option_prefix}allow-missing if benchmarks were removed on purpose."
@@ -197,7 +199,7 @@ def unless_unchecked(
     finding: GateFinding, old: Mapping[str, str], new: Mapping[str, str]
 ) -> GateFinding:
     """Takes the conditions of each side."""
-    if old.get("answer") == "checked" != new.get("answer", "checked"):
+    if old.get("answer") == "checked" and new.get("answer", "checked") != "checked":
         return finding._replace(outcome="broken", reason="its answer can no longer be checked")
     return finding
 
@@ -219,14 +221,14 @@ def differing_conditions(
 def differing_facts(*sides: Iterable[dict[str, str]]) -> Iterator[str]:
     """Takes the facts of each part of the old side, and then those of the new side."""
     old, new = (merged_facts(*parts) for parts in sides)
-    unrecorded = []
-    for key in dict.fromkeys([*old, *new]):
-        if key not in old or key not in new:
-            unrecorded += [key] * (key != "commit")  # a side need not be in a repository
-        elif key == "load":
+    keys = dict.fromkeys([*old, *new])
+    for key in (key for key in keys if key in old and key in new):
+        if key == "load":
             yield from _differing_load(old[key].split(" and "), new[key].split(" and "))
         elif old[key] != new[key]:
             yield f"Different {key}: {old[key]}, then {new[key]}."
+    # A side need not be in a repository.
+    unrecorded = [key for key in keys if (key in old) != (key in new) and key != "commit"]
     if unrecorded:
         yield f"Only one side records {some(unrecorded, 8)}."
 

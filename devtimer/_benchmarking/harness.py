@@ -23,7 +23,7 @@ from .measuring import (
     measurement,
     warm_up,
 )
-from .options import require
+from .options import require_given, require_not_negative, require_positive, require_whole
 from .results import Comparison, Measurement
 from .rounds import EARLY_RISK, LAST_RISK, Rounds
 from .sampler import TaskSampler, apart_from_the_profile
@@ -96,11 +96,9 @@ def bench(
         bytes, flops: Of one call, to report throughput.
     """
     state.settings.check_environment()
-    amounts = {"max_time": max_time, "precision": precision, "bytes": bytes, "flops": flops}
-    for option, value in amounts.items():
-        require(option, value, 0)
-    for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("batch", batch, 1):
-        require(option, count, least, whole=True)
+    require_positive(max_time=max_time, precision=precision, bytes=bytes, flops=flops)
+    require_whole(0, warmup=warmup)
+    require_whole(1, runs=runs, batch=batch)
     if (setup or cold) and (batch or 1) > 1:
         raise ValueError("setup and cold come before each call, so calls cannot be batched")
     task = task_for(fn, name, setup, 1 if setup or cold or (runs and not batch) else batch)
@@ -160,8 +158,9 @@ def compare(
     The other arguments are those of `bench`.
     """
     state.settings.check_environment()
-    require("max_time", 0 if max_time is None else max_time, 0)
-    require("threshold", threshold, 0, or_equal=True)
+    require_given(max_time=max_time, threshold=threshold)
+    require_positive(max_time=max_time)
+    require_not_negative(threshold=threshold)
     tasks = [task_for(each, None, setup, 1 if setup or cold else None) for each in (a, b)]
     if tasks[0].name == tasks[1].name:
         tasks[0].name, tasks[1].name = "a", "b"

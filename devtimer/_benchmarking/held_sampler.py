@@ -65,10 +65,10 @@ class HeldSampler(TaskSampler):
             # Behind a hold, work on other streams would be over before anyone looked for it.
             timings = [self._time(task, 1) for _ in range(3)]
             self._hold.expect(task, min(timing.launch for timing in timings))
-            task.first = timings[0].whole if math.isnan(task.first) else task.first
-        task.size = (
-            task.size if task.is_batch_given else min(task.size, self._hold.most_calls(task))
-        )
+            if math.isnan(task.first):
+                task.first = timings[0].whole
+        if not task.is_batch_given:
+            task.size = min(task.size, self._hold.most_calls(task))
         seconds, reading, _, launch = self._time_held(task)
         if self.device.trust.distrust:
             self._turn_to_host()

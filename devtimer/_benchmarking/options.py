@@ -4,20 +4,36 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 
-def require(
-    name: str, value: Any, least: float, whole: bool = False, or_equal: bool = False
+def _require(
+    options: dict[str, Any], kind: type, is_in_range: Callable[[Any], bool], wanted: str
 ) -> None:
-    kind = numbers.Integral if whole else numbers.Real
-    if value is None:
-        return
-    valid = isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value)
-    if not (valid and (value >= least if whole or or_equal else value > least)):
-        wanted = "a whole number" if whole else "a number"
-        bound = f"from {least}" if whole or or_equal else f"above {least}"
-        raise ValueError(f"{name}={value!r} is not valid: use {wanted} {bound}")
+    """An option that is None was not given, and passes."""
+    for name, value in options.items():
+        is_number = isinstance(value, kind) and not isinstance(value, bool)
+        if value is not None and not (is_number and math.isfinite(value) and is_in_range(value)):
+            raise ValueError(f"{name}={value!r} is not valid: use {wanted}")
+
+
+def require_positive(**options: Any) -> None:
+    _require(options, numbers.Real, lambda value: value > 0, "a number above 0")
+
+
+def require_not_negative(**options: Any) -> None:
+    _require(options, numbers.Real, lambda value: value >= 0, "a number from 0")
+
+
+def require_whole(least: int, **options: Any) -> None:
+    _require(options, numbers.Integral, lambda n: n >= least, f"a whole number from {least}")
+
+
+def require_given(**options: Any) -> None:
+    for name, value in options.items():
+        if value is None:
+            raise ValueError(f"{name}=None is not valid: use a number")
 
 
 def parse_threshold(given: str | float) -> float:

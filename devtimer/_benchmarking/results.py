@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import statistics
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -109,14 +109,10 @@ class Measurement:
 
     def __str__(self) -> str:
         name, median, interval, p90, first, count, clock = _cells(self)
-        calls = (
-            f"{self.batch} calls"
-            if self.batch > 1
-            else "one cold call"
-            if self.cold
-            else "one call"
-        )
-        hidden = " with the launch hidden" * self.hide_launch
+        calls = "one cold call" if self.cold else "one call"
+        if self.batch > 1:
+            calls = f"{self.batch} calls"
+        hidden = " with the launch hidden" if self.hide_launch else ""
         lines = [
             f"{name}: {median} on {self.device} (95%: {interval}; clock: {clock})",
             f"p90 {p90}, p99 {duration(self.p99)}, first {first}, host {duration(self.host_time)}",
@@ -200,19 +196,18 @@ def could_hide_launch(measurement: Measurement) -> bool:
     return is_limited and measurement.source == "device"
 
 
-def _notes(measurement: Measurement) -> list[str]:
+def _notes(measurement: Measurement) -> Iterator[str]:
     rates = ((measurement.bytes_per_second, "B/s"), (measurement.flops_per_second, "FLOP/s"))
-    limit, untimed = measurement.limited_by, measurement.untimed
-    notes = [
-        ", ".join(rate(value, unit) for value, unit in rates if value),
-        measurement.reason,
-        limit and _LIMITS[limit] + f" {HIDE_IT}" * could_hide_launch(measurement),
-        measurement.hide_launch
-        and measurement.host_time > measurement.median
-        and f"Left out: {duration(measurement.host_time)} a call on the host.",
-        untimed and f"Left out: {duration(untimed)} a call on other streams.",
-    ]
-    return [note for note in notes if isinstance(note, str) and note]
+    if measurement.bytes or measurement.flops:
+        yield ", ".join(rate(value, unit) for value, unit in rates if value)
+    if measurement.reason:
+        yield measurement.reason
+    if limit := measurement.limited_by:
+        yield f"{_LIMITS[limit]} {HIDE_IT}" if could_hide_launch(measurement) else _LIMITS[limit]
+    if measurement.hide_launch and measurement.host_time > measurement.median:
+        yield f"Left out: {duration(measurement.host_time)} a call on the host."
+    if measurement.untimed:
+        yield f"Left out: {duration(measurement.untimed)} a call on other streams."
 
 
 def _cells(measurement: Measurement) -> list[str]:

@@ -120,8 +120,7 @@ class TaskSampler:
         return (argument,) if task.takes_argument else ()
 
     def _time(self, task: Task, size: int) -> BatchTiming:
-        timing, _ = self._time_checked(task, size, None)
-        return timing
+        return self._time_checked(task, size, None)[0]
 
     def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[BatchTiming, bool]:
         """A batch is timed again if the runtime raised an error about one of its markers."""
@@ -190,7 +189,7 @@ class TaskSampler:
         task.on_processor += time.process_time() - used
 
     def _take_sample(self, task: Task) -> None:
-        timing = seconds, reading, whole, _ = self._time(task, task.size)
+        seconds, reading, whole, launch = self._time(task, task.size)
         if math.isnan(task.first):
             task.first = whole
         if self.source == "device":
@@ -205,7 +204,7 @@ class TaskSampler:
             task.size = min(wanted, 10 * task.size)
             task.forget()
         elif seconds > 0:
-            task.keep(seconds, timing.launch, reading)
+            task.keep(seconds, launch, reading)
         elif not self.by_host and self._has_clock:
             self._turn_to_host()
         else:  # quicker than the host's own tick

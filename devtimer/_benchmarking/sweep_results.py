@@ -224,72 +224,77 @@ def _standing(point: SweepPoint) -> str:
     return tie if point.best else "nobody wins"
 
 
-def _cells(point: SweepPoint, result: RivalResult, rates: dict[str, str]) -> list[str]:
-    if result.status == "ok" and result.rival in point.best:
-        outcome = "wins" if point.winner else "undecided" if _is_undecided(point) else "ties"
-    else:
-        outcome = "" if result.status == "ok" else result.status
+def _outcome(point: SweepPoint, result: RivalResult) -> str:
+    if result.status != "ok":
+        return result.status
+    if result.rival not in point.best:
+        return ""
+    if point.winner:
+        return "wins"
+    return "undecided" if _is_undecided(point) else "ties"
+
+
+def _figures(result: RivalResult, rates: dict[str, str]) -> list[str]:
     if (measured := result.measurement) is None:
-        return [result.rival, *["-"] * (2 + len(rates)), outcome]
+        return ["-"] * (2 + len(rates))
     speeds = ((getattr(measured, f"{key}_per_second"), unit) for key, unit in rates.items())
     return [
-        result.rival,
-        duration(measured.median) + " L" * bool(measured.limited_by),
+        duration(measured.median) + (" L" if measured.limited_by else ""),
         "-" if result.ratio is None else f"{result.ratio:.2f}x",
         *(rate(speed, unit) if speed else "-" for speed, unit in speeds),
-        outcome,
     ]
 
 
+def _where(sweep: Sweep, points: list[SweepPoint]) -> str:
+    is_everywhere = len(points) == len(sweep) > 1 or not points[0].label
+    return "every point" if is_everywhere else some(repr(point.label) for point in points)
+
+
 def _remarks(sweep: Sweep) -> Iterator[str]:
-    places: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    examples: dict[tuple[str, str, str], str | None] = {}
+    faults, notes = defaultdict(list), defaultdict(list)
     for point in sweep:
         for result in point.results:
             if result.status != "ok":
-                kind: tuple[str, str, str] = (
-                    result.rival,
-                    result.status,
-                    str(result.reason).partition(":")[0],
-                )
-                places[kind].append(point.label)
-                examples.setdefault(kind, result.reason)
-        notes = [*point.notes, *(r.measurement.reason for r in point.results if r.measurement)]
-        for note in dict.fromkeys(filter(None, notes)):
-            places["", "", note].append(point.label)
-    for kind, labels in places.items():
-        (rival, status, note), first = kind, "At the first of these, " * (len(labels) > 1)
-        where = (
-            "every point"
-            if len(labels) == len(sweep) > 1 or not labels[0]
-            else some(map(repr, labels))
-        )
-        if status:
-            verb = "is wrong" if status == "wrong" else "failed"
-            yield f"{rival!r} {verb} at {where}{'. ' + first if first else ': '}{examples[kind]}."
-        else:
-            yield f"At {where}: {note.rstrip('.')}."
+                kind = str(result.reason).partition(":")[0]
+                faults[result.rival, result.status, kind].append(point)
+        reasons = (each.measurement.reason for each in point.results if each.measurement)
+        for note in dict.fromkeys(filter(None, [*point.notes, *reasons])):
+            notes[note].append(point)
+    for (rival, status, _), points in faults.items():
+        verb = "is wrong" if status == "wrong" else "failed"
+        link = ". At the first of these," if len(points) > 1 else ":"
+        yield f"{rival!r} {verb} at {_where(sweep, points)}{link} {points[0][rival].reason}."
+    for note, points in notes.items():
+        yield f"At {_where(sweep, points)}: {note.rstrip('.')}."
     if limited := [each for each in _measured(sweep) if each.limited_by]:
-        remedy = f" {HIDE_IT}" * any(map(could_hide_launch, limited))
+        remedy = f" {HIDE_IT}" if any(map(could_hide_launch, limited)) else ""
         yield f"L: limited by the launch or the markers, so the work itself may differ.{remedy}"
     if sweep.not_run:
         yield f"The sweep was interrupted, and {sweep.not_run} points were not run."
+    if counts := Counter(map(_standing, sweep)):
+        summary = ", ".join(f"{what} at {count}" for what, count in counts.most_common())
+        yield f"Of {len(sweep)} {'point' if len(sweep) == 1 else 'points'}, {summary}."
+
+
+def _heading(sweep: Sweep) -> str:
+    if not (measured := _measured(sweep)):
+        return sweep.name or "No rival ran."
+    how = f"On {', '.join(dict.fromkeys(each.device for each in measured))}"
+    if any(each.cold for each in measured):
+        how += ", cold"
+    if any(each.hide_launch for each in measured):
+        how += ", with the launch hidden"
+    return f"{sweep.name}: {how}" if sweep.name else how
 
 
 def _blocks(sweep: Sweep) -> list[Any]:
-    rates, measured = _rates(sweep), _measured(sweep)
+    rates = _rates(sweep)
     table = [["point", "rival", "median", "ratio", *rates.values(), "outcome"]]
     for point in sweep:
         for number, result in enumerate(point.results):
-            table.append(["" if number else point.label, *_cells(point, result, rates)])
-    how = [f"On {', '.join(dict.fromkeys(each.device for each in measured))}"] * bool(measured)
-    how += ["cold"] * any(each.cold for each in measured)
-    how += ["with the launch hidden"] * any(each.hide_launch for each in measured)
-    heading = ": ".join(filter(None, (sweep.name, ", ".join(how)))) or "No rival ran."
-    counts = Counter(map(_standing, sweep))
-    summary = ", ".join(f"{what} at {count}" for what, count in counts.most_common())
-    ending = [f"Of {len(sweep)} point{'s' * (len(sweep) != 1)}, {summary}."] * bool(summary)
-    return [heading, table, *_remarks(sweep), *ending]
+            label = "" if number else point.label
+            table.append([label, result.rival, *_figures(result, rates), _outcome(point, result)])
+    return [_heading(sweep), table, *_remarks(sweep)]
 
 
 def present(sweep: Sweep) -> Presentation:

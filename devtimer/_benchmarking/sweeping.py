@@ -18,7 +18,7 @@ from .grid import Function, Point
 from .held_sampler import open_sampler
 from .inputs import copied, copies_lose_strides
 from .measuring import WARM_AT_LEAST, TimeLimit, level_batches, measurement, warm_up
-from .options import require
+from .options import require_given, require_not_negative, require_positive
 from .race import Race, Standing
 from .results import about_the_tail
 from .sampler import TaskSampler, apart_from_the_profile
@@ -158,10 +158,10 @@ class _PointRun:
     def run(self, show: Callable[[float], object]) -> SweepPoint:
         plan, sampler, amounts = self._plan, self._sampler, {}
         with self._failing_on_error(*plan.rivals, prefix="setup, bytes or flops raised "):
-            inputs = plan.setup and grid.call_with(plan.setup, self._point)
+            inputs = grid.call_with(plan.setup, self._point) if plan.setup else None
             for key, each in plan.amounts.items():
                 amount = grid.call_with(each, self._point) if callable(each) else each
-                require(key, amount, 0, or_equal=True)
+                require_not_negative(**{key: amount})
                 amounts[key] = float(amount) if amount else None
             given = _Given(inputs, self._point)
         if self._results[plan.reference].status == "ok":
@@ -276,11 +276,11 @@ def sweep(
     """
     state.settings.check_environment()
     rivals, points = grid.rivals_of(functions), grid.points_of(params, COLUMNS)
-    require("max_time", 0 if max_time is None else max_time, 0)
-    require("threshold", -1 if threshold is None else threshold, 0, or_equal=True)
+    require_given(max_time=max_time, threshold=threshold)
+    require_positive(max_time=max_time)
+    require_not_negative(threshold=threshold, rtol=rtol, atol=atol)
     amounts = {"bytes": bytes, "flops": flops}
-    for option, value in ({"rtol": rtol, "atol": atol} | amounts).items():
-        require(option, None if option in amounts and callable(value) else value, 0, or_equal=True)
+    require_not_negative(**{key: each for key, each in amounts.items() if not callable(each)})
     if not (setup is None or callable(setup)):
         raise TypeError(f"setup must be a function, not a {type(setup).__name__}")
     if reference is not None and reference not in rivals:

@@ -121,7 +121,8 @@ def take(sampler: TaskSampler, task: Task, seconds: float, checked: bool | None 
         while order["do"] != "go on":
             try:
                 if order["do"] == "sample":
-                    task.batch = task.size = task.size if is_fixed else order["size"]
+                    task.batch = task.size if is_fixed else order["size"]
+                    task.size = task.batch
                     answer = _one_sample(sampler, task)
                 else:
                     answer = _summary(sampler, task, checked)

@@ -12,7 +12,9 @@ from .._benchmarking.findings import (
     differing_conditions,
     differing_facts,
 )
-from .._benchmarking.options import require
+from .._benchmarking.options import (
+    require_positive,
+)
 from .._benchmarking.turns import VARIABLE
 from .._render.progress import Progress
 from .evidence import Evidence
@@ -30,21 +32,17 @@ def run(
     max_time: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
-    require("max_time", max_time, 0)
-    require("timeout", timeout, 0)
+    require_positive(max_time=max_time, timeout=timeout)
     if os.name != "posix":
         raise ValueError("the paired gate needs Linux or macOS; compare saved files instead")
     gate = _Gate([old, new], rules)
     with Progress("paired gate") as progress:
+
+        def show(doing: str) -> None:
+            progress.update(0, f"pair {gate.runs + 1}: {doing}")
+
         while gate.runs < _MOST_RUNS:
-            title = f"pair {gate.runs + 1}: "
-            pair = ProcessPair(
-                rules,
-                max_time,
-                timeout,
-                gate.is_wanted,
-                lambda doing, title=title: progress.update(0, title + doing),  # type: ignore[misc]
-            )
+            pair = ProcessPair(rules, max_time, timeout, gate.is_wanted, show)
             if not gate.take(pair, pair.run([old, new], gate.latest)):
                 break
     return gate.report()

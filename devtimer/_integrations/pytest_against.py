@@ -23,8 +23,9 @@ def run_gate(config: pytest.Config, rules: Rules) -> Report:
                 *("-m", "pytest", *map(str, config.invocation_params.args)),
                 *(f"--rootdir={config.rootpath.resolve()}", f"--basetemp={scratch}/temp-{label}"),
                 *("--maxfail=0", "--color=no"),
-                *["-o", f"cache_dir={scratch}/cache-{label}"] * hasattr(config, "cache"),
             ]
+            if hasattr(config, "cache"):
+                arguments += ["-o", f"cache_dir={scratch}/cache-{label}"]
             program = revision.program(label, arguments, folder)
             environment = {**(program.environment or {}), SIDE_VARIABLE: label}
             programs.append(program._replace(environment=environment))

@@ -34,7 +34,7 @@ class Benchmarks:
         )
         self._save, self._json = map(self._path, (options.devtimer_save, options.devtimer_json))
         self._baseline: regression.SavedRuns | None = None
-        self._compared = [self._path(options.devtimer_compare)] * bool(options.devtimer_compare)
+        self._compared = [self._path(options.devtimer_compare)] if options.devtimer_compare else []
         self._scope = Scope(config)
         if self._save or self._json or options.devtimer_compare or options.devtimer_against:
             self._prepare()
@@ -195,6 +195,7 @@ def _threshold_in(marker: pytest.Mark | None) -> float | None:
 
 
 def _sentence(finding: GateFinding) -> str:
-    ratio = f"{finding.ratio:.2f}x the baseline's time" if finding.ratio else ""
-    limit = f" (threshold {finding.threshold * 100:g}%)" * bool(ratio)
-    return "; ".join(filter(None, (ratio + limit, finding.reason))) or finding.outcome
+    if not finding.ratio:
+        return finding.reason or finding.outcome
+    text = f"{finding.ratio:.2f}x the baseline's time (threshold {finding.threshold * 100:g}%)"
+    return f"{text}; {finding.reason}" if finding.reason else text

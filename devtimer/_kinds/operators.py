@@ -51,9 +51,9 @@ class _Operators(FileKind[Results]):
         medians.add_facts(content.environment)
         for result in content:
             causes = medians.broken if result.status == "error" else medians.skipped
-            for prefix in _result.PREFIXES[: 1 + bool(result.median)]:
-                if not result[prefix + "median"] and result.reason:
-                    causes[_result.pass_name(result, prefix)] = result.reason
+            prefix = "backward_" if result.median else ""  # the first pass that may lack a time
+            if not result[prefix + "median"] and result.reason:
+                causes[_result.pass_name(result, prefix)] = result.reason
             for name, prefix in _result.passes(result):
                 medians.entries[name] = _entry(result, prefix)
         return medians

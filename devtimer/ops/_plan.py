@@ -8,7 +8,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._benchmarking import devices
-from .._benchmarking.options import require
+from .._benchmarking.options import (
+    require_positive,
+    require_whole,
+)
 from .._errors import DeviceUnavailableError
 from .._files import PathLike
 from .._text import rate
@@ -62,10 +65,9 @@ class _Grid(NamedTuple):
 def check_timing(
     *, warmup: int | None, runs: int | None, max_time: float, timeout: float, seed: int
 ) -> None:
-    for option, seconds in ("max_time", max_time), ("timeout", timeout):
-        require(option, seconds, 0)
-    for option, count, least in ("warmup", warmup, 0), ("runs", runs, 1), ("seed", seed, 0):
-        require(option, count, least, whole=True)
+    require_positive(max_time=max_time, timeout=timeout)
+    require_whole(0, warmup=warmup, seed=seed)
+    require_whole(1, runs=runs)
 
 
 def check_hiding(plan: Plan) -> None:

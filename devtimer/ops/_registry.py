@@ -9,7 +9,7 @@ from .._text import suggestion
 from ._catalogue import BUILT_IN
 from ._inputs import DOMAINS, Params
 from ._operator import FRAMEWORKS, MATRIX, Composed, Operator
-from ._spelling import parse_shapes
+from ._spelling import listed, parse_shapes
 
 _operators = dict(BUILT_IN)
 
@@ -43,13 +43,7 @@ def register(
     """
     if name in _operators and not replace:
         raise ValueError(f"an operator named {name!r} exists; pass replace=True to replace it")
-    domains = (
-        ["any"] * inputs
-        if isinstance(inputs, int)
-        else [inputs]
-        if isinstance(inputs, str)
-        else inputs
-    )
+    domains = ["any"] * inputs if isinstance(inputs, int) else listed(inputs)
     for kind, words, known in ("keyword", frameworks, FRAMEWORKS), ("domain", domains, DOMAINS):
         for word in words:
             if word not in known:

@@ -102,7 +102,7 @@ def blocks(results: Sequence[Result], not_run: int) -> list[Any]:
     where = ", ".join(f"{name} on {device}" for name, device in frameworks.items())
     key = legend(marks(result, prefix) for result in results for _, prefix in passes(result))
     tables = _tables(results, list(frameworks))
-    hidden = " with the launch hidden" * any(result.hide_launch for result in results)
+    hidden = " with the launch hidden" if any(result.hide_launch for result in results) else ""
     closing = [*filter(None, [key]), *notes(results, not_run)]
     return [f"Medians{hidden}; {where}", *tables, *closing]
 

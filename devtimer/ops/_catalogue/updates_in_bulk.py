@@ -96,7 +96,9 @@ op = category(
 for preloaded in False, True:
     for mixed in False, True:
         for momentum in False, True:
-            opperf = f"{'preloaded_' * preloaded}multi_{'mp_' * mixed}sgd_{'mom_' * momentum}update"
+            opperf = "preloaded_multi" if preloaded else "multi"
+            opperf += "_mp_sgd" if mixed else "_sgd"
+            opperf += "_mom_update" if momentum else "_update"
             options = _options(momentum, mixed)
             if preloaded:  # the learning rate is an array on the device
                 options["inputs"].append(replace(RATE, dtype="float32" if mixed else None))

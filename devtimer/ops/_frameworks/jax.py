@@ -41,7 +41,8 @@ class Jax(Framework):
                 "or choose another platform with JAX_PLATFORMS"
             )
         default = self.module.config.jax_default_device
-        number = int(index) if index else places.index(default) if default in places else 0
+        current = places.index(default) if default in places else 0
+        number = int(index) if index else current
         self.place = self.timed_on = places[number]
         self.label = "cpu" if (own, number) == ("cpu", 0) else f"{own}:{number}"
 
