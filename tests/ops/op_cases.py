@@ -23,6 +23,16 @@ def small_case(name, shape=None, dtype=None, strides="contiguous", **params):
     return Case(op, shapes, dtype, params, *parse_layouts(strides, "strides"))
 
 
+def to_numpy(array):
+    import numpy
+
+    if hasattr(array, "detach"):  # torch
+        return array.detach().cpu().numpy()
+    if hasattr(array, "asnumpy"):  # dpnp
+        return array.asnumpy()
+    return array.get() if hasattr(array, "get") else numpy.asarray(array)  # CuPy has `get`
+
+
 def compute(case, framework):
     """The inputs and the outputs, in NumPy. None if the case is unsupported."""
     with framework.current(case), framework.fallbacks():
@@ -31,4 +41,4 @@ def compute(case, framework):
         except NotImplementedError:
             return None
         outputs = outputs_of(call.function(*call.arguments))
-        return [[framework.to_numpy(x) for x in arrays] for arrays in (inputs, outputs)]
+        return [[to_numpy(x) for x in arrays] for arrays in (inputs, outputs)]

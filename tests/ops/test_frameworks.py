@@ -5,7 +5,7 @@ import types
 
 import cuda_rigs
 import pytest
-from op_cases import QUICK, compute, opened, small_case
+from op_cases import QUICK, compute, opened, small_case, to_numpy
 from support import output, python
 
 from devtimer import ops
@@ -73,7 +73,7 @@ def test_jaxs_backward_pass_gives_torchs_gradients_without_the_forward_pass(name
     for framework in opened("torch", "cpu"), opened("jax", "cpu"):
         call, _ = prepare(case, framework, seed=0)
         backward = framework.backward(call, [each.differentiable for each in case.inputs])
-        gradients.append(list(map(framework.to_numpy, backward())))
+        gradients.append(list(map(to_numpy, backward())))
     numpy.testing.assert_allclose(*gradients, rtol=1e-4, atol=1e-6)
     assert " exp " not in str(jax.make_jaxpr(backward)())
 

@@ -6,7 +6,7 @@ import sys
 
 import direct_calls
 import pytest
-from op_cases import compute, opened, small_case
+from op_cases import compute, opened, small_case, to_numpy
 from support import ROOT
 
 from devtimer.ops._catalogue import BUILT_IN
@@ -121,9 +121,7 @@ def test_numpy_and_dpnp_run_the_functions_of_the_direct_call(name, request):
     for op, timed, direct in pairs(framework, table, np=framework.module, rng=framework.rng):
         with framework.fallbacks():
             same = functions_run(timed) == functions_run(direct)
-            results = [
-                list(map(framework.to_numpy, outputs_of(call()))) for call in (timed, direct)
-            ]
+            results = [list(map(to_numpy, outputs_of(call()))) for call in (timed, direct)]
         for ours, theirs in zip(*results, strict=True):
             same &= (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             same &= BUILT_IN[op].wants_context or numpy.array_equal(ours, theirs)

@@ -138,9 +138,6 @@ class Framework:
         in_bytes = tuple(step * memory.itemsize for step in strides)
         return self.module.lib.stride_tricks.as_strided(memory, shape, in_bytes)
 
-    def to_numpy(self, array: Any) -> Any:
-        return array
-
     def shares_memory(self, output: Any, argument: Any) -> bool:
         is_array = isinstance(output, self.module.ndarray)
         return is_array and bool(self.module.may_share_memory(output, argument))

@@ -23,9 +23,6 @@ class Cupy(Framework):
     def array(self, values: Any, dtype: str) -> Any:
         return self.module.asarray(values.astype(self.dtype(dtype)))
 
-    def to_numpy(self, array: Any) -> Any:
-        return self.module.asnumpy(array)
-
     def shares_memory(self, output: Any, argument: Any) -> bool:
         return isinstance(output, self.module.ndarray) and output.data.mem is argument.data.mem
 

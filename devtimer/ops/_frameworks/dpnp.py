@@ -65,9 +65,6 @@ class Dpnp(Framework):
     def array(self, values: Any, dtype: str) -> Any:
         return self.module.asarray(values.astype(self.dtype(dtype)), sycl_queue=self.place)
 
-    def to_numpy(self, array: Any) -> Any:
-        return self.module.asnumpy(array)
-
     def strided(self, memory: Any, shape: Shape, strides: Strides) -> Any:
         # dpnp's own constructor counts strides in bytes or in elements, depending on its version.
         flat = memory.get_array()

@@ -77,9 +77,6 @@ class Jax(Framework):
     def array(self, values: Any, dtype: str) -> Any:
         return self.module.device_put(values.astype(self.dtype(dtype)), self.place)
 
-    def to_numpy(self, array: Any) -> Any:
-        return self.module.device_get(array)
-
     def shares_memory(self, output: Any, argument: Any) -> bool:
         is_array = isinstance(output, self.module.Array)
         return is_array and output.unsafe_buffer_pointer() == argument.unsafe_buffer_pointer()

@@ -57,9 +57,6 @@ class Torch(Framework):
     def array(self, values: Any, dtype: str) -> Any:
         return self.module.from_numpy(values).to(self.dtype(dtype)).to(self.place)
 
-    def to_numpy(self, array: Any) -> Any:
-        return array.detach().cpu().numpy()
-
     def strided(self, memory: Any, shape: Shape, strides: Strides) -> Any:
         return memory.as_strided(shape, strides)
 
