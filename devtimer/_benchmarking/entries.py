@@ -11,6 +11,8 @@ from .intervals import Interval
 from .pace import Pace
 from .results import Measurement
 
+Conditions = dict[str, str]  # such as the device; a fair comparison needs them to be equal
+
 
 class Entry(NamedTuple):
     """The time of one benchmark, span or operator in one run."""
@@ -18,12 +20,11 @@ class Entry(NamedTuple):
     median: float
     interval: Interval
     sample_count: int
-    conditions: dict[str, str]  # such as the device; a fair comparison needs them to be equal
+    conditions: Conditions
     deciles: Interval  # the 10th and the 90th percentile
     on_host: bool  # the host's speed sets the time
     pace: Pace | None = None
     is_limited: bool = False  # by the launch or the markers
-    is_partial: bool = False  # work on other streams is left out
 
 
 @dataclass
@@ -55,7 +56,7 @@ def runs_on_the_host(device: str, source: str | None) -> bool:
     return source == "host" or "cpu" in device.split(":")
 
 
-def conditions_of(measurement: Measurement) -> dict[str, str]:
+def conditions_of(measurement: Measurement) -> Conditions:
     return {
         "device": measurement.device,
         "clock source": measurement.source,
@@ -65,7 +66,11 @@ def conditions_of(measurement: Measurement) -> dict[str, str]:
     }
 
 
-def answer_condition(checked: bool | None) -> dict[str, str]:
+def is_partial(conditions: Conditions) -> bool:
+    return conditions.get("work on other streams") == "left out"
+
+
+def answer_condition(checked: bool | None) -> Conditions:
     return {} if checked is None else {"answer": "checked" if checked else "impossible to check"}
 
 
@@ -82,7 +87,6 @@ def of_measurements(measurements: Iterable[Measurement]) -> Medians:
             runs_on_the_host(each.device, each.source) or is_limited,
             each.pace,
             is_limited,
-            bool(each.untimed),
         )
         medians.add_facts(each.environment)
     return medians

@@ -6,14 +6,14 @@ import contextlib
 import fnmatch
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from .. import _files
 from .._text import duration, some
-from .entries import merged_facts
+from .entries import Conditions, is_partial, merged_facts
 from .intervals import UNKNOWN, Interval, Outcome
 from .options import parse_threshold
 
@@ -179,34 +179,24 @@ def _cells(finding: GateFinding) -> list[str]:
 
 
 def qualified(
-    finding: GateFinding, is_limited: bool, old_is_partial: bool, new_is_partial: bool
+    finding: GateFinding, is_limited: bool, old: list[Conditions], new: list[Conditions]
 ) -> GateFinding:
-    """Withdraw an outcome that rests on times which are not those of the whole work alone."""
-    if new_is_partial and not old_is_partial:
+    """Withdraw an outcome that the conditions in each side's runs would make misleading."""
+    if old[-1].get("answer") == "checked" and new[-1].get("answer", "checked") != "checked":
+        return finding._replace(outcome="broken", reason="its answer can no longer be checked")
+    if any(map(is_partial, old)):
+        reason = "work on another stream is not timed"
+        return finding._replace(outcome="inconclusive", reason=reason)
+    if any(map(is_partial, new)):
         reason = "some of its work now runs on another stream, and is not timed"
         return finding._replace(outcome="broken", reason=reason)
-    if old_is_partial:
-        return finding._replace(
-            outcome="inconclusive", reason="work on another stream is not timed"
-        )
     if is_limited and finding.outcome == "same":
         reason = "launch-limited, so its work could change unseen; hide_launch would show that"
         return finding._replace(outcome="inconclusive", reason=reason)
     return finding
 
 
-def unless_unchecked(
-    finding: GateFinding, old: Mapping[str, str], new: Mapping[str, str]
-) -> GateFinding:
-    """Takes the conditions of each side."""
-    if old.get("answer") == "checked" and new.get("answer", "checked") != "checked":
-        return finding._replace(outcome="broken", reason="its answer can no longer be checked")
-    return finding
-
-
-def differing_conditions(
-    conditions: Mapping[str, tuple[Mapping[str, str], Mapping[str, str]]],
-) -> Iterator[str]:
+def differing_conditions(conditions: dict[str, tuple[Conditions, Conditions]]) -> Iterator[str]:
     """Takes the old and the new conditions of each benchmark."""
     differing = defaultdict(list)
     for name, (old, new) in conditions.items():

@@ -122,16 +122,15 @@ def bench(
         stopped = None
         while not (stopped and sampler.confirm()):
             stopped = _sample(sampler, runs, precision, warmup is None, limit)
-        sizes = {"bytes": bytes and float(bytes), "flops": flops and float(flops)}
-        result = measurement(sampler, task, stopped, **sizes)
+        result = measurement(sampler, task, stopped, bytes, flops)
     state.notices.give()
     return result
 
 
 class _ComparisonRounds(Rounds[Task]):
     def _is_decided(self) -> bool:
-        a, b = self.running
-        return a.paired(b, self._threshold).settled_outcome(EARLY_RISK) != "inconclusive"
+        a, b = self.entrants
+        return a.paired(b, self.threshold).settled_outcome(EARLY_RISK) != "inconclusive"
 
 
 def compare(

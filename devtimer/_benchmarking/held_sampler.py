@@ -51,8 +51,8 @@ class HeldSampler(TaskSampler):
         """A batch that was wholly queued before any of it began."""
         hold = self._hold
         while True:
-            timing, has_lasted = self._time_checked(task, task.size, hold)
-            if has_lasted:
+            timing = self._time(task, task.size, hold)
+            if timing.was_held:
                 hold.note_success(task)
                 return timing
             if self.device.trust.distrust:  # then it was the span that waited, and not the function
@@ -69,7 +69,7 @@ class HeldSampler(TaskSampler):
                 task.first = timings[0].whole
         if not task.is_batch_given:
             task.size = min(task.size, self._hold.most_calls(task))
-        seconds, reading, _, launch = self._time_held(task)
+        seconds, reading, _, launch, _ = self._time_held(task)
         if self.device.trust.distrust:
             self._turn_to_host()
         if reading.verdict is Verdict.BAD:
@@ -133,7 +133,7 @@ class HeldSampler(TaskSampler):
             if unheld <= noise:
                 return False
             with hold.lasting(5 * unheld):
-                held.append(self._time_checked(task, 1, hold)[0].seconds)
+                held.append(self._time(task, 1, hold).seconds)
             if unheld <= factor * median(held) + noise:
                 return False
         return True

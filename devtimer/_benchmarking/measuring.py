@@ -89,7 +89,13 @@ def level_batches(tasks: list[Task]) -> None:
         task.batch = task.size = task.batch or size
 
 
-def measurement(sampler: TaskSampler, task: Task, stopped: Any, **given: Any) -> Measurement:
+def measurement(
+    sampler: TaskSampler,
+    task: Task,
+    stopped: Any,
+    bytes: float | None = None,
+    flops: float | None = None,
+) -> Measurement:
     warmup = task.calls - task.size * len(task.samples)
     sampler.check_samples(task)
     device, reason = sampler.device, None
@@ -124,5 +130,6 @@ def measurement(sampler: TaskSampler, task: Task, stopped: Any, **given: Any) ->
         environment=benchmark_environment() | {"adapter": device.name} | facts,
         hide_launch=sampler.hide_launch,
         pace=sampler.pace(task),
-        **given,
+        bytes=float(bytes) if bytes else None,
+        flops=float(flops) if flops else None,
     )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .intervals import UNKNOWN, Interval, median_rank
-from .measuring import TimeLimit
 from .pairs import Pairs
 from .rounds import EARLY_RISK, LAST_RISK, Rounds
 from .task import Task
@@ -24,96 +24,79 @@ class Standing(NamedTuple):
     is_slower: bool
 
 
+@dataclass
 class Race(Rounds[Task]):
     """A rival that is clearly beaten stops, and leaves its time to the others."""
 
+    eligible: Collection[Task]  # only these may win
+
     _first_look = 12
 
-    def __init__(
-        self,
-        running: list[Task],
-        sample: Callable[[Task], object],
-        threshold: float,
-        limit: TimeLimit,
-        eligible: Collection[Task],
-    ) -> None:
-        """Only the `eligible` may win."""
-        super().__init__(running, sample, threshold, limit)
-        self._eligible = eligible
-        self.beaten: list[Task] = []
-        self._comparisons = max(1, math.comb(len(running), 2))  # they share the risks
+    def __post_init__(self) -> None:
+        self._beaten: set[Task] = set()
+        self._comparisons = max(1, math.comb(len(self.entrants), 2))  # they share the risks
+
+    def _running(self) -> list[Task]:
+        return [task for task in self.entrants if task not in self._beaten]
 
     def _start_over(self) -> None:
-        """The beaten run again, since the rival that beat them may have failed."""
-        self.running += self.beaten
-        self.beaten = []
+        self._beaten.clear()  # the rival that beat them may have failed
         super()._start_over()
 
-    def _take_round(self) -> None:
-        super()._take_round()
+    def _take_round(self, order: list[Task]) -> None:
+        super()._take_round(order)
         if self._count == _FEWEST_IF_GROSS:
-            self._stop_beaten(lambda pairs: min(pairs.ratios) > _GROSS)
+            for task, pairs in self._against_the_leader().items():
+                if min(pairs.ratios) > _GROSS:
+                    self._beaten.add(task)
 
     def _are_enough(self) -> bool:
         has_interval = median_rank(self._count, 1 - LAST_RISK / self._comparisons) is not None
-        return self._count >= _FEWEST_IF_GROSS and (has_interval or len(self.running) == 1)
+        return self._count >= _FEWEST_IF_GROSS and (has_interval or len(self._running()) == 1)
 
     def _is_decided(self) -> bool:
-        risk = EARLY_RISK / self._comparisons
-        self._stop_beaten(lambda pairs: pairs.settled_outcome(risk) == "slower")
-        leader = self._leader()
-        for task in self.running:
-            is_contender = task in self._eligible and task is not leader
-            if (
-                is_contender
-                and leader.paired(task, self._threshold).settled_outcome(risk) != "same"
-            ):
-                return False
-        if self._has_a_loser_sped_up() or not leader.samples:  # the clock may have failed meanwhile
+        (leader, _), *others = self._against_the_leader().items()
+        is_open = False
+        for task, pairs in others:
+            outcome = pairs.settled_outcome(EARLY_RISK / self._comparisons)
+            if outcome == "slower" or task in self._beaten:
+                self._beaten.add(task)
+            elif outcome != "same" and task in self.eligible:
+                is_open = True
+        if is_open:
+            return False
+        stopped_at_once = [task for task in self.entrants if len(task.samples) == _FEWEST_IF_GROSS]
+        has_sped_up = any(map(self._has_sped_up, stopped_at_once))
+        if has_sped_up or not leader.samples:  # the clock may have failed meanwhile
             self._start_over()
             return False
         return True
 
-    def _stop_beaten(self, is_beaten: Callable[[Pairs], bool]) -> None:
-        leader = self._leader()
-        for task in self.running[:]:
-            if is_beaten(leader.paired(task, self._threshold)):
-                self.running.remove(task)
-                self.beaten.append(task)
+    def _has_sped_up(self, task: Task) -> bool:
+        """Spend spare time on a rival that stopped at once, as it may have been warming up."""
+        for _ in range(_SECOND_CHANCE):
+            if task in self.entrants and not self.limit.past(1):
+                self.sample(task)
+        before, after = task.samples[:_FEWEST_IF_GROSS], task.samples[_FEWEST_IF_GROSS:]
+        task.forget(slice(_FEWEST_IF_GROSS, None))
+        has_halved = not before or max(after[-2:], default=math.inf) < min(before) / 2
+        return has_halved and task in self.entrants
 
-    def _has_a_loser_sped_up(self) -> bool:
-        """Spend spare time on the rivals that stopped at once, as they may have been warming up."""
-        for task in [each for each in self.beaten if len(each.samples) == _FEWEST_IF_GROSS]:
-            self.beaten.remove(task)
-            self.running.append(task)  # where whoever samples it can remove it, if it fails
-            for _ in range(_SECOND_CHANCE):
-                if task in self.running and not self._limit.past(1):
-                    self._sample(task)
-            if task not in self.running:
-                continue
-            before, after = task.samples[:_FEWEST_IF_GROSS], task.samples[_FEWEST_IF_GROSS:]
-            if not before or max(after[-2:], default=math.inf) < min(before) / 2:
-                return True
-            task.forget(slice(_FEWEST_IF_GROSS, None))
-            self.running.remove(task)
-            self.beaten.append(task)
-        return False
-
-    def _leader(self) -> Task:
-        """The quickest of those that may win, by its share of each round's time."""
-        field = [task for task in self.running if task in self._eligible] or self.running
-        return min(field, key=lambda task: field[0].paired(task, self._threshold).ratio)
+    def _against_the_leader(self) -> dict[Task, Pairs]:
+        """The leader comes first. Of those that may win, it has the least of each round's time."""
+        field = [task for task in self._running() if task in self.eligible] or self._running()
+        leader = min(field, key=lambda task: field[0].paired(task, self.threshold).ratio)
+        return {task: leader.paired(task, self.threshold) for task in [leader, *self.entrants]}
 
     def standings(self) -> dict[Task, Standing]:
         """The leader comes first."""
-        if not self.running:
+        if not self.entrants:
             return {}
-        leader, found = self._leader(), {}
-        for task in dict.fromkeys([leader, *self.running, *self.beaten]):
-            pairs = leader.paired(task, self._threshold)
+        found = {}
+        for task, pairs in self._against_the_leader().items():
             interval = pairs.interval(LAST_RISK / self._comparisons)
             if interval == UNKNOWN:
                 interval = min(pairs.ratios), max(pairs.ratios)
-            is_slower = task in self.beaten or pairs.outcome(interval) == "slower"
+            is_slower = task in self._beaten or pairs.outcome(interval) == "slower"
             found[task] = Standing(pairs.ratio, interval, is_slower)
         return found

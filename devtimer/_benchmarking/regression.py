@@ -12,15 +12,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
 from .entries import Entry, Medians
-from .findings import (
-    GateFinding,
-    Report,
-    Rules,
-    differing_conditions,
-    differing_facts,
-    qualified,
-    unless_unchecked,
-)
+from .findings import GateFinding, Report, Rules, differing_conditions, differing_facts, qualified
 from .intervals import UNKNOWN, Interval, outcome_of, student_t
 
 _FEWEST = 3  # samples in a run, below which only a gross change counts
@@ -78,9 +70,8 @@ def judge(name: str, before: SavedRuns, now: SavedRuns, threshold: float) -> Gat
         finding = finding._replace(outcome="inconclusive", reason=reason)
     elif len(new) * len(before.runs) < len(old) * len(now.runs):
         finding = finding._replace(reason=f"only {len(new)} of the new runs had it")
-    partial = (any(entry.is_partial for entry in side) for side in (old, new))
-    finding = qualified(finding, any(entry.is_limited for entry in (*old, *new)), *partial)
-    return unless_unchecked(finding, old[-1].conditions, new[-1].conditions)
+    conditions = ([entry.conditions for entry in side] for side in (old, new))
+    return qualified(finding, any(entry.is_limited for entry in (*old, *new)), *conditions)
 
 
 def report(before: SavedRuns, now: SavedRuns, rules: Rules, findings: list[GateFinding]) -> Report:

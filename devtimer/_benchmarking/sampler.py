@@ -38,6 +38,7 @@ class BatchTiming(NamedTuple):
     reading: Reading
     whole: float  # on the host's clock, from the first call until the batch was seen to end
     launch: float  # on the host's clock, until the last call returned
+    was_held: bool  # a hold outlasted the last call
 
 
 class TaskSampler:
@@ -119,22 +120,19 @@ class TaskSampler:
         self.synchronize()
         return (argument,) if task.takes_argument else ()
 
-    def _time(self, task: Task, size: int) -> BatchTiming:
-        return self._time_checked(task, size, None)[0]
-
-    def _time_checked(self, task: Task, size: int, hold: Hold | None) -> tuple[BatchTiming, bool]:
+    def _time(self, task: Task, size: int, hold: Hold | None = None) -> BatchTiming:
         """A batch is timed again if the runtime raised an error about one of its markers."""
         for _ in range(_MOST_LOST):
-            timing, has_lasted = self._time_once(task, size, hold)
+            timing = self._time_once(task, size, hold)
             if (error := timing.reading.take_error()) is None:
                 break
         if error is not None:
             raise error
         if timing.reading.verdict is Verdict.SKIPPED:
             raise RuntimeError(f"{task.name} could not be timed: {timing.reading.cause}")
-        return timing, has_lasted
+        return timing
 
-    def _time_once(self, task: Task, size: int, hold: Hold | None) -> tuple[BatchTiming, bool]:
+    def _time_once(self, task: Task, size: int, hold: Hold | None) -> BatchTiming:
         arguments = self._prepare(task)
         if self._flush and size:
             self._flush()  # it is left running if it can be, since it then hides the launch
@@ -161,9 +159,8 @@ class TaskSampler:
         if self._has_clock and lane is not None and reading.verdict is not Verdict.SKIPPED:
             whole = state.guard.insist(lambda: self._await(task, size, lane, reading)) - began
         launch = returned - began if returned else reading.host_elapsed
-        return BatchTiming(
-            whole if self.by_host else reading.elapsed, reading, whole, launch
-        ), has_lasted
+        seconds = whole if self.by_host else reading.elapsed
+        return BatchTiming(seconds, reading, whole, launch, has_lasted)
 
     def _await(self, task: Task, size: int, lane: Lane, reading: Reading) -> float:
         """Wait for a batch, and look for work that escaped it. Return when the host saw it end."""
@@ -189,7 +186,7 @@ class TaskSampler:
         task.on_processor += time.process_time() - used
 
     def _take_sample(self, task: Task) -> None:
-        seconds, reading, whole, launch = self._time(task, task.size)
+        seconds, reading, whole, launch, _ = self._time(task, task.size)
         if math.isnan(task.first):
             task.first = whole
         if self.source == "device":

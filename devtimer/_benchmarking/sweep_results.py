@@ -306,12 +306,8 @@ def present(sweep: Sweep) -> Presentation:
 
 
 @dataclass
-class _File:
-    """What a sweep's file holds, with the checks that the fields' types cannot express."""
-
-    points: list[SweepPoint]
-    not_run: int = 0
-    name: str = ""
+class _File(Sweep):
+    """A sweep as it is loaded, with the checks that the fields' types cannot express."""
 
     def __post_init__(self) -> None:
         _files.check_amount("`not_run`", self.not_run)

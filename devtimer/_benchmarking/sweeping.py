@@ -65,7 +65,7 @@ class _PointRun:
         self._label = grid.label_of(point)
         self._results = {rival: RivalResult(rival, "ok") for rival in plan.rivals}
         self._rival_of: dict[Task, str] = {}
-        self._running: list[Task] = []
+        self._entrants: list[Task] = []
         self._notes: list[str] = []
         self._took_turns: set[str] = set()  # the rivals that have taken their turns under the gate
         self._is_disputed = False
@@ -79,7 +79,7 @@ class _PointRun:
         self._results[rival] = RivalResult(rival, "failed", cause)
         if rival in self._took_turns:
             turns.report_failure(self._name(rival), cause, is_late=True)
-        self._running[:] = [task for task in self._running if self._rival_of[task] != rival]
+        self._entrants[:] = [task for task in self._entrants if self._rival_of[task] != rival]
 
     @contextlib.contextmanager
     def _failing_on_error(self, *rivals: str, prefix: str = "") -> Iterator[None]:
@@ -119,7 +119,7 @@ class _PointRun:
             with self._failing_on_error(rival):
                 task, found[rival] = call(rival)
                 self._rival_of[task] = rival
-                self._running.append(task)
+                self._entrants.append(task)
         if plan.check and found:
             wrong, notes, self._is_checked, self._is_disputed = check.run(
                 found, plan.reference, plan.is_reference_named, lambda rival: call(rival)[1]
@@ -149,8 +149,8 @@ class _PointRun:
         for rival, result in self._results.items():
             if result.status != "ok":
                 turns.report_failure(self._name(rival), str(result.reason))
-        for task in self._running[:]:
-            if self._results[rival := self._rival_of[task]].status == "ok":
+        for task, rival in self._rival_of.items():
+            if self._results[rival].status == "ok":
                 with self._failing_on_error(rival):
                     turns.take(self._sampler, task, self._plan.max_time, self._is_checked)
                     self._took_turns.add(rival)
@@ -160,27 +160,25 @@ class _PointRun:
         with self._failing_on_error(*plan.rivals, prefix="setup, bytes or flops raised "):
             inputs = grid.call_with(plan.setup, self._point) if plan.setup else None
             for key, each in plan.amounts.items():
-                amount = grid.call_with(each, self._point) if callable(each) else each
-                require_not_negative(**{key: amount})
-                amounts[key] = float(amount) if amount else None
+                amounts[key] = grid.call_with(each, self._point) if callable(each) else each
+            require_not_negative(**amounts)
             given = _Given(inputs, self._point)
         if self._results[plan.reference].status == "ok":
             with self._failing_on_error(*plan.rivals, prefix="the check of the answers raised "):
                 self._enter_rivals(given)
-        if self._running:  # the first calls may have chosen the device
+        if self._entrants:  # the first calls may have chosen the device
             sampler.check_device()
-        sampler.tasks = self._running[:]
+        sampler.tasks = self._entrants[:]
         limit = TimeLimit(turns.own_time(plan.max_time), show)
-        warm_up(self._running, self._sample, limit, WARM_AT_LEAST)
+        warm_up(self._entrants, self._sample, limit, WARM_AT_LEAST)
         with limit.suspended():
             self._take_turns()
-        level_batches(self._running)
-        eligible = {task for task in self._running if self._result_of(task).status == "ok"}
+        level_batches(self._entrants)
+        eligible = {task for task in self._entrants if self._result_of(task).status == "ok"}
         while True:
-            race = Race(self._running, self._sample, plan.threshold, limit, eligible)
+            race = Race(self._entrants, self._sample, plan.threshold, limit, eligible)
             stopped = "decided" if race.run() else "time"
             standings = race.standings()
-            self._running += race.beaten
             if not sampler.confirm():
                 continue
             for task in standings:
@@ -188,7 +186,7 @@ class _PointRun:
                     self._results[rival].measurement = measurement(
                         sampler, task, stopped, **amounts
                     )
-            if len(self._running) == len(standings):  # or else the leader may have been lost
+            if len(self._entrants) == len(standings):  # or else the leader may have been lost
                 return self._conclude(standings)
 
     def _result_of(self, task: Task) -> RivalResult:

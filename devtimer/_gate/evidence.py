@@ -11,14 +11,14 @@ import math
 from collections import Counter
 from statistics import fmean, median, stdev
 
-from .._benchmarking.findings import GateFinding, qualified, unless_unchecked
+from .._benchmarking.findings import GateFinding, qualified
 from .._benchmarking.intervals import Outcome, outcome_of, student_t
 from .._benchmarking.pairs import Pairs
 from .._benchmarking.rounds import LAST_RISK
 from .side import Message
 
 _ENOUGH_RUNS = 5
-_MOST_RUNS = 16  # for a benchmark that still reads slower
+_MOST_IF_SLOWER = 16  # runs
 _RISK = 0.005  # that chance alone makes the runs stand out, each time that they are tested
 _LEAD = 2  # the votes by which an outcome must lead all the others together
 
@@ -95,7 +95,7 @@ class Evidence:
         if len(self.runs) == 1:
             (run,) = self.runs
             return is_well_short and _vote(run) == "same" and not may_hide_a_slowdown(run)
-        most = _ENOUGH_RUNS if is_well_short else _MOST_RUNS
+        most = _ENOUGH_RUNS if is_well_short else _MOST_IF_SLOWER
         return len(self.runs) >= most or self._standing()[1] >= _LEAD
 
     def finding(self) -> GateFinding:
@@ -120,5 +120,4 @@ class Evidence:
         finding = GateFinding(self.name, outcome, threshold, *times, self._ratio, interval, reason)
         old, new = self.summaries
         is_limited = bool(old["limited"] or new["limited"])
-        finding = qualified(finding, is_limited, bool(old["untimed"]), bool(new["untimed"]))
-        return unless_unchecked(finding, old["conditions"], new["conditions"])
+        return qualified(finding, is_limited, [old["conditions"]], [new["conditions"]])

@@ -18,7 +18,7 @@ from .._benchmarking.options import (
 from .._benchmarking.turns import VARIABLE
 from .._render.progress import Progress
 from .evidence import Evidence
-from .pairing import ProcessPair, Record, numbered
+from .pairing import ProcessPair, SideRun, numbered
 from .side import Invocation, Message
 
 DEFAULT_TIMEOUT = 300.0
@@ -35,7 +35,7 @@ def run(
     require_positive(max_time=max_time, timeout=timeout)
     if os.name != "posix":
         raise ValueError("the paired gate needs Linux or macOS; compare saved files instead")
-    gate = _Gate([old, new], rules)
+    gate = _Gate(rules)
     with Progress("paired gate") as progress:
 
         def show(doing: str) -> None:
@@ -49,16 +49,16 @@ def run(
 
 
 class _Gate:
-    def __init__(self, programs: list[Invocation], rules: Rules) -> None:
-        self._programs, self._rules = programs, rules
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
         self.runs = 0
-        self.latest: list[Record] | None = None
-        self._first: list[Record] = []
+        self.latest: list[SideRun] | None = None
+        self._first: list[SideRun] = []
         self._shared: set[str] = set()
         self._ambiguous: dict[str, str] = {}
         self._evidence: dict[str, Evidence] = {}
         self._failures: tuple[dict[str, str], dict[str, str]] = ({}, {})
-        self._troubled: dict[str, Record] = {}
+        self._troubled: dict[str, SideRun] = {}
 
     def is_wanted(self, name: str) -> bool:
         if not self._first:
@@ -67,43 +67,41 @@ class _Gate:
             return False
         return name not in self._evidence or not self._evidence[name].is_settled
 
-    def take(self, pair: ProcessPair, records: list[Record]) -> bool:
+    def take(self, pair: ProcessPair, sides: list[SideRun]) -> bool:
         """Take what one pair of processes found. Return whether another pair is needed."""
-        self.runs, self.latest = self.runs + 1, records
+        self.runs, self.latest = self.runs + 1, sides
         if not self._first:
-            self._first = old, new = records
+            self._first = old, new = sides
             self._ambiguous = dict(_ambiguous(old, new))
-            self._shared = (set(old.names) & set(new.names)) - self._ambiguous.keys()
+            self._shared = (old.places.keys() & new.places.keys()) - self._ambiguous.keys()
         for name, (pairs, summaries) in pair.measured.items():
             if name in self._shared:
                 earlier = self._evidence[name].runs if name in self._evidence else []
                 self._evidence[name] = Evidence(name, [*earlier, pairs], summaries)
         known = sum(map(len, self._failures))
-        for program, record, failures in zip(self._programs, records, self._failures, strict=True):
-            failures.update(record.failures)
-            if record.problem or not record.names:
-                self._troubled.setdefault(program.label, record)
+        for side, failures in zip(sides, self._failures, strict=True):
+            failures.update(side.failures)
+            if side.problem or not side.places:
+                self._troubled.setdefault(side.process.label, side)
         has_advanced = self.runs == 1 or pair.measured or sum(map(len, self._failures)) > known
-        has_hung = any(record.has_hung for record in records)
+        has_hung = any(side.has_hung for side in sides)
         return bool(has_advanced) and not has_hung and any(map(self.is_wanted, self._shared))
 
-    def _finding(self, name: str, old_names: set[str], new_names: set[str]) -> GateFinding:
+    def _finding(self, name: str) -> GateFinding:
         threshold, (old_failures, new_failures) = self._rules.threshold_of(name), self._failures
+        old, new = self._first
         if name in self._ambiguous:
             return GateFinding(name, "broken", threshold, reason=self._ambiguous[name])
         if name in new_failures:
-            is_known = name in self._first[0].failures  # the old side failed from the first
-            worked = name in old_names and not is_known
-            return GateFinding(
-                name, "broken" if worked else "failing", threshold, reason=new_failures[name]
-            )
+            worked, reason = name in old.places and name not in old.failures, new_failures[name]
+            return GateFinding(name, "broken" if worked else "failing", threshold, reason=reason)
         if name in old_failures and name not in self._evidence:
             reason = f"it failed on the old side ({old_failures[name]})"
             return GateFinding(
-                name, "new" if name in new_names else "failing", threshold, reason=reason
+                name, "new" if name in new.places else "failing", threshold, reason=reason
             )
         if name not in self._shared:
-            return GateFinding(name, "missing" if name in old_names else "new", threshold)
+            return GateFinding(name, "missing" if name in old.places else "new", threshold)
         if name not in self._evidence:
             reason = "the two sides never stood at it together; run the benchmarks in one order"
             return GateFinding(name, "broken", threshold, reason=reason)
@@ -114,18 +112,17 @@ class _Gate:
         return finding
 
     def report(self) -> Report:
-        old, new = (record.names for record in self._first)
-        sides = set(old), set(new)
-        findings = [self._finding(name, *sides) for name in dict.fromkeys([*new, *old])]
+        old, new = self._first
+        findings = list(map(self._finding, new.places | old.places))
         report = Report("paired", self._rules, findings, list(self._notes()))
-        for label, record in self._troubled.items():
-            problem = record.problem or (
+        for label, side in self._troubled.items():
+            problem = side.problem or (
                 "ran no benchmark. It must call devtimer's, from a release that has --run, with "
                 f"the variable {VARIABLE} passed on to it"
             )
             report.problems.append(f"The {label} side {problem}.")
-            if record.output:
-                report.outputs[label] = record.output
+            if side.output:
+                report.outputs[label] = side.output
         return report
 
     def _notes(self) -> Iterator[str]:
@@ -147,7 +144,7 @@ def _facts_in(summary: Message) -> dict[str, str]:
     return {key: value for key, value in summary["facts"].items() if key != "load"}
 
 
-def _ambiguous(old: Record, new: Record) -> Iterator[tuple[str, str]]:
+def _ambiguous(old: SideRun, new: SideRun) -> Iterator[tuple[str, str]]:
     """Benchmarks that share a name are matched by their order, if each side has as many."""
     if old.problem or new.problem:
         return

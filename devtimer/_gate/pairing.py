@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 from .._benchmarking.findings import Rules
 from .._benchmarking.intervals import outcome_of
@@ -21,64 +21,52 @@ _FEWEST_IF_GROSS, _GROSS = 4, 2.0
 _SHORTEST = 0.5  # seconds for a benchmark's turns
 
 
-@dataclass
-class Record:
-    """What one side did in one run."""
-
-    names: list[str] = field(default_factory=list)  # in the order offered
-    counts: Counter[str] = field(default_factory=Counter)  # of the names before any numbering
-    failures: dict[str, str] = field(default_factory=dict)
-    problem: str | None = None
-    has_hung: bool = False
-    output: str = ""
-
-
 def numbered(name: str, count: int) -> str:
     """The name under which the gate knows the `count`th benchmark that is called `name`."""
     return name if count == 1 else f"{name} #{count}"
 
 
-class _SideState:
-    """A side, and where it stands."""
+class SideRun:
+    """Where one side stands in one run, and what it has done."""
 
-    def __init__(self, process: Side, earlier: Record | None) -> None:
-        self.process, self.record = process, Record()
-        self.offer: Message | None = None
+    def __init__(self, process: Side, earlier: SideRun | None) -> None:
+        self.process = process
+        self.offer: Message | None = None  # the present benchmark's, as are the next two
         self.name = ""
-        self.has_ended = False
-        self.places = {name: at for at, name in enumerate(earlier.names)} if earlier else None
-        self.seen: set[str] = set()
-        self.samples: list[float] = []  # of the present benchmark
+        self.samples: list[float] = []
+        self.places: dict[str, int] = {}  # the benchmarks so far, in the order offered
+        self._expected = earlier.places if earlier else None
+        self.counts: Counter[str] = Counter()  # of the names before any numbering
+        self.failures: dict[str, str] = {}
+        self.has_ended = self.has_hung = False
+        self.problem: str | None = None
+        self.output = ""
 
     def forget(self, which: slice = slice(None)) -> None:
         del self.samples[which]
 
     def note_offer(self, offer: Message) -> None:
         self.offer = offer
-        if offer.get("late"):
-            name = numbered(offer["name"], self.record.counts[offer["name"]])
-            self.record.failures[name] = offer["failed"]
-            return
-        self.record.counts[offer["name"]] += 1
-        self.name = numbered(offer["name"], self.record.counts[offer["name"]])
-        self.record.names.append(self.name)
-        self.seen.add(self.name)
+        if not offer.get("late"):
+            self.counts[offer["name"]] += 1
+            self.name = numbered(offer["name"], self.counts[offer["name"]])
+            self.places[self.name] = len(self.places)
         if "failed" in offer:
-            self.record.failures[self.name] = offer["failed"]
+            self.failures[numbered(offer["name"], self.counts[offer["name"]])] = offer["failed"]
 
     def distance_to(self, name: str) -> float | None:
         """How far ahead a benchmark lies: infinity if it will not come, or None if unknown."""
-        if self.has_ended or name in self.seen:
-            return float("inf")
-        if self.places is None:
+        if self.has_ended or name in self.places:
+            return math.inf
+        if self._expected is None:
             return None
-        return self.places.get(name, float("inf")) - self.places.get(self.name, 0)
+        return self._expected.get(name, math.inf) - self._expected.get(self.name, 0)
 
 
-class _GateRounds(Rounds[_SideState]):
+class _GateRounds(Rounds[SideRun]):
     def pairs(self) -> Pairs:
-        old, new = self.running
-        return Pairs(old.samples, new.samples, self._threshold)
+        old, new = self.entrants
+        return Pairs(old.samples, new.samples, self.threshold)
 
     def _are_enough(self) -> bool:
         if self._count < _FEWEST_IF_GROSS:
@@ -89,7 +77,7 @@ class _GateRounds(Rounds[_SideState]):
     def _is_decided(self) -> bool:
         """A gate spends no time on a tail that may be faster."""
         pairs = self.pairs()
-        outcome = outcome_of(pairs.interval(EARLY_RISK), self._threshold)
+        outcome = outcome_of(pairs.interval(EARLY_RISK), self.threshold)
         return outcome != "inconclusive" and not may_hide_a_slowdown(pairs)
 
 
@@ -106,15 +94,15 @@ class ProcessPair:
     ) -> None:
         self._rules, self._seconds, self._timeout = rules, seconds, timeout
         self._is_wanted, self._show = is_wanted, show
-        self._running: _SideState | None = None
+        self._running: SideRun | None = None
         self.measured: dict[str, tuple[Pairs, list[Message]]] = {}  # with each side's summary
 
-    def run(self, programs: list[Invocation], earlier: list[Record] | None) -> list[Record]:
+    def run(self, programs: list[Invocation], earlier: list[SideRun] | None) -> list[SideRun]:
         """`earlier` shows the order in which each side will offer its benchmarks."""
         with contextlib.ExitStack() as stack:
             sides = [
-                _SideState(stack.enter_context(Side(program, self._timeout)), record)
-                for program, record in zip(programs, earlier or (None, None), strict=True)
+                SideRun(stack.enter_context(Side(program, self._timeout)), before)
+                for program, before in zip(programs, earlier or (None, None), strict=True)
             ]
             old, new = sides
             for side in random.Random().sample(sides, 2):
@@ -125,9 +113,9 @@ class ProcessPair:
                     self._take_turns(old, new)
                 for side in leaving or sides:
                     self._advance(side)
-        return [side.record for side in sides]
+        return sides
 
-    def _must_go_on(self, old: _SideState, new: _SideState) -> list[_SideState]:
+    def _must_go_on(self, old: SideRun, new: SideRun) -> list[SideRun]:
         """The sides that leave their present benchmark unpaired; none if the two can meet."""
         for side in old, new:
             if side.offer and ("failed" in side.offer or not self._is_wanted(side.name)):
@@ -142,7 +130,7 @@ class ProcessPair:
         return [old if for_old < for_new else new]
 
     @contextlib.contextmanager
-    def _turn_of(self, side: _SideState, doing: str) -> Iterator[None]:
+    def _turn_of(self, side: SideRun, doing: str) -> Iterator[None]:
         if self._running is not side:
             if self._running is not None:
                 self._running.process.pause()
@@ -151,20 +139,20 @@ class ProcessPair:
         try:
             yield
         except HungError:
-            side.record.has_hung = True
+            side.has_hung = True
             self._end(
                 side,
                 f"hung {doing}: it gave no sample for {self._timeout:g} s, which is the time-out",
             )
 
-    def _end(self, side: _SideState, problem: str | None) -> None:
+    def _end(self, side: SideRun, problem: str | None) -> None:
         side.process.kill()
         side.has_ended, side.offer = True, None
-        if problem or not side.record.names:
-            side.record.problem = problem
-            side.record.output = side.process.last_output()
+        if problem or not side.places:
+            side.problem = problem
+            side.output = side.process.last_output()
 
-    def _advance(self, side: _SideState) -> None:
+    def _advance(self, side: SideRun) -> None:
         if side.has_ended:
             return
         where = f"after {side.name!r}" if side.name else "before its first benchmark"
@@ -179,17 +167,17 @@ class ProcessPair:
             else:
                 self._end(side, None)
 
-    def _ask(self, side: _SideState, **order: object) -> Message | None:
-        """None if the benchmark failed, which is then on record."""
+    def _ask(self, side: SideRun, **order: object) -> Message | None:
+        """None if the benchmark failed, which is then among the side's failures."""
         answer, cause = None, "it hung"
         with self._turn_of(side, f"in {side.name!r}"):
             answer, cause = side.process.ask(**order), "the program crashed or left in it"
         if answer is None or "failed" in answer:
-            side.record.failures[side.name] = answer["failed"] if answer else cause
+            side.failures[side.name] = answer["failed"] if answer else cause
             return None
         return answer
 
-    def _take_turns(self, old: _SideState, new: _SideState) -> None:
+    def _take_turns(self, old: SideRun, new: SideRun) -> None:
         assert old.offer and new.offer
         self._show(new.name)
         threshold = self._rules.threshold_of(new.name, new.offer["threshold"])
@@ -199,7 +187,7 @@ class ProcessPair:
             sizes = dict.fromkeys(sizes, max(sizes.values()))
         running = [old, new]
 
-        def sample(side: _SideState) -> None:
+        def sample(side: SideRun) -> None:
             answer = self._ask(side, do="sample", size=sizes[side])
             if answer is None:
                 running.clear()

@@ -10,17 +10,6 @@ from .._render.formats import Presentation
 from ..ops import Result, Results, _result, _results
 from .protocol import FileKind
 
-_COMPARED = (
-    "median",
-    "interval",
-    "count",
-    "source",
-    "samples",
-    "pace",
-    "limited_by",
-    "hide_launch",
-)
-
 
 class _Operators(FileKind[Results]):
     def load(self, document: Document, origin: str) -> Results:
@@ -60,21 +49,21 @@ class _Operators(FileKind[Results]):
 
 
 def _entry(result: Result, prefix: str) -> Entry:
-    median, interval, count, source, samples, pace, limit, is_hidden = (
-        result[prefix + key] for key in _COMPARED
-    )
+    median, interval, count = (result[prefix + key] for key in ("median", "interval", "count"))
+    source, samples, limit = (result[prefix + key] for key in ("source", "samples", "limited_by"))
     conditions = {
         "device": result.device,
         "clock source": str(source),
         "status": str(result.status),
         # Only the first release, which timed array-api-compat's wrappers, leaves `view` out.
         "calls": "wrapped" if result.view is None and result.framework != "dpnp" else "direct",
-        "launch": "hidden" if is_hidden else "included",
+        "launch": "hidden" if result[prefix + "hide_launch"] else "included",
     }
     deciles = min(samples[len(samples) // 10 :], default=0.0), result[prefix + "p90"] or median
     on_host = runs_on_the_host(result.device, source) or limit is not None
     # A view has no work that its launch could mask.
     is_limited = limit is not None and not (result.view and not prefix)
+    pace = result[prefix + "pace"]
     return Entry(median, interval, count, conditions, deciles, on_host, pace, is_limited)
 
 

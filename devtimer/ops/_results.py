@@ -121,12 +121,8 @@ def results_in(document: _files.Document, origin: _files.PathLike) -> Results:
 
 
 @dataclass
-class _File:
-    """What an ops file holds, with the checks that the fields' types cannot express."""
-
-    results: list[Result]
-    environment: dict[str, str]
-    not_run: int = 0
+class _File(Results):
+    """A run as it is loaded, with the checks that the fields' types cannot express."""
 
     def __post_init__(self) -> None:
         _files.check_amount("`not_run`", self.not_run)

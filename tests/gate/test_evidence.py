@@ -90,4 +90,5 @@ def test_a_slower_mean_fails_and_an_unmeasured_part_is_not_a_gain():
         decide(rng, same, summary=PLAIN | {"conditions": {}, "limited": "launch"})[0]
         == "inconclusive"
     )
-    assert decide(rng, iter(lambda: 0.1, None), summary=PLAIN | {"untimed": 1.0})[0] == "broken"
+    escaped = PLAIN | {"conditions": {"work on other streams": "left out"}, "untimed": 1.0}
+    assert decide(rng, iter(lambda: 0.1, None), summary=escaped)[0] == "broken"
