@@ -60,17 +60,15 @@ class Alternatives:
     def look(
         self, text: str | None, alternatives: list[Choice], device: Device, stream: Any
     ) -> None:
-        """Warn, once, if an alternative is at work on a queue other than the one being timed."""
-        for alternative in alternatives:
-            if not self.has_warned and self._works_elsewhere(
-                alternative, text is None, device, stream
-            ):
+        """Warn, once, if an other is at work on a queue other than the one being timed."""
+        for other in alternatives:
+            if not self.has_warned and self._works_elsewhere(other, text is None, device, stream):
                 self.has_warned = True
                 self._notices.warn(
                     RuntimeWarning(
                         f"{_subject(text)} is timed through {device.name}, but {other.name} is in "
                         "use on another queue, whose work the spans will miss. Pass "
-                        f"backend={device.name!r} or backend={alternative.name!r} to choose."
+                        f"backend={device.name!r} or backend={other.name!r} to choose."
                     )
                 )
 
