@@ -1,11 +1,15 @@
-"""What `devtimer run` and the budget cost a step that the host limits, beside two other profilers.
+"""What `devtimer run` costs a step that the host limits, beside two other profilers.
 
     python benchmarks/automatic.py [--seconds S] [--device cpu|cuda] [CASE ...]
     traceml run benchmarks/automatic.py --args traceml        needs `pip install traceml-ai`
 
 Profiled and plain steps take turns in one process, in random order. A figure is the median, over
-blocks of steps, of the ratio of their total times. devtimer's threads slow both kinds of step, so
-their processor time is added, as if the program always had to wait for them.
+blocks of steps, of the ratio of their total times. A median would miss work that is done seldom, so
+two kinds are added in full: the readings of the log, and the processor time of devtimer's threads,
+as if the program always had to wait for them.
+
+The case `start` gives the first ten seconds, in new processes. There, runs of steps take turns, the
+monitor runs only beside the profiled ones, and a figure is the ratio of the two totals.
 """
 
 import argparse
@@ -13,8 +17,10 @@ import contextlib
 import math
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -24,8 +30,11 @@ from torch import nn
 
 import devtimer
 from devtimer._process.state import state
+from devtimer._spans import upkeep
 
-TARGETS = {0.07: 0.01, 0.005: 0.02}
+TARGETS = {0.07: {"cpu": 0.005, "cuda": 0.005}, 0.005: {"cpu": 0.015, "cuda": 0.03}}
+START_TARGET, START_SECONDS, STARTS = 0.03, 10, 7
+readings = []  # the seconds of each reading of the log on the program's thread
 
 
 class Layer(nn.Module):
@@ -88,6 +97,16 @@ def hooks():
     return put
 
 
+def timed_without_readings(action):
+    before = len(readings)
+    return timed(action) - sum(readings[before:])
+
+
+def note_readings():
+    read = upkeep._read_and_deliver
+    upkeep._read_and_deliver = lambda **options: readings.append(timed(lambda: read(**options)))
+
+
 @contextlib.contextmanager
 def everything_on(job):
     without = hooks()
@@ -96,14 +115,14 @@ def everything_on(job):
         with_hooks = hooks()
         yield (
             (lambda: (without(), timed(job.step))[1]),
-            (lambda: (with_hooks(), timed(job.step))[1]),
+            (lambda: (with_hooks(), timed_without_readings(job.step))[1]),
         )
         devtimer.configure(output="")
     without()
 
 
 @contextlib.contextmanager
-def thirty_spans(job):
+def thirty_spans_under_a_budget(job):
     def step(span):
         x = next(job.batches).to(job.device)
         for number, part in enumerate(parts):
@@ -116,10 +135,12 @@ def thirty_spans(job):
 
     parts = [job.model[number::28] for number in range(28)]
     names, nothing = [f"part {number}" for number in range(28)], contextlib.nullcontext()
+    devtimer.configure(budget=0.005)  # this is 1%, since each step also holds a plain one
     yield (
         lambda: timed(lambda: step(lambda *_: nothing)),
-        lambda: timed(lambda: (step(devtimer.timed), devtimer.step())),
+        lambda: timed_without_readings(lambda: (step(devtimer.timed), devtimer.step())),
     )
+    devtimer.configure(budget="off")
 
 
 @contextlib.contextmanager
@@ -146,21 +167,22 @@ def traceml(job):
     yield (lambda: timed(job.step)), (lambda: timed(step))
 
 
-CASES = {"run": everything_on, "spans": thirty_spans, "profiler": torch_profiler}
+CASES = {"run": everything_on, "budget": thirty_spans_under_a_budget, "profiler": torch_profiler}
 
 
 def measure(name, length, seconds, device):
-    job, is_ours = job_of(length, device), name in ("run", "spans")
+    job, is_ours = job_of(length, device), name in ("run", "budget")
     devtimer.reset()
-    devtimer.configure(budget=0.005)  # this is 1%, since each step also holds a plain one
-    block = math.ceil(0.4 / length)
+    block = math.ceil(0.1 / length)
     with (CASES | {"traceml": traceml})[name](job) as (plain, profiled):
         for _ in range(130 if is_ours else 3):
             plain(), profiled()
         if state.settings.monitor:  # age it to its rate after a minute
             state.monitor._monitor._began -= 60
+            state.lifecycle._writer._first_saved -= 60
         ratios, lengths, began = [], [], time.perf_counter()
         threads_before = other_threads_time()
+        readings.clear()
         while time.perf_counter() < began + (seconds if name != "profiler" else seconds / 4):
             totals = {plain: 0.0, profiled: 0.0}
             for _ in range(block):
@@ -169,35 +191,75 @@ def measure(name, length, seconds, device):
             ratios.append(totals[profiled] / totals[plain] - 1)
             lengths.append(totals[plain] / block)
         threads = (other_threads_time() - threads_before) / (time.perf_counter() - began)
+    reading = sum(readings) / (block * sum(lengths))
     ratios.sort()
     middle, reach = len(ratios) // 2, math.ceil(0.98 * len(ratios) ** 0.5)
     ends = (max(0, middle - reach), middle, min(middle + reach, len(ratios) - 1))
-    low, figure, high = (ratios[at] + threads * is_ours for at in ends)
+    low, figure, high = (ratios[at] + (threads + reading if is_ours else 0) for at in ends)
     case = f"{name}, {statistics.median(lengths) * 1e3:.1f} ms on {device}"
     words = f"{figure:+.2%}, from {low:+.2%} to {high:+.2%}"
     if is_ours:
-        target = TARGETS[length]
+        target = 0.01 if name == "budget" else TARGETS[length][device]
         met = True if high < target else False if low > target else None
-        common.verdict(case, f"{words}; {threads:.2%} is threads", f"{target:.0%}", met)
+        words += f"; {reading:.2%} is reading and {threads:.2%} threads"
+        common.verdict(case, words, f"{target:.1%}", met)
     else:
         print(f"       {case}: {words}", flush=True)
 
 
+def processor_time(threads):
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(each)) for each in threads)
+
+
 def other_threads_time():
-    """The processor time of the monitor and the writer, without autograd's threads."""
-    writer = state.lifecycle._writer
-    threads = set(sys._current_frames()) - {state.journal.thread, *state.autograd_threads}
-    return sum(time.clock_gettime(time.pthread_getcpuclockid(each)) for each in threads if writer)
+    """That of the monitor and the writer, which `threading` does not list."""
+    listed = {each.ident for each in threading.enumerate()}
+    return processor_time(set(sys._current_frames()) - listed) if state.lifecycle._writer else 0.0
+
+
+def one_start(device):
+    """All that devtimer does from `auto()` on counts, its imports and the device's first use too."""
+    job, without, folder = job_of(0.005, device), hooks(), tempfile.mkdtemp()
+
+    def twenty_steps():
+        return timed(lambda: [job.step() for _ in range(20)])
+
+    def begin():
+        devtimer.auto(), devtimer.configure(output=Path(folder, "run.json"))
+
+    profiled, plain, with_hooks = timed(begin), 0.0, hooks()
+    while profiled < START_SECONDS:
+        profiled += twenty_steps()
+        without(), state.monitor.stop()
+        plain += (seconds := twenty_steps())
+        state.monitor._monitor._began += seconds
+        with_hooks(), state.monitor.refresh()
+    print((profiled + processor_time([state.lifecycle._writer._ident])) / plain - 1)
+
+
+def starts(device):
+    command = [sys.executable, __file__, "--device", device, "one-start"]
+    figures = sorted(float(subprocess.check_output(command)) for _ in range(STARTS))
+    figure = statistics.median(figures)
+    words = f"{figure:+.2%}, from {figures[0]:+.2%} to {figures[-1]:+.2%} in {STARTS} processes"
+    case = f"the first {START_SECONDS} s, 5 ms on {device}"
+    common.verdict(case, words, f"{START_TARGET:.0%}", figure < START_TARGET)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("cases", nargs="*", default=[*CASES, "start"])
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--step", type=float, choices=TARGETS, help="only this length, in seconds")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    note_readings()
     for name in arguments.cases:
-        for length in list(TARGETS)[: 1 if name == "spans" else 2]:
+        if name in ("start", "one-start"):
+            (starts if name == "start" else one_start)(arguments.device)
+            continue
+        lengths = [arguments.step] if arguments.step else list(TARGETS)
+        for length in lengths[:1] if name == "budget" else lengths:
             measure(name, length, arguments.seconds, arguments.device)
     common.finish()
