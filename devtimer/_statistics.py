@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import Annotated, TypeVar
 
 # Bucket i holds the figures in (GROWTH**(i-1), GROWTH**i] seconds, so that its middle is within
 # 0.75% of each. Saved files depend on this value.
@@ -19,45 +19,50 @@ LAST_BUCKET = 1400  # about 35 years
 _PER_LOG = 1 / math.log(GROWTH)
 _NOTHING = GROWTH**ZERO_BUCKET
 
-# The attributes that a merge simply adds up.
-SUMS = (
-    "unmeasured",
-    "squares",
-    "inner",
-    "nested",
-    "host_total",
-    "bad",
-    "unverified",
-    "skipped",
-    "host_timed",
-    "host_bound",
-    "device_bound",
-    "untimed",
-    "estimated",
-)
+# A profile's classes declare their saved fields with these. `_analysis/schema.py` reads the
+# annotations, and gives each name the bounds that a file must keep to.
+T = TypeVar("T")
+Count = int
+Seconds = float
+Amount = float
+Figure = float  # seconds, or NaN if there are none
+Added = Annotated[T, "added"]  # a file may lack it
+Unsaved = Annotated[T, "unsaved"]
 
 
 class Statistics:
-    __slots__ = (
-        *("measured", "total", "minimum", "maximum", "first", "buckets", "stand_ins", "ended"),
-        *SUMS,
-    )
+    measured: Unsaved[int]  # spans with a figure
+    buckets: Unsaved[dict[int, int]]  # a file has this and the next as lists
+    # For each bucket, how many untimed spans its figures stand for, besides themselves.
+    stand_ins: Unsaved[dict[int, int]]
+    total: Seconds
+    minimum: Figure
+    maximum: Figure
+    first: Figure
+    ended: Seconds  # when the last span ended, in seconds since 1970
+    # A merge adds up the rest.
+    unmeasured: Count
+    squares: Amount
+    inner: Seconds  # the part of `total` spent in child spans
+    nested: Added[Seconds]  # the part of `total` in calls that ran inside another call of this row
+    host_total: Seconds
+    bad: Count
+    unverified: Count
+    skipped: Count
+    host_timed: Count  # device spans whose figure came from the host clock
+    host_bound: Count
+    device_bound: Count
+    untimed: Added[Count]  # spans that were only counted, because the budget left their step out
+    estimated: Added[Seconds]  # their time, which is not in `total`
+
+    __slots__ = tuple(__annotations__)
 
     def __init__(self) -> None:
-        self.measured = self.unmeasured = 0  # spans with and without a figure
-        self.total = self.squares = self.host_total = 0.0
-        self.inner = 0.0  # the part of `total` spent in child spans
-        self.nested = 0.0  # the part of `total` in calls that ran inside another call of this row
+        self.measured, self.total, self.ended = 0, 0.0, 0.0
+        self.buckets, self.stand_ins = {}, {}
         self.minimum = self.maximum = self.first = math.nan
-        self.buckets: dict[int, int] = {}
-        self.ended = 0.0  # when the last span ended, in seconds since 1970
-        self.bad = self.unverified = self.skipped = 0
-        self.host_timed = 0  # device spans whose figure came from the host clock
-        self.host_bound = self.device_bound = 0
-        self.untimed = 0  # spans that were only counted, because the budget left their step out
-        self.estimated = 0.0  # their time, which is not in `total`
-        # For each bucket, how many untimed spans its figures stand for, besides themselves.
-        self.stand_ins: dict[int, int] = {}
+        for name in _SUMS:
+            setattr(self, name, 0)
 
     @property
     def count(self) -> int:
@@ -134,7 +139,7 @@ class Statistics:
     def merge(self, other: Statistics) -> None:
         if other.measured:
             self._extend(other.measured, other.total, other.minimum, other.maximum, other.first)
-        for name in SUMS:
+        for name in _SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.ended = max(self.ended, other.ended)
         buckets, so_far = self.buckets, self.buckets.get
@@ -142,6 +147,18 @@ class Statistics:
             buckets[index] = so_far(index, 0) + count
         for index, count in other.stand_ins.items():
             self.stand_ins[index] = self.stand_ins.get(index, 0) + count
+
+    def _weights(self) -> dict[int, int]:
+        """How many spans each bucket stands for."""
+        buckets = self.buckets
+        return buckets | {i: buckets.get(i, 0) + spans for i, spans in self.stand_ins.items()}
+
+    @property
+    def effective_count(self) -> int:
+        """How many figures of equal weight would say as much as these do. This is Kish's rule."""
+        weights = self._weights()
+        squares = sum(spans**2 / max(1, self.buckets.get(i, 0)) for i, spans in weights.items())
+        return min(self.measured, round(sum(weights.values()) ** 2 / squares)) if squares else 0
 
     def _middle(self, index: int) -> float:
         middle = 0.0 if index == ZERO_BUCKET else GROWTH ** (index - 0.5)
@@ -151,9 +168,7 @@ class Statistics:
         """Quantiles within 1% of NumPy's, which interpolate between neighbouring figures."""
         if not self.measured:
             return [math.nan] * len(shares)
-        weights = (
-            Counter(self.buckets) + Counter(self.stand_ins) if self.stand_ins else self.buckets
-        )
+        weights = self._weights()
         indices = sorted(weights)
         reached = list(accumulate(map(weights.__getitem__, indices)))
 
@@ -167,8 +182,9 @@ class Statistics:
 
     def percentile_that_happened(self, share: float) -> float:
         """The figure at the nearest rank. An interpolated one may lie far from every figure."""
-        rank = math.ceil(share * self.measured) - 1
-        return self.quantiles(rank / max(1, self.measured - 1) if rank > 0 else 0.0)[0]
+        spans = self.measured + sum(self.stand_ins.values())
+        rank = max(0, math.ceil(share * spans) - 1)
+        return self.quantiles(rank / max(1, spans - 1))[0]
 
     def after_first(self) -> tuple[float, float]:
         """The mean without the first call, and that mean's variance."""
@@ -177,7 +193,11 @@ class Statistics:
         count = self.measured - 1
         mean = (self.total - self.first) / count
         squares = self.squares - self.first**2 - count * mean**2
-        return mean, max(0.0, squares) / (count - 1) / count
+        variance = max(0.0, squares) / (count - 1) / count
+        return (self.total + self.estimated - self.first) / (count + self.untimed), variance
+
+
+_SUMS = Statistics.__slots__[Statistics.__slots__.index("unmeasured") :]
 
 
 def merged(parts: Iterable[Statistics]) -> Statistics:

@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from .._records import TraceEntry
-from .._statistics import Statistics, merged
+from .._statistics import Added, Amount, Count, Seconds, Statistics, Unsaved, merged
 from .samples import Samples
 from .stalls import Stall
 from .steps import Steps
 
 Key = tuple[str, str]  # path, device
+Rows = dict[Key, Statistics]
 
 
 @dataclass
@@ -23,10 +24,10 @@ class Clock:
     trusted: bool
     fault: str | None
     facts: dict[str, str]
-    tick: float
-    covered: float  # the seconds for which the stream was observed
-    busy: float  # the part of `covered` in which the stream had work queued
-    caught_up: float  # the part of `covered` in which the device had caught up with the host
+    tick: Seconds
+    covered: Seconds  # the seconds for which the stream was observed
+    busy: Seconds  # the part of `covered` in which the stream had work queued
+    caught_up: Seconds  # the part of `covered` in which the device had caught up with the host
 
 
 @dataclass
@@ -34,59 +35,59 @@ class Memory:
     """The bytes that a framework had in use on a device."""
 
     device: str
-    peak: int
+    peak: Count
     steps: list[int]  # the numbers of some steps, from the second to about the last
-    in_use: list[int]  # at the end of each of those
+    in_use: list[Count]  # at the end of each of those
 
 
 @dataclass
 class Run:
     """Where a process's time went, in seconds. The parts add up to `length`."""
 
-    length: float
-    start_up: float = 0.0  # before the first step, and that step too if its start is unknown
-    first_step: float = 0.0
-    steps: float = 0.0  # those of the history
-    between: float = 0.0  # after the first step and before the last, but in none of those
-    after: float = 0.0  # after the last step; without steps, all of the program's time
-    devtimer: float = 0.0  # devtimer's own work and its subscribers', which no other part has
+    length: Seconds
+    start_up: Seconds = 0.0  # before the first step, and that step too if its start is unknown
+    first_step: Seconds = 0.0
+    steps: Seconds = 0.0  # those of the history
+    between: Seconds = 0.0  # after the first step and before the last, but in none of those
+    after: Seconds = 0.0  # after the last step; without steps, all of the program's time
+    devtimer: Seconds = 0.0  # devtimer's own work and its subscribers', which no other part has
 
 
 @dataclass
 class Process:
     """What one process measured."""
 
-    rows: dict[Key, Statistics]
-    rank: int = 0
+    rows: Rows
+    rank: Count = 0
     environment: dict[str, str] = field(default_factory=dict)
     clocks: list[Clock] = field(default_factory=list)
-    steps: int = 0
+    steps: Count = 0
     step_times: Statistics = field(default_factory=Statistics)
-    still_running: int = 0  # spans that had ended on the host but not on the device
+    still_running: Count = 0  # spans that had ended on the host but not on the device
     periodic: bool = False  # saved while the process ran, so later spans are missing
-    cut_short: bool = False  # the process got SIGTERM, or it failed
-    dropped: int = 0  # records that subscribers never got, because too many were waiting
+    cut_short: Added[bool] = False  # the process got SIGTERM, or it failed
+    dropped: Added[Count] = 0  # records that subscribers never got, because too many were waiting
     # The names along each path in which some name has a slash. Other paths split at every slash.
-    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    trace: list[TraceEntry] = field(default_factory=list)
-    epoch: float = 0.0  # seconds since 1970 at perf_counter's zero
-    roles: dict[str, str] = field(default_factory=dict)  # those of `_roles` that spans were given
-    history: Steps | None = None
-    samples: Samples | None = None  # None unless the monitor was on
-    host_only: bool = False  # the program was seen to use no accelerator
-    untimed_steps: int = 0  # those that the budget left out
-    counts: dict[str, float] = field(default_factory=dict)  # what the program counted, in all
-    memory: list[Memory] = field(default_factory=list)
-    automatic: bool = False  # it has automatic phases
-    unseen: list[str] = field(default_factory=list)  # those that were not found
-    stalls: list[Stall] = field(default_factory=list)  # the last few, oldest first
-    saved_at: float = 0.0  # in seconds since 1970
-    saves_every: float = 0.0  # if set, it saves again within this time for as long as it lives
-    size: int = 0  # how many ranks its job has at least, or 0 if that is unknown
-    is_helper: bool = False  # it is a worker that shares its parent's rank
-    run: Run | None = None
+    names: Added[dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    trace: Unsaved[list[TraceEntry]] = field(default_factory=list)
+    epoch: Unsaved[float] = 0.0  # seconds since 1970 at perf_counter's zero
+    roles: Added[dict[str, str]] = field(default_factory=dict)  # as in `_roles`, by path
+    history: Added[Steps | None] = None
+    samples: Added[Samples | None] = None  # None unless the monitor was on
+    host_only: Added[bool] = False  # no accelerator that has an adapter was at work
+    untimed_steps: Added[Count] = 0  # those that the budget left out
+    counts: Added[dict[str, Amount]] = field(default_factory=dict)  # what the program counted
+    memory: Added[list[Memory]] = field(default_factory=list)
+    automatic: Added[bool] = False  # it has automatic phases
+    unseen: Added[list[str]] = field(default_factory=list)  # those that were not found
+    stalls: Added[list[Stall]] = field(default_factory=list)  # the last few, oldest first
+    saved_at: Added[Seconds] = 0.0  # in seconds since 1970
+    saves_every: Added[Seconds] = 0.0  # if set, it saves again within this time while it lives
+    size: Added[Count] = 0  # how many ranks its job has at least, or 0 if that is unknown
+    is_helper: Added[bool] = False  # it is a worker that shares its parent's rank
+    run: Added[Run | None] = None
     # How many of `steps` are of another kind than the history's, by what ended them.
-    other_steps: dict[str, int] = field(default_factory=dict)
+    other_steps: Added[dict[str, Count]] = field(default_factory=dict)
 
     @property
     def is_empty(self) -> bool:
@@ -108,7 +109,7 @@ def steps_by_rank(processes: list[Process]) -> Counter[int]:
     return steps
 
 
-def combined(processes: list[Process]) -> dict[Key, Statistics]:
+def combined(processes: list[Process]) -> Rows:
     """One table for all processes. Ranks that each have their own GPU share a row, on "cuda:*"."""
     if len(processes) == 1:
         return processes[0].rows

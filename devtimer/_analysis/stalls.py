@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from .._statistics import Seconds
 from .._text import long_duration, printable
 
 Waiting = Literal["yes", "maybe", "no"]
@@ -23,8 +24,8 @@ class Frame:
 
 @dataclass
 class Stall:
-    began: float  # in seconds since 1970
-    seconds: float  # until it was noticed or, once it is over, until it ended
+    began: Seconds  # in seconds since 1970
+    seconds: Seconds  # until it was noticed or, once it is over, until it ended
     step: int
     spans: list[str]  # the paths of those that were open, outermost first
     stack: list[Frame]  # outermost first

@@ -8,16 +8,20 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import add
+from typing import TypeAlias
 
 from .._records import OUTSIDE, OVERFLOW
+from .._statistics import Added, Amount, Count, Seconds
+
+Column: TypeAlias = "array[float]"  # 32-bit seconds, one for each window
 
 
 @dataclass
 class SlowStep:
     step: int
-    seconds: float
-    cost: dict[str, float]
-    collecting: float  # seconds in the garbage collector
+    seconds: Seconds
+    cost: dict[str, Seconds]
+    collecting: Seconds  # seconds in the garbage collector
     compiles: int
 
 
@@ -30,21 +34,21 @@ class Steps:
     """
 
     # Seconds by path, over all the steps.
-    cost: dict[str, float]
-    host: dict[str, float]
-    outlasting: dict[str, float]  # host time behind a backlog, which the span then outlasted
-    behind: int  # how many steps ended with the device over a whole step behind the host
+    cost: dict[str, Seconds]
+    host: dict[str, Seconds]
+    outlasting: dict[str, Seconds]  # host time behind a backlog, which the span then outlasted
+    behind: Count  # how many steps ended with the device over a whole step behind the host
     # One item for each window of steps, oldest first.
-    places: list[int]  # of its first step, counted from the start of the profile
+    places: list[Count]  # of its first step, counted from the start of the profile
     numbers: list[int]  # the program's number for that step
-    counts: list[int]
-    seconds: list[float]
-    window_cost: dict[str, array[float]]
-    window_own: dict[str, array[float]]
+    counts: list[Count]
+    seconds: list[Seconds]
+    window_cost: dict[str, Column]
+    window_own: dict[str, Column]
     slowest: list[SlowStep]
     # These too have an item for each window.
-    timed: list[int] = field(default_factory=list)  # its timed steps; empty if all were timed
-    amounts: dict[str, list[float]] = field(default_factory=dict)  # what the program counted
+    timed: Added[list[Count]] = field(default_factory=list)  # its timed steps; empty if all were
+    amounts: Added[dict[str, list[Amount]]] = field(default_factory=dict)  # what was counted
 
     @property
     def count(self) -> int:
@@ -66,7 +70,7 @@ class Steps:
         by_weight = sorted(self.window_own, key=lambda path: -sum(self.window_own[path]))
         kept = {*by_weight[:most], *keep, OUTSIDE} - {OVERFLOW}
 
-        def narrow(columns: dict[str, array[float]]) -> dict[str, array[float]]:
+        def narrow(columns: dict[str, Column]) -> dict[str, Column]:
             rest = summed((v for p, v in columns.items() if p not in kept), len(self.places))
             return {p: v for p, v in columns.items() if p in kept} | {OVERFLOW: array("f", rest)}
 

@@ -81,7 +81,8 @@ class _Profiles(FileKind[list[Process]]):
 
 def _interval(row: Statistics) -> Interval:
     """A 95% interval on the row's median, widened by the histogram's error."""
-    share = (median_rank(row.measured, 0.95) or 0) / max(1, row.measured - 1)
+    count = row.effective_count
+    share = (median_rank(count, 0.95) or 0) / max(1, count - 1)
     low, high = row.quantiles(share, 1 - share)
     return low / _HISTOGRAM_ERROR, high * _HISTOGRAM_ERROR
 

@@ -105,7 +105,7 @@ DEEP = json.loads("[" * 200 + "]" * 200)
     [
         ("profile", (*ROW, "minimum"), 1.0, "the minimum, 1.0, is above the maximum"),
         ("profile", (*ROW, "nested"), -1, "rows[0].nested"),
-        ("profile", ("processes", 0, "clocks", 0, "busy"), 1e308, "`busy` is 1e+308"),
+        ("profile", ("processes", 0, "clocks", 0, "busy"), 1e308, "clocks[0].busy"),
         ("profile", ("processes", 0, "names"), {"a/b": ["a", "c"]}, "names given for 'a/b'"),
         ("profile", ("processes", 0, "dropped"), -1, "dropped"),
         ("profile", ("version",), 1.0, "`version` must be a whole number such as 1, not 1.0"),

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import random
@@ -7,6 +8,7 @@ from support import ROOT, caught, rows, work
 
 import devtimer
 from devtimer import Profile, _files
+from devtimer._analysis import storage
 
 SAMPLES = ROOT / "tests" / "samples"
 
@@ -52,6 +54,23 @@ def test_every_format_version_has_a_sample_that_loads():
         assert (row["device"], row["count"], row["bound"]) == ("sim:0", 20, "device")
         assert row["p50"] == pytest.approx(0.01, rel=0.01)
         assert "20 steps" in str(profile)
+
+
+def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
+    """The release that saved the sample also wrote the report beside it."""
+    sample = SAMPLES / "profile-v1-estimates.json"
+    assert json.loads(storage.encode(storage.load(sample))) == json.loads(sample.read_bytes())
+    Profile.load(sample).report(text := io.StringIO(), format="json")
+    now = json.loads(text.getvalue())
+    then = json.loads(sample.with_suffix(".report.json").read_bytes())
+    for key in "rows", "stragglers", "changes", "memory":
+        assert now[key] == [pytest.approx(each) for each in then[key]]
+    assert (now["counts"], now["rates"]) == (then["counts"], pytest.approx(then["rates"]))
+    for key, value in then["diagnosis"].items():
+        assert now["diagnosis"][key] == (pytest.approx(value) if type(value) is float else value)
+    words = " ".join(str(Profile.load(sample)).split())
+    assert "(not timed) 501 us 5%" in words
+    assert "timing 118 of 600 steps" in words
 
 
 def test_a_file_saved_again_on_windows(path):
