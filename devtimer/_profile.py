@@ -7,11 +7,12 @@ import os
 from collections.abc import Iterable
 from typing import IO, Any
 
-from ._analysis import data, summary
+from ._analysis import data
 from ._analysis.analysis import Analysis
 from ._analysis.changes import Change
-from ._analysis.diagnosis import Diagnosis
+from ._analysis.diagnosis import Diagnosis, diagnose
 from ._analysis.stragglers import Straggler
+from ._analysis.summary import Summary
 
 PathLike = str | os.PathLike[str]
 
@@ -29,11 +30,11 @@ class Profile:
 
     def diagnosis(self) -> Diagnosis:
         """What limits the step, and where to look. The report says the same in words."""
-        return Analysis(self._processes).diagnosis
+        return diagnose(Analysis(self._processes))
 
     def changes(self) -> list[Change]:
         """The lasting changes of speed, oldest first, with `step`, `path` and `ratio`."""
-        return Analysis(self._processes).changes
+        return Analysis(self._processes).changes_and_drift[0]
 
     def stragglers(self) -> list[Straggler]:
         """The spans that make a rank late, worst first, with `rank`, `path` and `excess`."""
@@ -46,11 +47,8 @@ class Profile:
             for profile in group if isinstance(group, Iterable) else [group]:
                 if not isinstance(profile, Profile):
                     raise TypeError(f"merge() takes profiles; read {group!r:.80} with Profile.load")
-                Profile._add_to(profile, processes)
+                processes += profile._processes  # noqa: SLF001
         return Profile(processes)
-
-    def _add_to(self, processes: list[data.Process]) -> None:
-        processes += self._processes
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, atomically. The trace is not included."""
@@ -91,17 +89,16 @@ class Profile:
         """
         from ._render import report, terminal
 
-        presentation = report.present(summary.summarise(self._processes, depth, top))
-        terminal.show_in(format, presentation, file)
+        terminal.show_in(format, report.present(Summary(self._processes, depth, top)), file)
 
     def __str__(self) -> str:
         self.report(text := io.StringIO())
         return text.getvalue().rstrip()
 
     def _repr_html_(self) -> str:
-        from ._render import formats, page
+        from ._render import formats, report
 
-        return formats.styled(page.body(summary.summarise(self._processes)))
+        return formats.styled(report.page(Summary(self._processes)))
 
     def __repr__(self) -> str:
         rows = len({key for process in self._processes for key in process.rows})

@@ -12,7 +12,13 @@ OUTSIDE = "(outside any span)"  # stands for a path, for the part of a step that
 OVERFLOW = "(other)"  # names a row or a column that holds what found no room of its own
 UNTIMED = "(not timed)"  # stands for a path, for time in untimed steps that no timed one explains
 STEP = "(step)"  # stands for a path, for the whole step
+# The parts of a step that belong to no span, each with the words that say where its time went.
+NO_SPAN = {OUTSIDE: "outside any span", UNTIMED: "in spans that were not timed"}
 RECURSIVE = " (recursive)"  # ends the name of a row that holds calls from many depths
+
+
+def where(path: str) -> str:
+    return NO_SPAN.get(path) or f"in {path!r}"
 
 
 def item_by_name(record: Any, key: Any) -> Any:

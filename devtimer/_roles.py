@@ -25,6 +25,12 @@ _MIXTURES = {
     *("and", "with", "without", "no", "not", "skip", "before", "after", "pre", "post"),
     *("prepare", "pack", "unpack", "setup", "init"),
 }
+# Words in the names of spans that may hold a wait among other work, the most telling first.
+_HINTS = (
+    re.compile(rf"{_COLLECTIVE.pattern}|\b(barrier|broadcast|halo)"),
+    re.compile(r"\b(sync|wait|comm(?!it)|exchange|[nr]ccl|mpi)"),
+    re.compile(r"\b(backward|bwd)"),
+)
 
 
 def words_in(name: str) -> list[str]:
@@ -45,3 +51,11 @@ def means_peers(name: str) -> bool:
     if parts[1:] and not _COMPANY.union(["distributed"]).intersection(words_in(parts[-2])):
         return False  # it is some object's `send`
     return bool(_EXCHANGES.intersection(words)) and set(words) <= _EXCHANGES | _COMPANY
+
+
+def likeliest_waits(paths: list[str]) -> list[str]:
+    """Those whose names hint most strongly that they hold a wait for other ranks."""
+    for hint in _HINTS:
+        if found := [path for path in paths if hint.search(" ".join(words_in(path)))]:
+            return found
+    return []

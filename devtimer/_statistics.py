@@ -193,8 +193,9 @@ class Statistics:
         count = self.measured - 1
         mean = (self.total - self.first) / count
         squares = self.squares - self.first**2 - count * mean**2
-        variance = max(0.0, squares) / (count - 1) / count
-        return (self.total + self.estimated - self.first) / (count + self.untimed), variance
+        if self.estimated:
+            mean = (self.total + self.estimated - self.first) / (count + self.untimed)
+        return mean, max(0.0, squares) / (count - 1) / count
 
 
 _SUMS = Statistics.__slots__[Statistics.__slots__.index("unmeasured") :]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+_UNITS = ((1, "s"), (1e3, "ms"), (1e6, "us"), (1e9, "ns"))
+
 
 def duration(seconds: float) -> str:
     """Three significant digits in the unit that suits: '4.31 ms'."""
@@ -13,14 +15,7 @@ def duration(seconds: float) -> str:
     if seconds == 0:
         return "0 ms"
     size = abs(float(f"{seconds:.3g}"))
-    scale, unit = next(
-        (
-            (scale, unit)
-            for scale, unit in ((1, "s"), (1e3, "ms"), (1e6, "us"))
-            if size * scale >= 1
-        ),
-        (1e9, "ns"),
-    )
+    scale, unit = next((each for each in _UNITS if size * each[0] >= 1), _UNITS[-1])
     decimals = 0 if size * scale >= 100 else 1 if size * scale >= 10 else 2
     return f"{seconds * scale:.{decimals}f} {unit}"
 
@@ -35,14 +30,24 @@ def long_duration(seconds: float) -> str:
 def some(items: Iterable[str], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     items = list(items)
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
+def _with_prefix(amount: float) -> tuple[str, str]:
+    rounded = float(f"{amount:.3g}")
+    power = sum(abs(rounded) >= 1000**n for n in range(1, 6))
+    return f"{rounded / 1000**power:g}", ("", "k", "M", "G", "T", "P")[power]
 
 
 def rate(amount: float, unit: str) -> str:
     """Three significant digits with a decimal prefix: '12.5 GB/s'."""
-    rounded = float(f"{amount:.3g}")
-    power = sum(abs(rounded) >= 1000**n for n in range(1, 6))
-    return f"{rounded / 1000**power:g} {' kMGTP'[power].strip()}{unit}"
+    return " ".join(_with_prefix(amount)) + unit
+
+
+def quantity(amount: float) -> str:
+    """The same without a unit: '12.5k'."""
+    return "".join(_with_prefix(amount))
 
 
 def size(amount: float) -> str:

@@ -9,14 +9,13 @@ from typing import Any
 from .._records import HOST
 from .._roles import PEERS
 from .._statistics import Statistics
-from . import changes, stragglers
+from . import changes, hangs, runs, slowest, stragglers
 from .data import Key, Process, combined, names_of
-from .diagnosis import Diagnosis, diagnose
-from .paths import in_tree_order, parents
-from .roles import roles_of
+from .paths import in_tree_order, parents, under_anchors
+from .roles import has_own_spans, roles_of
 from .sampled import Sampled
 from .samples import Seen
-from .shares import Shares, shares_of, step_time
+from .shares import Shares, shares_of
 
 _MOST = 2 / 3
 _FEWEST_SAMPLES = 10  # in a span, for a `bound`
@@ -24,49 +23,54 @@ _FEWEST_SAMPLES = 10  # in a span, for a `bound`
 
 class Analysis:
     def __init__(self, processes: list[Process]) -> None:
-        self.processes = processes
+        self.processes, self.job = processes, runs.job_among(processes)
         self.table, self.names = combined(processes), names_of(processes)
         self.parent_of = parents((path for path, _ in self.table), self.names)
+        self.anchor_of = under_anchors(self.parent_of, self.names)
         self.roles, self.sampled = roles_of(processes), Sampled(processes)
+        self.has_several_ranks = len({process.rank for process in processes}) > 1
+        self.has_own_spans = has_own_spans(processes)
+        self.run = runs.run_of(self.job)
+
+    def on_rank(self, rank: int) -> str:
+        """The words that name a rank, if there are several."""
+        return f" on rank {rank}" if self.has_several_ranks else ""
 
     @cached_property
     def shares(self) -> Shares:
-        return shares_of(self.processes, self.names, self.roles)
+        return shares_of(self.processes, self.job, self.parent_of, self.roles)
 
     @cached_property
-    def ranks(self) -> stragglers.Findings:
-        return stragglers.find(self.processes, self.roles)
+    def ranks(self) -> stragglers.Comparison:
+        return stragglers.compare(self.job, self.roles)
+
+    @cached_property
+    def marked_waits(self) -> set[str]:
+        return {path for path, role in self.roles.items() if role == PEERS}
 
     @cached_property
     def waits(self) -> set[str]:
-        return self.ranks.waits | {path for path, role in self.roles.items() if role == PEERS}
+        return self.marked_waits.union(self.ranks.assumed)
 
     @cached_property
-    def diagnosis(self) -> Diagnosis:
-        return diagnose(
-            self.processes, self.shares, self.sampled, self.roles, self.ranks.stragglers
-        )
-
-    @cached_property
-    def changes(self) -> list[changes.Change]:
+    def changes_and_drift(self) -> tuple[list[changes.Change], changes.Drift | None]:
         slow = {straggler.rank for straggler in self.ranks.stragglers}
-        return changes.find(self.processes, self.names, self.waits, slow)
+        return changes.find(self.job, self.names, self.waits, slow)
+
+    @cached_property
+    def slowest(self) -> list[slowest.Outlier]:
+        return slowest.find(self.job, self.waits)
+
+    @cached_property
+    def hang(self) -> hangs.Hang | None:
+        return hangs.find(self.processes)
 
     @cached_property
     def _share_of_row(self) -> dict[Key, float]:
-        """With its children's. A path that has several rows has its share on the longest."""
-        if not any(process.history for process in self.processes):
-            return {}
-        shares = dict(self.shares.by_path)
-        for path, _ in in_tree_order(self.parent_of, children_first=True):
-            if path in shares and (parent := self.parent_of[path]):
-                shares[parent] = shares.get(parent, 0.0) + shares[path]
+        """A path that has several rows has its share on the longest."""
+        shares = self.shares.with_children if self.shares.are_costs else {}
         longest = {key[0]: key for key in sorted(self.table, key=lambda k: self.table[k].total)}
-        return {key: min(1.0, shares[path]) for path, key in longest.items() if path in shares}
-
-    @cached_property
-    def _step(self) -> float | None:
-        return mean[0] if (mean := step_time(self.processes)) else None
+        return {key: shares[path] for path, key in longest.items() if path in shares}
 
     @cached_property
     def _seen_in(self) -> dict[str, Seen]:
@@ -92,39 +96,31 @@ class Analysis:
         return "host" if seen.dry - seen.collective >= _MOST * seen.seconds else None
 
     def row(self, key: Key) -> dict[str, Any]:
-        """A row as `Profile.rows` gives it."""
-        statistics, share = self.table[key], self._share_of_row.get(key)
-        step = self._step
-        return as_dict(key, statistics) | {
+        """A row as `Profile.rows` gives it. An unknown key gets one with no figures."""
+        statistics, share = self.table.get(key) or Statistics(), self._share_of_row.get(key)
+        step = self.shares.step
+        p50, p90, p99 = statistics.quantiles(0.5, 0.9, 0.99)
+        return {
+            "path": key[0],
+            "device": key[1],
+            "count": statistics.count,
+            "total": statistics.net_total,
+            "self": statistics.net_self,
+            "mean": statistics.mean,
+            "min": statistics.minimum,
+            "max": statistics.maximum,
+            "first": statistics.first,
+            "p50": p50,
+            "p90": p90,
+            "p99": p99,
+            "host_total": statistics.net_host_total,
             "bound": self._bound(key, statistics),
+            "bad": statistics.bad,
+            "unverified": statistics.unverified,
+            "skipped": statistics.skipped,
             "per_step": None if share is None or step is None else share * step,
             "share": share,
             "step": step,
             "peers": self.roles.get(key[0]) == PEERS,
+            "untimed": statistics.untimed,
         }
-
-
-def as_dict(key: Key, statistics: Statistics) -> dict[str, Any]:
-    """A row's own figures, with None for those that depend on the rest of the profile."""
-    p50, p90, p99 = statistics.quantiles(0.5, 0.9, 0.99)
-    return {
-        "path": key[0],
-        "device": key[1],
-        "count": statistics.count,
-        "total": statistics.net_total,
-        "self": statistics.net_self,
-        "mean": statistics.mean,
-        "min": statistics.minimum,
-        "max": statistics.maximum,
-        "first": statistics.first,
-        "p50": p50,
-        "p90": p90,
-        "p99": p99,
-        "host_total": statistics.net_host_total,
-        "bound": None,
-        "bad": statistics.bad,
-        "unverified": statistics.unverified,
-        "skipped": statistics.skipped,
-        **dict.fromkeys(("per_step", "share", "step", "peers")),
-        "untimed": statistics.untimed,
-    }

@@ -109,6 +109,18 @@ def steps_by_rank(processes: list[Process]) -> Counter[int]:
     return steps
 
 
+def rows_by_rank(processes: list[Process]) -> dict[int, dict[str, Statistics]]:
+    """Each rank's statistics by path, whatever the device."""
+    parts: dict[int, dict[str, list[Statistics]]] = defaultdict(lambda: defaultdict(list))
+    for process in processes:
+        for (path, _), row in process.rows.items():
+            parts[process.rank][path].append(row)
+    return {
+        rank: {path: each[0] if len(each) == 1 else merged(each) for path, each in rows.items()}
+        for rank, rows in sorted(parts.items())
+    }
+
+
 def combined(processes: list[Process]) -> Rows:
     """One table for all processes. Ranks that each have their own GPU share a row, on "cuda:*"."""
     if len(processes) == 1:

@@ -17,9 +17,15 @@ State = Literal["running", "hung", "waiting", "dead", "failed", "finished", "mis
 
 _MISSED_SAVES, _SLACK = 2, 0.5  # a rank is silent after so many of its gaps, and so many seconds
 _MOST_SIZE = 1 << 20
+_WORDS = {
+    "failed": "ended in an error or a signal",
+    "finished": "exited",
+    "running": "not stalled",
+    "missing": "no file here",
+}
 
 
-class Rank(NamedTuple):
+class RankState(NamedTuple):
     rank: int
     state: State
     stall: Stall | None = None
@@ -27,8 +33,8 @@ class Rank(NamedTuple):
 
 @dataclass
 class Hang:
-    ranks: list[Rank]
-    culprits: list[Rank]  # empty if the files do not show who is at fault
+    ranks: list[RankState]
+    culprits: list[RankState]  # empty if the files do not show who is at fault
     text: str
 
 
@@ -53,13 +59,13 @@ def is_silent(process: Process, now: float) -> bool:
     return process.periodic and process.saves_every > 0 and now > promised
 
 
-def state_of(process: Process, now: float) -> Rank:
+def state_of(process: Process, now: float) -> RankState:
     if stall := standing_stall(process):
         waits = stall.device_waits or (stall.waiting == "yes" and not stall.device_span)
-        return Rank(process.rank, "waiting" if waits else "hung", stall)
+        return RankState(process.rank, "waiting" if waits else "hung", stall)
     if process.periodic:
-        return Rank(process.rank, "dead" if is_silent(process, now) else "running")
-    return Rank(process.rank, "failed" if process.cut_short else "finished")
+        return RankState(process.rank, "dead" if is_silent(process, now) else "running")
+    return RankState(process.rank, "failed" if process.cut_short else "finished")
 
 
 def find(processes: list[Process]) -> Hang | None:
@@ -73,24 +79,29 @@ def find(processes: list[Process]) -> Hang | None:
     if not (has_stall or (has_failed and any(rank.state == "dead" for rank in ranks))):
         return None
     size = min(_MOST_SIZE, max(process.size for process in latest.values()))
-    ranks += [Rank(number, "missing") for number in range(size) if number not in latest]
+    ranks += [RankState(number, "missing") for number in range(size) if number not in latest]
     culprits, verdict = _judge(ranks, latest)
     at_fault = {each.rank for each in culprits}
     for at, each in enumerate(ranks):
         if culprits and each.stall and each.stall.waiting == "maybe" and each.rank not in at_fault:
             ranks[at] = each._replace(state="waiting")
     sentences = [verdict, *_about_the_others([r for r in ranks if r.rank not in at_fault])]
-    seconds = max((now - rank.stall.began for rank in ranks if rank.stall), default=0.0)
-    lead = [f"The job has made no progress for {long_duration(seconds)}."] * has_stall
-    return Hang(ranks, culprits, " ".join(filter(None, lead + sentences)))
+    if has_stall:
+        seconds = max(now - rank.stall.began for rank in ranks if rank.stall)
+        sentences.insert(0, f"The job has made no progress for {long_duration(seconds)}.")
+    return Hang(ranks, culprits, " ".join(filter(None, sentences)))
 
 
-def _numbers(ranks: list[Rank], verb: str = "is", plural: str = "are") -> str:
+def _numbers(ranks: list[RankState], verb: str = "is", plural: str = "are") -> str:
     numbers = some(str(each.rank) for each in ranks)
     return f"Ranks {numbers} {plural}" if ranks[1:] else f"Rank {numbers} {verb}"
 
 
-def _place(stall: Stall | None) -> str:
+def _have(ranks: list[RankState]) -> str:
+    return _numbers(ranks, "has", "have")
+
+
+def place_of(stall: Stall | None) -> str:
     if stall is None:
         return ""
     span = f" in {stall.spans[-1]!r}" if stall.spans else ""
@@ -99,18 +110,17 @@ def _place(stall: Stall | None) -> str:
     return f"{span}{at}" if span else at[1:]
 
 
-def _groups(ranks: list[Rank], by_step: bool = False) -> list[list[Rank]]:
+def _groups(ranks: list[RankState], by_step: bool = False) -> list[list[RankState]]:
     """The ranks that stand at the same place, the largest group first."""
     groups = defaultdict(list)
     for each in ranks:
-        groups[each.state, _place(each.stall), by_step and each.stall and each.stall.step].append(
-            each
-        )
+        step = each.stall.step if by_step and each.stall else None
+        groups[each.state, place_of(each.stall), step].append(each)
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _judge(ranks: list[Rank], latest: dict[int, Process]) -> tuple[list[Rank], str]:
-    def in_state(state: State) -> list[Rank]:
+def _judge(ranks: list[RankState], latest: dict[int, Process]) -> tuple[list[RankState], str]:
+    def in_state(state: State) -> list[RankState]:
         return [each for each in ranks if each.state == state]
 
     stalled = [(each, each.stall) for each in ranks if each.stall]
@@ -124,11 +134,9 @@ def _judge(ranks: list[Rank], latest: dict[int, Process]) -> tuple[list[Rank], s
         *others, group = _groups(on_host)
         if others and len(others[-1]) == len(group):  # one may be a wait that was not recognised
             return [], "Ranks stand at different places, and nothing shows which waits for which."
-        return group, f"{_numbers(group)} hung{_place(group[0].stall)}."
-    if len(stalled) < len(ranks):
-        for state, words in ("failed", "ended in an error or a signal"), ("finished", "exited"):
-            if gone := in_state(state):  # type: ignore[arg-type]
-                return gone, f"{_numbers(gone, 'has', 'have')} {words}, and the others wait."
+        return group, f"{_numbers(group)} hung{place_of(group[0].stall)}."
+    if gone := in_state("failed") or in_state("finished"):
+        return gone, f"{_have(gone)} {_WORDS[gone[0].state]}, and the others wait."
     # A collective that waits in a span of another name looks like a stuck device, on most ranks.
     on_device = [(each, stall) for each, stall in hung if stall.device]
     spans = defaultdict(list)
@@ -140,27 +148,22 @@ def _judge(ranks: list[Rank], latest: dict[int, Process]) -> tuple[list[Rank], s
         assert stall is not None
         return fewest, (
             f"{_numbers(fewest)} hung on the device: {stall.about_the_device()}, and the host "
-            f"is{_place(stall)}."
+            f"is{place_of(stall)}."
         )
-    if running := in_state("running"):
-        if in_state("waiting"):
-            return (
-                running,
-                f"{_numbers(running, 'has', 'have')} reported no stall, while others wait.",
-            )
-        return [], ""
-    if in_state("missing"):
+    if (running := in_state("running")) and in_state("waiting"):
+        return running, f"{_have(running)} reported no stall, while others wait."
+    if running or in_state("missing"):
         return [], ""
     return _out_of_step([each for each, _ in stalled])
 
 
-def _out_of_step(ranks: list[Rank]) -> tuple[list[Rank], str]:
+def _out_of_step(ranks: list[RankState]) -> tuple[list[RankState], str]:
     """Every rank waits. If they wait at different places, some have skipped a call."""
     groups = _groups([each._replace(state="waiting") for each in ranks], by_step=True)
+    if len(ranks) == 1:
+        return [], ""
     if len(groups) == 1:
-        return [], "All ranks stand at the same place, so the files do not show a cause." * bool(
-            ranks[1:]
-        )
+        return [], "All ranks stand at the same place, so the files do not show a cause."
     most, odd = groups[0], groups[-1]
     if len(most) == len(odd) and _lead(most[0], odd[0]) > 0:
         most, odd = odd, most
@@ -175,11 +178,11 @@ def _out_of_step(ranks: list[Rank]) -> tuple[list[Rank], str]:
     numbers = {each.rank for each in odd}
     return [each for each in ranks if each.rank in numbers], (
         f"{_numbers(odd, 'seems', 'seem')} to {cause}, and now "
-        f"{'wait' if odd[1:] else 'waits'}{_place(stall)}, in step {stall.step}."
+        f"{'wait' if odd[1:] else 'waits'}{place_of(stall)}, in step {stall.step}."
     )
 
 
-def _lead(one: Rank, other: Rank) -> int:
+def _lead(one: RankState, other: RankState) -> int:
     """Positive if the one is further on: by its step, or else by its line in a common function."""
     assert one.stall is not None and other.stall is not None
     if one.stall.step != other.stall.step:
@@ -192,34 +195,16 @@ def _lead(one: Rank, other: Rank) -> int:
     return 0
 
 
-def _about_the_others(ranks: list[Rank]) -> Iterator[str]:
-    words = {
-        "failed": "ended in an error or a signal",
-        "finished": "exited",
-        "running": "not stalled",
-    }
+def _about_the_others(ranks: list[RankState]) -> Iterator[str]:
     groups = _groups(ranks)
     for group in groups[:4]:
         first, stall = group[0], group[0].stall
-        if first.state == "missing":
-            yield f"{_numbers(group, 'has', 'have')} no file here."
-        elif stall is None:
-            yield f"{_numbers(group, 'has', 'have')} {words[first.state]}."
+        if stall is None:
+            yield f"{_have(group)} {_WORDS[first.state]}."
         else:
             waits = first.state == "waiting"
-            device = f"; {stall.about_the_device()}" * bool(stall.device and not waits)
+            device = f"; {stall.about_the_device()}" if stall.device and not waits else ""
             verb = "waiting" if waits else "stalled"
-            yield f"{_numbers(group)} {verb}{_place(stall)}, in step {stall.step}{device}."
+            yield f"{_numbers(group)} {verb}{place_of(stall)}, in step {stall.step}{device}."
     if groups[4:]:
         yield f"{sum(map(len, groups[4:]))} more ranks are elsewhere."
-
-
-def past_stalls(processes: list[Process]) -> Iterator[str]:
-    """A note on the longest stall after which the job went on."""
-    over = [(p.rank, s) for p in processes for s in p.stalls if s is not standing_stall(p)]
-    if over:
-        rank, stall = max(over, key=lambda each: (each[1].waiting == "no", each[1].seconds))
-        yield (
-            f"Rank {rank} made no progress for {long_duration(stall.seconds)} in step {stall.step}"
-            f"{',' * (not stall.spans)}{_place(stall)}, and then went on."
-        )

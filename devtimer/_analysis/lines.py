@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"(?<![\d:])\d+")  # after a colon it is a line of a file
 
 
 @dataclass
-class Line:
+class TableLine:
     """A line stands for one row of the profile, or for the like rows of repeated layers."""
 
     path: str
@@ -30,7 +30,7 @@ class Line:
     parent: str
     rows: list[dict[str, Any]] = field(default_factory=list)
     statistics: Statistics = field(default_factory=Statistics)
-    share: float | None = None  # of the step or, without steps, of the parent
+    share: float | None = None  # of the whole that `Shares` names
 
     def common(self, key: str) -> Any:
         values = {row[key] for row in self.rows}
@@ -41,7 +41,7 @@ class Line:
         return sum(known) if known else None
 
 
-def lines_of(analysis: Analysis, rows: dict[Key, dict[str, Any]], fold: bool) -> list[Line]:
+def lines_of(analysis: Analysis, rows: dict[Key, dict[str, Any]], fold: bool) -> list[TableLine]:
     keys = defaultdict(list)
     for key in rows:
         keys[key[0]].append(key)
@@ -50,26 +50,23 @@ def lines_of(analysis: Analysis, rows: dict[Key, dict[str, Any]], fold: bool) ->
     if fold:
         names |= dict(_folded_names(analysis, names))
     shown = {"": ""}  # the path of each row's line
-    lines: dict[str, dict[str, Line]] = defaultdict(dict)
+    lines: dict[str, dict[str, TableLine]] = defaultdict(dict)
     for path, depth in in_tree_order(parent_of):
         parent = shown[parent_of[path]]
         shown[path] = f"{parent}/{names[path]}" if parent_of[path] else names[path]
         for _, device in keys[path]:
-            line = Line(shown[path], names[path], device, depth, parent)
+            line = TableLine(shown[path], names[path], device, depth, parent)
             lines[line.path].setdefault(device, line).rows.append(rows[path, device])
     tree = {path: next(iter(each.values())).parent for path, each in lines.items()}
     ordered = [line for path, _ in in_tree_order(tree) for line in lines[path].values()]
-    totals: dict[str, float] = defaultdict(float)
+    shares = analysis.shares
     for line in ordered:
         parts = [analysis.table[row["path"], line.device] for row in line.rows]
         line.statistics = parts[0] if len(parts) == 1 else merged(parts)
-        totals[line.path] += line.statistics.net_total
-        totals[""] += line.statistics.net_total * (not line.parent)
-    for line in ordered:
-        if analysis.shares.is_of_the_step:
+        if shares.are_costs:
             line.share = line.sum_of("share")
-        elif totals[line.parent] and line.statistics.measured:
-            line.share = min(1.0, line.statistics.net_total / totals[line.parent])
+        elif shares.seconds and line.statistics.measured:
+            line.share = min(1.0, line.statistics.net_total / shares.seconds)
     return ordered
 
 
@@ -77,13 +74,12 @@ def _folded_names(analysis: Analysis, names: dict[str, str]) -> Iterator[tuple[s
     """Siblings fold if their names differ only in a number, and their times are alike."""
     totals: dict[str, float] = defaultdict(float)
     for (path, _), statistics in analysis.table.items():
-        totals[path] += statistics.after_first()[0] * statistics.measured
+        totals[path] += statistics.after_first()[0] * statistics.count
     groups = defaultdict(list)
     for path, name in names.items():
         if number := _NUMBER.search(name):
-            groups[analysis.parent_of[path], name[: number.start()], name[number.end() :]].append(
-                path
-            )
+            before, after = name[: number.start()], name[number.end() :]
+            groups[analysis.parent_of[path], before, after].append(path)
     for (_, before, after), paths in groups.items():
         usual = median(totals[path] for path in paths)
         alike = [path for path in paths if totals[path] <= _UNLIKE * usual]
@@ -91,7 +87,7 @@ def _folded_names(analysis: Analysis, names: dict[str, str]) -> Iterator[tuple[s
             yield from ((path, f"{before}*{after} (x{len(alike)})") for path in alike)
 
 
-def pruned(lines: list[Line], depth: int | None, top: int | None) -> list[Line]:
+def pruned(lines: list[TableLine], depth: int | None, top: int | None) -> list[TableLine]:
     """A line weighs at least as much as any below it, so each one that is kept has its parents."""
     lines = [line for line in lines if depth is None or line.depth < depth]
     if top is None:

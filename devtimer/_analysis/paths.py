@@ -36,7 +36,9 @@ def parents(paths: Iterable[str], names: Names) -> dict[str, str]:
     return parent_of
 
 
-def in_tree_order(parent_of: dict[str, str], children_first: bool = False) -> list[tuple[str, int]]:
+def in_tree_order(
+    parent_of: Mapping[str, str], children_first: bool = False
+) -> list[tuple[str, int]]:
     """Each path with its depth. Siblings keep the order in which they were first entered."""
     children = defaultdict(list)
     for path, parent in parent_of.items():

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from .._roles import PEERS, means_peers
 from .data import Process, names_of
 from .paths import in_tree_order, names_in, parents
 
+Roles = Mapping[str, str | None]
 
-def paths_of(processes: list[Process]) -> dict[str, None]:
+_PHASES = {"data", "forward", "backward", "peers", "optimizer", "eval", "inference", "checkpoint"}
+
+
+def _paths_of(processes: list[Process]) -> dict[str, None]:
     """Every path that is known, also those of spans that were still open and so have no row."""
     paths: dict[str, None] = {}
     for process in processes:
@@ -19,11 +25,20 @@ def paths_of(processes: list[Process]) -> dict[str, None]:
     return paths
 
 
-def roles_of(processes: list[Process]) -> dict[str, str | None]:
+def has_own_spans(processes: list[Process]) -> bool:
+    """Whether the program opens spans itself, so that advice on how to write them can help."""
+    return any(
+        not process.automatic or not _PHASES.issuperset(path.split("/"))
+        for process in processes
+        for path, _ in process.rows
+    )
+
+
+def roles_of(processes: list[Process]) -> Roles:
     """The innermost span that has a role or a telling name decides for the spans inside it."""
     names = names_of(processes)
     given = {path: role for process in processes for path, role in process.roles.items()}
-    parent_of = parents(paths_of(processes), names)
+    parent_of = parents(_paths_of(processes), names)
     roles: dict[str, str | None] = {}
     for path, _ in in_tree_order(parent_of):
         by_name = PEERS if means_peers(names_in(path, names)[-1]) else None

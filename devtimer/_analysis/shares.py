@@ -1,4 +1,4 @@
-"""Where the step goes: each path's part of it, pooled over a profile's processes."""
+"""Where the time goes: each path's share of the step or the run, pooled over processes."""
 
 from __future__ import annotations
 
@@ -6,25 +6,39 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .._records import OUTSIDE, UNTIMED
+from .._records import NO_SPAN, OUTSIDE, UNTIMED
 from .._roles import PEERS
 from .data import Process
-from .paths import Names, parents, under_anchors
+from .paths import in_tree_order, parents, under_anchors
+from .roles import Roles
+from .runs import NEGLIGIBLE
 from .sampled import Sampled
 from .steps import Steps
 
-Roles = Mapping[str, str | None]
+THE_STEP, THE_RUN = "the step", "the run"
 
 
 @dataclass
 class Shares:
-    """The shares add up to 1 at most. None of them counts for the path's parents too."""
-
+    whole: str  # what they are shares of, in words
+    seconds: float  # that whole, summed over the job's processes
     step: float | None  # seconds a step
-    by_path: dict[str, float]  # it may hold OUTSIDE
-    is_of_the_step: bool  # otherwise no step was accounted for, and these rest on the rows' totals
+    own: dict[str, float]  # without the children's, so they add up to 1 at most; it has NO_SPAN's
+    usual: dict[str, float]  # the same, without the extra time of slow first calls
+    with_children: dict[str, float]  # as the table shows them
     host_outside: float | None = None  # the host's time in no span, whether or not it was hidden
     device_behind: float = 0.0  # the part of the step that markers show to be the device's
+
+    @property
+    def are_costs(self) -> bool:
+        """Otherwise no step was accounted for, and they rest on the rows' totals."""
+        return self.whole == THE_STEP
+
+    @property
+    def in_no_span(self) -> dict[str, float]:
+        """These get lines of their own in a table."""
+        parts = {path: self.own[path] for path in NO_SPAN if path in self.own}
+        return {p: share for p, share in parts.items() if p == OUTSIDE or share >= NEGLIGIBLE}
 
 
 def step_time(processes: list[Process]) -> tuple[float, float, int] | None:
@@ -42,33 +56,64 @@ def step_time(processes: list[Process]) -> tuple[float, float, int] | None:
     return (seconds / steps, variance / steps, most) if steps else None
 
 
-def shares_of(processes: list[Process], names: Names, roles: Roles) -> Shares:
-    step = mean[0] if (mean := step_time(processes)) else None
-    with_rows = {path for process in processes for path, _ in process.rows}
-    seconds: dict[str, float] = defaultdict(float)
-    whole = outside = behind = 0.0
-    for process in processes:
-        if (steps := process.history) is not None:
-            whole += sum(steps.seconds)
+def shares_of(
+    processes: list[Process], job: list[Process], parent_of: Mapping[str, str], roles: Roles
+) -> Shares:
+    step = mean[0] if (mean := step_time(job)) else None
+    whole = sum(sum(process.history.seconds) for process in job if process.history)
+    if not whole:
+        return _of_totals(processes, job, step)
+    own: dict[str, float] = defaultdict(float, {OUTSIDE: 0.0})
+    outside = behind = 0.0
+    for process in job:
+        steps = process.history
+        assert steps is not None
+        costs = _costs(steps, Sampled([process]), roles)
+        # Under a budget, the costs add up to the steps' time only within the sample's error.
+        scale = sum(steps.seconds) / whole / (sum(costs.values()) or 1.0)
+        for path, cost in costs.items():
             # A span that has never ended, such as one around the whole run, explains nothing.
-            outside += sum(each for path, each in steps.host.items() if path not in with_rows)
-            for path, each in _costs(steps, Sampled([process]), roles).items():
-                seconds[path if path in with_rows or path == UNTIMED else OUTSIDE] += each
-                if roles.get(path) != PEERS and path != UNTIMED:
-                    behind += max(0.0, each - steps.host.get(path, 0.0))
-    if whole:
-        by_path = {path: min(1.0, each / whole) for path, each in seconds.items()}
-        return Shares(
-            step, {OUTSIDE: 0.0} | by_path, True, min(1.0, outside / whole), behind / whole
-        )
+            owner = path if path in parent_of or path in NO_SPAN else OUTSIDE
+            own[owner] += scale * cost
+            if owner == OUTSIDE:
+                outside += scale * steps.host.get(path, 0.0)
+            if roles.get(path) != PEERS and path != UNTIMED:
+                behind += scale * max(0.0, cost - steps.host.get(path, 0.0))
+    with_children = dict(own)
+    for path, _ in in_tree_order(parent_of, children_first=True):
+        if path in with_children and (parent := parent_of[path]):
+            with_children[parent] = with_children.get(parent, 0.0) + with_children[path]
+    own = dict(own)
+    return Shares(
+        THE_STEP, whole, step, own, own, _over(with_children, 1), min(1.0, outside), behind
+    )
+
+
+def _over(seconds: Mapping[str, float], whole: float) -> dict[str, float]:
+    return {path: min(1.0, each / whole) for path, each in seconds.items() if whole}
+
+
+def _of_totals(processes: list[Process], job: list[Process], step: float | None) -> Shares:
+    """They are of the run, unless its length is unknown, or spans overlap and so exceed it."""
+    own, usual, totals = (defaultdict[str, float](float) for _ in range(3))
+    is_known = True
     for process in processes:
-        usual = _usual_seconds(process, names)
-        in_steps = process.step_times.after_first()[0] * (process.steps - 1)
-        usual[OUTSIDE] = max(0.0, in_steps - sum(usual.values()))
-        for path, each in usual.items():
-            seconds[path] += each
-    whole = sum(seconds.values()) or 1.0
-    return Shares(step, {path: each / whole for path, each in seconds.items()}, False)
+        is_known &= _add_own_seconds(process, own, usual)
+        for (path, _), row in process.rows.items():
+            totals[path] += row.net_total
+    runs = [process.run for process in job if process.run]
+    if runs and len(runs) == len(job):
+        whole, seconds = THE_RUN, sum(run.length for run in runs)
+    else:
+        whole, seconds = "the time in steps", sum(process.step_times.total for process in job)
+    in_spans = sum(own.values())
+    if in_spans > seconds or not seconds:
+        whole, seconds = "the time in spans", in_spans
+    elif is_known:
+        in_devtimer = sum(run.devtimer for run in runs)
+        own[OUTSIDE] = usual[OUTSIDE] = max(0.0, seconds - in_spans - in_devtimer)
+    own_shares, usual_shares, with_children = (_over(s, seconds) for s in (own, usual, totals))
+    return Shares(whole, seconds, step, own_shares, usual_shares, with_children)
 
 
 def _costs(steps: Steps, sampled: Sampled, roles: Roles) -> dict[str, float]:
@@ -100,23 +145,25 @@ def _costs(steps: Steps, sampled: Sampled, roles: Roles) -> dict[str, float]:
     return costs
 
 
-def _usual_seconds(process: Process, names: Names) -> dict[str, float]:
-    """Each path's time outside its children, without the extra time of a slow first call.
+def _add_own_seconds(process: Process, own: dict[str, float], usual: dict[str, float]) -> bool:
+    """Add each path's time outside its children, with and without a slow first call's extra time.
 
-    The rows under an anchor overlap, so the anchor answers for them. If it has no row, nothing can.
+    The rows under an anchor overlap, so the anchor answers for them. If it has no row, nothing
+    can, and this returns False.
     """
-    anchor_of = under_anchors((path for path, _ in process.rows), names)
-    parent_of = parents((path for path, _ in process.rows if path not in anchor_of), names)
+    anchor_of = under_anchors((path for path, _ in process.rows), process.names)
+    parent_of = parents((path for path, _ in process.rows if path not in anchor_of), process.names)
     if any(anchor not in parent_of for anchor in anchor_of.values()):
-        return {}
-    own: dict[str, float] = defaultdict(float)
-    own_start_up: dict[str, float] = defaultdict(float)
+        return False
+    seconds: dict[str, float] = defaultdict(float)
+    warm_up: dict[str, float] = defaultdict(float)
     for (path, _), row in process.rows.items():
-        if path in anchor_of:
-            continue
-        seconds = row.net_total
-        start_up = min(seconds, max(0.0, row.first - row.after_first()[0])) if row.measured else 0.0
-        for target, sign in (path, 1), (parent_of[path], -1):
-            own[target] += sign * seconds
-            own_start_up[target] += sign * start_up
-    return {path: max(0.0, own[path] - max(0.0, own_start_up[path])) for path in parent_of}
+        if path in parent_of and row.measured:
+            extra = min(row.net_total, max(0.0, row.first - row.after_first()[0]))
+            for target, sign in (path, 1), (parent_of[path], -1):
+                seconds[target] += sign * row.net_total
+                warm_up[target] += sign * extra
+    for path in parent_of:
+        own[path] += max(0.0, seconds[path])
+        usual[path] += max(0.0, seconds[path] - max(0.0, warm_up[path]))
+    return True

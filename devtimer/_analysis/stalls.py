@@ -52,10 +52,12 @@ class Stall:
             f"devtimer: rank {rank} has made no progress for {long_duration(self.seconds)}, "
             f"in step {self.step}. The job is left running.",
             f"Open spans: {', '.join(map(repr, self.spans)) or 'none'}.",
-            *[f"Its device {self.about_the_device()}."] * bool(self.device),
-            "Stack (most recent call last):",
         ]
+        if self.device:
+            lines.append(f"Its device {self.about_the_device()}.")
+        lines.append("Stack (most recent call last):")
         for frame in self.stack:
             lines.append(f'  File "{frame.file}", line {frame.line}, in {frame.function}')
-            lines += [f"    {frame.text}"] * bool(frame.text)
+            if frame.text:
+                lines.append(f"    {frame.text}")
         return "\n".join(map(printable, lines))

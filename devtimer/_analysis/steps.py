@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from operator import add
+from operator import truediv
 from typing import TypeAlias
 
 from .._records import OUTSIDE, OVERFLOW
@@ -58,9 +59,16 @@ class Steps:
     def mean(self) -> float:
         return sum(self.seconds) / self.count
 
-    def cuts_at(self, edges: Sequence[int]) -> list[slice]:
-        """The windows from each of these places to the next."""
-        return [slice(*ends) for ends in pairwise(bisect_left(self.places, e) for e in edges)]
+    @property
+    def end(self) -> int:
+        """The place after the last step."""
+        return self.places[-1] + self.counts[-1]
+
+    def even_edges(self, most: int) -> range:
+        """The edges of about so many bins at most, which cut no window. The last may be short."""
+        least = max(*self.counts, math.ceil((self.end - self.places[0]) / most))
+        width = 1 << (least - 1).bit_length()
+        return range(self.places[0] // width * width, self.end + width, width)
 
     def narrowed(self, values: int, keep: Collection[str]) -> Steps:
         """A copy with about this many values in its windows. The lightest paths share a column."""
@@ -79,8 +87,27 @@ class Steps:
         )
 
 
+class Bins:
+    """A history's windows, joined from each of some places to the next. Empty bins are left out."""
+
+    def __init__(self, steps: Steps, edges: Iterable[int]) -> None:
+        ends = pairwise(bisect_left(steps.places, edge) for edge in edges)
+        self.cuts = [slice(start, stop) for start, stop in ends if start < stop]
+        self.counts = [sum(steps.counts[cut]) for cut in self.cuts]
+        self._whole = slice(self.cuts[0].start, self.cuts[-1].stop) if self.cuts else slice(0, 0)
+
+    def sums(self, column: Sequence[float]) -> Sequence[float]:
+        if len(self.cuts) == self._whole.stop - self._whole.start:  # each bin is one window
+            return column[self._whole]
+        return [sum(column[cut]) for cut in self.cuts]
+
+    def per_step(self, column: Sequence[float]) -> list[float]:
+        return list(map(truediv, self.sums(column), self.counts))
+
+    def mean(self, column: Sequence[float]) -> float:
+        """For each step, over all the bins."""
+        return sum(column[self._whole]) / sum(self.counts)
+
+
 def summed(columns: Iterable[Sequence[float]], length: int) -> list[float]:
-    total = [0.0] * length
-    for column in columns:
-        total = list(map(add, total, column))
-    return total
+    return list(map(sum, zip([0.0] * length, *columns, strict=True)))

@@ -31,11 +31,11 @@ class _View:
         self._summary: Summary | None = None
 
     def refresh(self) -> bool:
-        from .._analysis.summary import summarise
+        from .._analysis.summary import Summary
 
         if has_changed := self.followed.refresh():
             processes = self.followed.processes
-            self._summary = summarise(processes, depth=1) if processes else None
+            self._summary = Summary(processes, depth=1) if processes else None
         return has_changed
 
     @property
@@ -53,10 +53,7 @@ class _View:
                 f"Waiting for a profile in {', '.join(self._names[:3])}.",
                 *followed.problems[:3],
             ]
-        can_draw = "utf" in (getattr(sys.stdout, "encoding", None) or "utf").lower()
-        return live.screen(
-            self._summary, followed.ages(now), now, followed.problems, size, can_draw
-        )
+        return live.screen(self._summary, followed.ages(now), now, followed.problems, size)
 
 
 def run(arguments: argparse.Namespace) -> int:

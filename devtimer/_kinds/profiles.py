@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from .._analysis import storage, summary
+from .._analysis import storage
 from .._analysis.data import Process, combined
+from .._analysis.runs import job_among
 from .._analysis.shares import step_time
+from .._analysis.summary import Summary
 from .._benchmarking.entries import Entry, Medians, runs_on_the_host
 from .._benchmarking.intervals import Interval, median_rank
 from .._files import Document, PathLike
@@ -30,7 +32,7 @@ class _Profiles(FileKind[list[Process]]):
         return [process for _, part in parts for process in part]
 
     def present(self, content: list[Process]) -> Presentation:
-        return report.present(summary.summarise(content))
+        return report.present(Summary(content))
 
     def plot(self, content: list[Process], path: PathLike) -> None:
         series = [
@@ -58,7 +60,7 @@ class _Profiles(FileKind[list[Process]]):
                     (low, high),
                     on_host or 2 * row.host_bound > row.measured,
                 )
-        if step := step_time(content):
+        if step := step_time(job_among(content)):
             mean, variance, count = step
             error = _STANDARD_ERRORS * variance**0.5
             # A file without a history has the times at which steps were queued.

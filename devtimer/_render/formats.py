@@ -25,7 +25,7 @@ class Presentation(NamedTuple):
     blocks: Iterable[Block]  # for Markdown, and for a terminal unless `terminal_parts` is given
     columns: Sequence[str]  # for CSV
     rows: Iterable[Mapping[str, object]]  # for CSV
-    document: object  # for JSON
+    document: object  # for JSON; a function is called for it
     terminal_parts: Iterable[Any] | None = None
     html_body: Callable[[], str] | None = None  # without it, the page has the blocks
 
@@ -47,8 +47,9 @@ def markdown(blocks: Iterable[Block]) -> str:
 
 
 def html_attribute(text: str) -> str:
-    shown = printable(text[:_LONGEST_HTML_TEXT]) + "..." * (len(text) > _LONGEST_HTML_TEXT)
-    return html_module.escape(shown).encode("ascii", "xmlcharrefreplace").decode()
+    if len(text) > _LONGEST_HTML_TEXT:
+        text = text[:_LONGEST_HTML_TEXT] + "..."
+    return html_module.escape(printable(text)).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def html_text(text: str) -> str:

@@ -2,85 +2,99 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import partial
+from typing import Any
 
-from .._analysis import overview
-from .._analysis.analysis import as_dict
+from .._analysis import overview, throughput
+from .._analysis.findings import Urgency
 from .._analysis.hangs import Hang
 from .._analysis.summary import Summary
-from .._statistics import Statistics
-from . import formats, page, tables, terminal
+from .._records import HOST
+from . import formats, terminal
+from .sections import View, sections
+
+_MOST_HTML_ROWS = 1500
 
 
-def _table(summary: Summary) -> Iterator[terminal.Part]:
-    if summary.hang:
-        yield from (summary.hang.text, "")
-        for (heading, _), *frames in tables.stacks(summary.hang):
-            yield terminal.text(heading, "bold")
-            yield from (f"  {place}: {code}" if code else f"  {place}" for place, code in frames)
-            yield ""
-    sections: list[list[terminal.Part]] = [
-        [terminal.Grid(rows)] for rows in tables.code_lines(summary.diagnosis)
-    ]
-    if summary.lines:
-        sections.append([summary.heading, terminal.Grid(tables.spans_as_tree(summary))])
-    if summary.spreads:
-        sections.append([terminal.Grid(tables.spreads(summary))])
-    yield summary.diagnosis.text
-    sections.append([*summary.throughput, *summary.notes])
-    for parts in filter(None, sections):
-        yield ""
-        yield from parts
+def present(summary: Summary) -> formats.Presentation:
+    return formats.Presentation(
+        blocks=(block for section in sections(summary, "markdown") for block in section.blocks),
+        columns=list(summary.row(("", HOST))),
+        rows=summary.rows,
+        document=partial(_document, summary),
+        terminal_parts=terminal_parts(summary, "table"),
+        html_body=partial(page, summary),
+    )
 
 
-def _blocks(summary: Summary) -> Iterator[formats.Block]:
-    if summary.hang:
-        yield summary.hang.text
-        yield from tables.stacks(summary.hang)
-    yield summary.diagnosis.text
-    yield from tables.code_lines(summary.diagnosis)
-    if summary.lines:
-        yield from (summary.heading, tables.spans_by_path(summary))
-    if summary.spreads:
-        yield tables.spreads(summary)
-    yield from (*summary.throughput, *summary.notes)
+def terminal_parts(summary: Summary, view: View) -> Iterator[terminal.Part]:
+    """A blank line comes between sections, and after a table."""
+    is_first = True
+    for section in sections(summary, view):
+        needs_gap = not is_first
+        for block in section.blocks:
+            if needs_gap:
+                yield ""
+            if isinstance(block, str):
+                yield terminal.text(block, "bold red" if section.style == "alarm" else "")
+            else:
+                yield terminal.Grid(block)
+            is_first, needs_gap = False, not isinstance(block, str)
 
 
-def _as_document(hang: Hang) -> dict[str, object]:
+def page(summary: Summary) -> str:
+    """The body of a page that loads nothing and runs no script."""
+    parts = ["<h1>devtimer profile</h1>"]
+    for title, blocks, drawings, style in sections(summary, "html"):
+        if content := "\n".join([*drawings, *map(_html, blocks)]):
+            heading = f"<h2>{title}</h2>" if title else ""
+            parts.append(f'{heading}<div class="{style}">{content}</div>')
+    return "\n".join(parts)
+
+
+def _html(block: formats.Block) -> str:
+    if isinstance(block, str):
+        return formats.html([block])
+    table = f'<div class="scroll">{formats.html_table(block[: _MOST_HTML_ROWS + 1])}</div>'
+    if left_out := len(block[_MOST_HTML_ROWS + 1 :]):
+        table += _html(f"{left_out} more rows are left out. Use --top, --depth or CSV.")
+    return table
+
+
+def _dicts(records: Iterable[Any]) -> list[dict[str, Any]]:
+    return [record._asdict() for record in records]
+
+
+def _hang(hang: Hang) -> dict[str, object]:
     ranks = [
-        {
-            "rank": rank,
-            "state": state,
-            "line": asdict(stall.line) if stall and stall.line else None,
-            "stall": stall and asdict(stall),
-        }
+        {"rank": rank, "state": state, "line": stall and stall.line, "stall": stall}
         for rank, state, stall in hang.ranks
     ]
     return {"text": hang.text, "culprits": [each.rank for each in hang.culprits], "ranks": ranks}
 
 
-def present(summary: Summary) -> formats.Presentation:
-    diagnosis, imbalance = summary.diagnosis, summary.ranks.imbalance
-    lines = {key: [n._asdict() for n in diagnosis[key]] for key in ("dry_lines", "sync_lines")}
-    leader = overview.leader(summary.processes)
-    document = {
+def _document(summary: Summary) -> dict[str, object]:
+    diagnosis, imbalance, run = summary.diagnosis, summary.ranks.imbalance, summary.run
+    changes, drift = summary.changes_and_drift
+    counted, leader = throughput.counted_in(summary.processes), overview.leader(summary.job)
+    periods = overview.periods(leader.history, leader.names) if leader and leader.history else []
+    lines = {key: _dicts(diagnosis[key]) for key in ("dry_lines", "sync_lines")}
+    return {
         "diagnosis": vars(diagnosis) | lines,
-        "hang": summary.hang and _as_document(summary.hang),
+        "run": run and asdict(run.times) | {"rank": run.rank, "processes": len(run.processes)},
+        "hang": summary.hang and _hang(summary.hang),
         "rows": summary.rows,
-        "stragglers": [straggler._asdict() for straggler in summary.ranks.stragglers],
-        "imbalance": imbalance._asdict() if imbalance else None,
-        "changes": [change._asdict() for change in summary.changes],
-        "slowest": [slow._asdict() for slow in summary.slowest],
-        "counts": {each.name: each.total for each in summary.amounts},
-        "rates": {each.name: each.rate for each in summary.amounts},
-        "memory": [each._asdict() for each in summary.memory],
-        "history": [period._asdict() for period in overview.periods(leader)] if leader else [],
-        "notes": summary.notes,
+        "stragglers": _dicts(summary.ranks.stragglers),
+        "imbalance": imbalance and imbalance._asdict(),
+        "changes": _dicts(changes),
+        "drift": drift and drift._asdict(),
+        "slowest": _dicts(summary.slowest),
+        "counts": {each.name: each.total for each in counted},
+        "rates": {each.name: each.rate for each in counted},
+        "memory": _dicts(throughput.memory_of(summary.processes)),
+        "history": _dicts(periods),
+        "notes": summary.notes(*Urgency),
         "conclusion": diagnosis.text,
     }
-    columns, draw = list(as_dict(("", ""), Statistics())), functools.partial(page.body, summary)
-    return formats.Presentation(
-        _blocks(summary), columns, summary.rows, document, _table(summary), draw
-    )

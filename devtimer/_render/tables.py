@@ -10,11 +10,10 @@ from rich.cells import cell_len
 
 from .._analysis.diagnosis import Diagnosis
 from .._analysis.hangs import Hang
-from .._analysis.lines import Line
+from .._analysis.lines import TableLine
 from .._analysis.sampled import CodeLine
 from .._analysis.stalls import Frame
 from .._analysis.summary import Summary
-from .._records import OUTSIDE, UNTIMED
 from .._text import duration
 
 Rows = list[list[str]]
@@ -22,42 +21,43 @@ Rows = list[list[str]]
 _HEADINGS = ("span", "on", "count", "median", "p99", "total", "self", "a step", "share", "bound")
 _SPREAD_HEADINGS = ("median by rank", "ranks", "fastest", "middle", "slowest")
 _DEEPEST_INDENT, _MOST_FRAMES = 12, 10
-_MOST_CODE_LINES, _LEAST_CODE_SHARE = 3, 0.02
+_LEAST_CODE_SHARE = 0.02
 
 
-def _figure(seconds: float | None) -> str:
+def figure(seconds: float | None) -> str:
     return "-" if seconds is None or math.isnan(seconds) else duration(seconds)
 
 
-def _short_devices(lines: list[Line]) -> dict[str, str]:
+def _short_devices(lines: list[TableLine]) -> dict[str, str]:
     """Shorten the device labels, which would crowd out the names. The heading has them whole."""
     labels = {line.device for line in lines}
     short = {d: d if cell_len(d) <= 8 else f"{d[:5]}:{d.rpartition(':')[2][-3:]}" for d in labels}
     return short if len(set(short.values())) == len(labels) else {d: d for d in labels}
 
 
-def _cells(line: Line, name: str, device: str) -> list[str]:
+def _cells(line: TableLine, name: str, device: str) -> list[str]:
     statistics = line.statistics
     marks = {" *": statistics.host_timed, " ?": statistics.unconfirmed, " ~": statistics.untimed}
     return [
         name + "".join(mark for mark, count in marks.items() if count),
         device,
         str(statistics.count),
-        _figure(statistics.quantiles(0.5)[0]),
-        _figure(statistics.percentile_that_happened(0.99)),
-        *(_figure(line.sum_of(key)) if statistics.measured else "-" for key in ("total", "self")),
-        _figure(line.sum_of("per_step")),
+        figure(statistics.quantiles(0.5)[0]),
+        figure(statistics.percentile_that_happened(0.99)),
+        *(figure(line.sum_of(key)) if statistics.measured else "-" for key in ("total", "self")),
+        figure(line.sum_of("per_step")),
         "-" if line.share is None else f"{line.share:.0%}",
         "peers" if line.common("peers") else line.common("bound") or "-",
     ]
 
 
-def _grid(summary: Summary, cells: list[list[str]], with_devices: bool) -> list[list[str]]:
-    grid, share, step = [list(_HEADINGS), *cells], summary.outside, summary.diagnosis.step
-    if share is not None and step is not None:
-        rest = [(OUTSIDE, share), *[(UNTIMED, summary.untimed)] * (summary.untimed >= 0.005)]
-        grid += [[name, *[""] * 6, duration(each * step), f"{each:.0%}", ""] for name, each in rest]
-    left_out = {"on": not with_devices, "a step": share is None}
+def _grid(summary: Summary, cells: Rows, with_devices: bool) -> Rows:
+    grid, shares = [list(_HEADINGS), *cells], summary.shares
+    for name, share in shares.in_no_span.items():
+        per_step = duration(share * (shares.step or 0.0))
+        row = {"span": name, "a step": per_step, "share": f"{share:.0%}"}
+        grid.append([row.get(heading, "") for heading in _HEADINGS])
+    left_out = {"on": not with_devices, "a step": not shares.are_costs}
     kept = [number for number, heading in enumerate(_HEADINGS) if not left_out.get(heading)]
     return [[row[number] for number in kept] for row in grid]
 
@@ -82,7 +82,7 @@ def _place(line: CodeLine | Frame) -> str:
     return f"{file}:{line.line} in {line.function}"
 
 
-def code_lines(diagnosis: Diagnosis, most: int = _MOST_CODE_LINES) -> Iterator[Rows]:
+def code_lines(diagnosis: Diagnosis, most: int) -> Iterator[Rows]:
     for heading, lines in (
         ("where the device ran dry", diagnosis.dry_lines),
         ("where the host waited for the device", diagnosis.sync_lines),

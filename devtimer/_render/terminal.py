@@ -121,7 +121,8 @@ def show_blocks(blocks: Iterable[formats.Block], format: str, file: IO[str] | No
 def show_in(format: str, presentation: formats.Presentation, file: IO[str] | None = None) -> None:
     """Print a result as "table", "json", "csv", "markdown" or "html"."""
     if format == "json":
-        put(formats.json(presentation.document), file)
+        document = presentation.document
+        put(formats.json(document() if callable(document) else document), file)
     elif format == "csv":
         put(formats.csv(presentation.columns, presentation.rows), file)
     elif format == "html":

@@ -129,7 +129,10 @@ def test_no_share_is_over_the_whole(sim, steps):
         if steps:
             devtimer.step()
     table = str(devtimer.snapshot()).partition("\nspan ")[2].split()
-    assert [word for word in table if word.endswith("%")][:2] == ["100%", "100%"]
+    assert [word for word in table if word.endswith("%")][:2] == [
+        "100%" if steps else "0%",  # without steps, a share is that of the row's total
+        "100%",
+    ]
 
 
 def test_a_rare_stall_is_neither_dropped_nor_smeared(sim, clock):
@@ -143,7 +146,7 @@ def test_a_rare_stall_is_neither_dropped_nor_smeared(sim, clock):
     assert shares() == pytest.approx({"save": 0.6, "work": 0.4}, abs=0.01)
     assert "queued for at least 39% of the time" in text
     assert text.partition("save cpu 40 ")[2].split()[2:4] == ["3.00", "s"]  # the p99
-    assert "Slow step 20: 3.05 s, with 2.92 s extra in 'save'." in text
+    assert "Slow step 20: 3.05 s, with 3.00 s extra in 'save'." in text
 
 
 @pytest.mark.parametrize("steps", [True, False])

@@ -42,7 +42,7 @@ def test_a_steady_job_has_no_changes(seed):
     rng = random.Random(seed)
     count, period = rng.choice([30, 100, 400, 3000]), rng.choice([2, 7, 10, 33, 50, 100, 1000])
     noise, stalls = rng.choice([0.05, 0.3, 0.8]), rng.choice([0, 0.01, 0.1])
-    assert not changes(
+    steps = (
         {
             "data": 0.01 * rng.lognormvariate(0, noise) + 0.2 * (rng.random() < stalls),
             "forward": 0.05 * (1 + 0.1 * math.sin(step / 50)) * (5 if step < 3 else 1),
@@ -50,6 +50,68 @@ def test_a_steady_job_has_no_changes(seed):
         }
         for step in range(count)
     )
+    found = document(Profile([process_of(steps)]))
+    assert (found["changes"], found["drift"]) == ([], None)
+
+
+def words(steps):
+    return " ".join(str(Profile([process_of(steps)])).split())
+
+
+@pytest.mark.parametrize("count", [40, 1000, 20_000])
+@pytest.mark.parametrize("before, after", [(0.006, 0.027), (0.027, 0.006)])
+def test_a_steady_drift_is_reported_and_is_no_change_or_slow_step(count, before, after):
+    rng = random.Random(0)
+    lengths = (before + (after - before) * step / (count - 1) for step in range(count))
+    steps = (
+        {"act": 0.002, "learn": 0.0, "learn/sample": (each - 0.002) * rng.uniform(0.95, 1.05)}
+        for each in lengths
+    )
+    found = document(Profile([process_of(steps)]))
+    assert found["drift"] == {
+        "from_step": 1,
+        "to_step": count,
+        "before": pytest.approx(before, abs=0.0012),
+        "after": pytest.approx(after, abs=0.0012),
+        "path": "learn/sample",
+    }
+    assert found["changes"] == []
+    assert [note.split()[0] for note in found["notes"] if "first call" not in note] == ["Drift:"]
+
+
+def test_a_jump_during_a_drift_is_a_change_too():
+    steps = (
+        {"a": 0.006 + 2e-5 * step, "b": 0.001 + 0.004 * (step >= 700)} for step in range(1, 1000)
+    )
+    found = document(Profile([process_of(steps)]))
+    assert (found["drift"]["path"], found["changes"][0]["path"]) == ("a", "b")
+
+
+def test_a_staircase_is_changes_and_no_drift():
+    found = document(Profile([process_of({"a": 0.01 * (1 + n // 250)} for n in range(1, 1000))]))
+    assert ([each["step"] for each in found["changes"]], found["drift"]) == ([250, 500, 750], None)
+
+
+def test_a_speed_that_only_wanders_is_seldom_said_to_change_or_drift():
+    rng, alarms = random.Random(0), 0
+    for _ in range(200):
+        memory, size = rng.choice([0.5, 0.9, 0.98]), rng.choice([0.05, 0.1, 0.2])
+        levels = [rng.gauss(0, 1)]
+        for _ in range(rng.choice([40, 100, 400])):
+            levels.append(memory * levels[-1] + (1 - memory**2) ** 0.5 * rng.gauss(0, 1))
+        found = document(Profile([process_of({"a": 0.01 * math.exp(size * x)} for x in levels)]))
+        alarms += bool(found["changes"] or found["drift"])
+    assert alarms <= 8
+
+
+def test_a_step_is_slow_only_against_its_neighbours():
+    def steps(stall):
+        for step in range(1, 1000):
+            data = 0.005 if step < 700 else 0.022 + 0.004 * (step == 900)
+            yield {"data": data, "save": 0.001 + stall * (step == 950)}
+
+    assert "Slow step" not in words(steps(0))
+    assert "Slow step 950: 38.0 ms, with 15.0 ms extra in 'save'." in words(steps(0.015))
 
 
 def test_a_slow_patch_is_two_changes():

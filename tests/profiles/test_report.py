@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, caught, cli, output, work
 
 import devtimer
+from devtimer._analysis.data import Run
 
 NASTY = ["=1+1", "[red]x[/red]", "a|b", "\x1b[2Jwipe\r\nline", "<b>&amp;", "`*_\\", ":smile:", "@x"]
 
@@ -27,14 +28,18 @@ def test_the_table(clock):
         with devtimer.timed("cpu", "step"):
             timed_for(clock, "solve", 0.557 if call == 0 else 0.025)
             clock.advance(0.01)
-    assert printed() == (
-        "The host limits the step: the program uses no accelerator. 'step/solve' takes\n"
-        "the most, 71% of the usual time.\n"
+    profile = devtimer.snapshot()
+    profile._processes[0].run = Run(0.8, after=0.79, devtimer=0.01)
+    assert printed(profile=profile) == (
+        "The host limits the run: no accelerator is at work, unless it is one that\n"
+        "devtimer cannot see. 'step/solve' takes the most, 82% of the run.\n"
+        "The run took 800 ms, with 10.0 ms (1%) in devtimer's own work.\n"
         "\n"
-        "On cpu\n"
-        "span     count   median     p99   total     self  share  bound\n"
-        "step         5  35.0 ms  567 ms  707 ms  50.0 ms   100%      -\n"
-        "  solve      5  25.1 ms  557 ms  657 ms   657 ms    93%      -\n"
+        "On cpu; shares are of the run\n"
+        "span                count   median     p99   total     self  share  bound\n"
+        "step                    5  35.0 ms  567 ms  707 ms  50.0 ms    88%      -\n"
+        "  solve                 5  25.1 ms  557 ms  657 ms   657 ms    82%      -\n"
+        "(outside any span)                                             10%\n"
         "\n"
         "Slow first calls, included in the totals: 'step' 567 ms against 35.0 ms,\n"
         "'step/solve' 557 ms against 25.1 ms.\n"
@@ -112,7 +117,8 @@ def test_a_stream_that_takes_only_ascii(nasty_names):
 
 
 def test_nothing_timed_and_a_wrong_format():
-    assert printed() == "No span has been timed.\n"
+    assert printed().splitlines()[0] == "No span has been timed."
+    assert str(devtimer.Profile.merge([])) == "No span has been timed."
     assert printed(format="csv").startswith("path,device,count,total,self,")
     with pytest.raises(ValueError, match="use table, json, csv, markdown or html"):
         printed(format="xml")

@@ -12,6 +12,7 @@ from support import ROOT
 
 import devtimer
 from devtimer import Profile
+from devtimer._roles import likeliest_waits
 
 STEP = {"data": 0.005, "forward": 0.01, "backward": 0.02, "update": 0.005, OUTSIDE: 0.001}
 
@@ -169,3 +170,50 @@ def test_an_unmarked_wait_is_called_an_assumption_and_is_not_blamed():
     profile = job(2, lambda rank, _: {"data": 0.001 + 0.01 * rank, "backward": 0.04})
     assert profile.diagnosis().path == "data"
     assert "assumes that the ranks wait in 'backward'" in " ".join(str(profile).split())
+
+
+@pytest.mark.parametrize(
+    "steps, stencil, pack",
+    [
+        (40, (0.028, 0.028), 0.02),  # by over a quarter
+        (40, (0.028, 0.028), 0.009),  # at times by little, but in one span, and steadily
+        (400, (0.021, 0.038), 0.0),  # by little and unsteadily, but for long
+    ],
+)
+def test_a_rank_that_is_slower_in_every_step_is_named_though_the_other_wanders(
+    steps, stencil, pack
+):
+    def work(rank, step):
+        quarter = 4 * step // steps % 2
+        if rank == 0:
+            return {"stencil": (0.020, 0.036)[quarter], "pack": 0.0, "halo_exchange": 0.0}
+        return {"stencil": stencil[quarter], "pack": pack, "halo_exchange": 0.0}
+
+    found = job(2, work, steps, "halo_exchange").stragglers()
+    assert {each.rank for each in found} == {1}
+    assert ("pack" if pack else "stencil") in {each.path for each in found}
+
+
+def test_two_equal_ranks_that_wander_are_seldom_named():
+    rng = random.Random(2)
+    assert sum(bool(equal_ranks(2, rng, 40).stragglers()) for _ in range(300)) <= 6
+
+
+def test_without_a_history_or_a_clue_the_ranks_are_taken_to_meet_as_a_step_ends():
+    work = slowed(lambda rank, _: {"forward": 0.03 * rank}, "grads")
+    profile = job(2, work, meeting="grads", skew=[0, 7], history=False)
+    assert blamed(profile) == [(1, "forward", 0.03)]
+    assert "assumes that the ranks wait in 'grads'" in words(profile)
+
+
+@pytest.mark.parametrize(
+    "paths, waits",
+    [
+        ("data backward gradSync", "gradSync"),
+        ("backward synchronize train/all_reduce+step", "train/all_reduce+step"),
+        ("async_load commit compile loss.backward", "loss.backward"),
+        ("data forward", ""),
+    ],
+)
+def test_names_that_hint_at_a_wait(paths, waits):
+    assert likeliest_waits(paths.split()) == waits.split()

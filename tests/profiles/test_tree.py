@@ -60,8 +60,8 @@ def test_a_slash_in_a_name_makes_no_parent_also_after_saving_and_merging(tmp_pat
     Profile([process(ROUTES)]).save(tmp_path / "p.json")
     loaded = Profile.load(tmp_path / "p.json")
     for profile in loaded, Profile([process({})]).merge(loaded, loaded):
-        assert shares(profile) == [("GET /a", 30), ("  c", 10), ("GET /a/b", 70), ("  db/read", 10)]
-        assert "'GET /a/b' takes the most, 63%" in conclusion(profile)
+        assert shares(profile) == [("GET /a", 30), ("  c", 3), ("GET /a/b", 70), ("  db/read", 7)]
+        assert "most, 70% of the time in spans, or 63% without the spans" in conclusion(profile)
         assert list(rows(profile)) == ["GET /a", "GET /a/b", "GET /a/b/db/read", "GET /a/c"]
 
 
@@ -139,7 +139,7 @@ def recursion(anchor=("walk",), stretch=1.0):
 def test_an_anchor_answers_for_the_rows_under_it(anchor):
     profile, path = Profile([process(recursion(anchor))]), "/".join(anchor)
     assert f"{path!r} takes the most, 80%" in conclusion(profile)
-    assert [share for _, share in shares(profile)] == [80, 90, 80, 100, 20]
+    assert [share for _, share in shares(profile)] == [80, 72, 64, 68, 20]
     assert f"shares do not add up under {path!r}." in " ".join(str(profile).split())
     slow = Profile([process(recursion(anchor, stretch=2), rank=1)])
     assert profile.merge(slow).stragglers() == [(1, path, pytest.approx(1))]

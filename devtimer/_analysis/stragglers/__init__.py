@@ -4,21 +4,6 @@ Ranks wait for each other, so the longest span is often on a rank that is only w
 therefore compared by their *own work*, which is the step without the waits.
 """
 
-from __future__ import annotations
+from .comparison import Comparison, Straggler, compare
 
-from collections.abc import Mapping
-
-from ..data import Process
-from . import by_steps, by_totals
-from .by_totals import by_rank
-from .records import Findings, Imbalance, Straggler
-
-__all__ = ["Findings", "Imbalance", "Straggler", "by_rank", "find"]
-
-
-def find(processes: list[Process], roles: Mapping[str, str | None]) -> Findings:
-    if len({process.rank for process in processes}) < 2:
-        return Findings()
-    findings = by_steps.find(processes, roles) or by_totals.find(processes, roles)
-    findings.stragglers.sort(key=lambda straggler: -straggler.excess)
-    return findings
+__all__ = ["Comparison", "Straggler", "compare"]

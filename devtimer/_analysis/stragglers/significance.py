@@ -8,13 +8,20 @@ from itertools import pairwise
 from operator import mul, sub
 from statistics import fmean
 
-Series = Sequence[float]  # seconds a step, in each window
+from .ranks import Rank
+
+Series = list[float]  # seconds a step, in each window
 
 _RISK, _RISK_FOR_TWO = 0.02, 0.1  # of naming one of equal ranks; two ranks offer few permutations
 _QUARTERS = 4
-_WANDERS = 5.0  # how many times the ranks' wander over time a gap must be
+_WANDERS = 6.0  # how many times the ranks' wander over time a gap must be
 _SHORT_RUN = 10  # windows; fewer cannot pass the permutation test
+# Of two equal ranks whose speeds wander, one is slower in nearly every step in 5 to 12% of short
+# runs. So such a rank must also be much slower, or be steadily so in one span, or stay so for long.
+_NEARLY_ALL, _MUCH_SLOWER, _WANDERS_OF_A_SPAN, _LONG_RUN = 0.9, 1.25, 15.0, 200
 _WORST_TO_LEAST = 5
+_STANDARD_ERRORS = 3  # for ranks that have only totals
+_MANY_RANKS = 6  # with fewer, their spread says too little
 
 
 def deviation(values: Sequence[float]) -> float:
@@ -23,37 +30,65 @@ def deviation(values: Sequence[float]) -> float:
     return math.dist(values, [mean] * len(values)) / math.sqrt(max(1, len(values) - 1))
 
 
-def is_wide_gap(gap: float, rest: Sequence[float]) -> bool:
+def _is_wide(gap: float, rest: Sequence[float]) -> bool:
     """Equal ranks seldom leave a gap this wide above the rest, whatever makes them differ."""
     return len(rest) > 2 and gap > (2 + 16 / len(rest)) * deviation(rest)
 
 
-def standing_out(own: list[Series], counts: Sequence[int], least: float) -> list[int]:
-    """The indices of the slow ranks. They are at most half of all, and lie above a gap."""
+def slow_ranks(ranks: list[Rank], own: list[Series], work: list[str], least: float) -> list[int]:
+    """Their indices. They are at most half of all, and lie above a gap in the ranks' own work."""
+    counts = ranks[0].bins.counts
     means = [sum(map(mul, series, counts)) / sum(counts) for series in own]
     order = sorted(range(len(own)), key=lambda index: -means[index])
-    ordered = [means[index] for index in order]
+    ordered, has_history = [means[index] for index in order], ranks[0].variances is None
     typical, cuts = ordered[len(ordered) // 2], [0]
     for cut in range(1, len(own) // 2 + 1):
         gap, rest = ordered[cut - 1] - ordered[cut], ordered[cut:]
-        excess = ordered[cut - 1] - typical
-        if excess < max(least, (ordered[0] - typical) / _WORST_TO_LEAST):
+        if ordered[cut - 1] - typical < max(least, (ordered[0] - typical) / _WORST_TO_LEAST):
             break
-        if gap < least / 2:
-            continue
-        if cuts[1:] and gap < 2 * (rest[0] - rest[-1]):  # the rest differ too, as stages do
-            continue
-        others = [own[index] for index in order[cut:]]
-        if is_wide_gap(gap, rest) or gap > _WANDERS * _wander(own[order[cut - 1]], others):
+        if gap < least / 2 or (cuts[1:] and gap < 2 * (rest[0] - rest[-1])):
+            continue  # in the second case the rest differ too, as a pipeline's stages do
+        pair = ranks[order[cut - 1]], ranks[order[cut]]
+        if has_history:
+            mine, *others = (own[index] for index in order[cut - 1 :])
+            is_clear = _is_wide(gap, rest) or gap > _WANDERS * _wander(mine, others)
+            is_clear = is_clear or _is_nearly_always_slower(mine, others, pair, work)
+        else:
+            variance = sum((rank.variances or {}).get(path, 0.0) for rank in pair for path in work)
+            is_clear = gap > _STANDARD_ERRORS * math.sqrt(variance)
+            is_clear = is_clear and (len(ranks) < _MANY_RANKS or _is_wide(gap, rest))
+        if is_clear:
             cuts.append(cut)
+    if not has_history:
+        return order[: cuts[-1]]
     slow = []
     for start, end in pairwise(cuts):  # a group is tested without the ranks that are slower still
-        ranks = [own[index] for index in order[start:]]
-        chance, others = _Chance(ranks, counts), ranks[end - start :]
+        group = [own[index] for index in order[start:]]
+        chance, others = _Chance(group, counts), group[end - start :]
         for at in range(end - start):
-            if _is_always_slow(ranks[at], others) or chance.is_slight(at):
+            is_short = len(counts) < _SHORT_RUN
+            if (is_short and _slower(group[at], others, _MUCH_SLOWER) == 1) or chance.is_slight(at):
                 slow.append(order[start + at])
     return slow
+
+
+def _slower(series: Series, others: list[Series], factor: float = 1.0) -> float:
+    """The share of the windows in which a rank is slower than all others, by over this factor."""
+    return fmean(mine > factor * max(theirs) for mine, *theirs in zip(series, *others, strict=True))
+
+
+def _is_nearly_always_slower(
+    series: Series, others: list[Series], pair: tuple[Rank, Rank], work: list[str]
+) -> bool:
+    """`pair` is the rank, and the slowest of the others."""
+    if len(series) < _SHORT_RUN or _slower(series, others) < _NEARLY_ALL:
+        return False
+    if len(series) >= _LONG_RUN or _slower(series, others, _MUCH_SLOWER) >= _NEARLY_ALL:
+        return True
+    excess = {path: pair[0].means.get(path, 0.0) - pair[1].means.get(path, 0.0) for path in work}
+    path = max(excess, key=excess.__getitem__)
+    mine, theirs = (rank.series([path]) for rank in pair)
+    return excess[path] > _WANDERS_OF_A_SPAN * _wander(mine, [theirs])
 
 
 def _by_quarter(series: Series) -> list[float]:
@@ -71,13 +106,6 @@ def _wander(candidate: Series, others: list[Series]) -> float:
     common = [fmean(each) for each in zip(*quarters, strict=True)]
     squares = sum(deviation(list(map(sub, each, common))) ** 2 for each in quarters)
     return math.sqrt(squares / (len(others) - 1))
-
-
-def _is_always_slow(series: Series, others: list[Series]) -> bool:
-    """In a short run, a rank that is a quarter slower than all others in every step is slow."""
-    return len(series) < _SHORT_RUN and all(
-        mine > 1.25 * max(theirs) for mine, *theirs in zip(series, *others, strict=True)
-    )
 
 
 class _Chance:

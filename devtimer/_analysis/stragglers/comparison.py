@@ -1,0 +1,106 @@
+"""Comparing the ranks' own work, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+from ..._records import item_by_name
+from ..._roles import PEERS
+from ..data import Process
+from ..roles import Roles
+from . import meetings, significance
+from .ranks import Rank, from_histories, from_totals
+
+_LEAST_SHARE, _LEAST_EXCESS = 0.02, 100e-6  # of a step, and in seconds
+_LEAST_IMBALANCE = 0.05  # of the step
+_FEWEST_WHOLE_STEPS = 8
+
+
+class Straggler(NamedTuple):
+    """A span that makes a rank late, by `excess` seconds a step."""
+
+    rank: int
+    path: str
+    excess: float
+
+    def __getitem__(self, key: Any) -> Any:
+        return item_by_name(self, key)
+
+
+class Imbalance(NamedTuple):
+    """How much longer each step's slowest rank works than the mean of the ranks."""
+
+    seconds: float
+    share: float  # of the step
+    path: str
+
+
+@dataclass
+class Comparison:
+    stragglers: list[Straggler] = field(default_factory=list)  # the worst first
+    imbalance: Imbalance | None = None
+    assumed: list[str] = field(default_factory=list)  # paths that seem to wait, though unmarked
+    unclear: list[str] = field(default_factory=list)  # of these, some wait and some are slow
+
+
+def compare(processes: list[Process], roles: Roles) -> Comparison:
+    if len({process.rank for process in processes}) < 2:
+        return Comparison()
+    ranks = from_histories(processes) or from_totals(processes)
+    if len(ranks) < 2:
+        return Comparison()
+    step = median(rank.step for rank in ranks)
+    least = max(_LEAST_EXCESS, _LEAST_SHARE * step)
+    paths = dict.fromkeys(path for rank in ranks for path in rank.means)
+    means = {p: [r.means.get(p, 0.0) for r in ranks] for p in paths if roles.get(p) != PEERS}
+    assumed, unclear = meetings.unmarked_waits(ranks, means, roles, least)
+    found = Comparison(assumed=assumed, unclear=unclear)
+    work = {path: each for path, each in means.items() if path not in assumed}
+    waits = paths.keys() - work.keys()
+    if not work:
+        return found
+    own = [rank.own_work(waits) for rank in ranks]
+    slow = [] if unclear else significance.slow_ranks(ranks, own, list(work), least)
+    others = sorted(set(range(len(ranks))) - set(slow))
+    usual = {path: median(each[index] for index in others) for path, each in work.items()}
+    totals = [sum(each) for each in zip(*work.values(), strict=True)]
+    usual_total = median(totals[index] for index in others)
+    for index in slow:
+        found.stragglers += _causes(ranks[index], usual, totals[index] - usual_total, least)
+    found.stragglers.sort(key=lambda straggler: -straggler.excess)
+    if waits and len(others) > 1:
+        healthy = [ranks[index] for index in others]
+        found.imbalance = _imbalance(healthy, [own[index] for index in others], work, step)
+    return found
+
+
+def _causes(rank: Rank, usual: dict[str, float], late: float, least: float) -> Iterator[Straggler]:
+    excess = {path: rank.means.get(path, 0.0) - seconds for path, seconds in usual.items()}
+    worst = max(excess, key=excess.__getitem__)
+    for path, seconds in excess.items():
+        if path == worst or seconds > max(least, excess[worst] / 5):
+            yield Straggler(rank.process.rank, path, min(seconds, late))
+
+
+def _imbalance(
+    ranks: list[Rank], own: list[list[float]], work: dict[str, list[float]], step: float
+) -> Imbalance | None:
+    """It is judged from the steps that are kept whole, since a window would average it away."""
+    whole = [number for number, count in enumerate(ranks[0].timed) if count == 1]
+    if len(whole) < _FEWEST_WHOLE_STEPS or not step:
+        return None
+    times = list(zip(*own, strict=True))
+    lost = sorted(max(times[number]) - fmean(times[number]) for number in whole)
+    seconds = fmean(lost)
+    if fmean(lost[:-2]) < _LEAST_IMBALANCE * step:  # a stall or two is no pattern
+        return None
+    slowest = [(times[number].index(max(times[number])), number) for number in whole]
+    excess = {}
+    for path in meetings.heaviest(work):
+        series = {index: ranks[index].series([path]) for index in dict(slowest)}
+        mean = fmean(rank.means.get(path, 0.0) for rank in ranks)
+        excess[path] = fmean(series[index][number] - mean for index, number in slowest)
+    return Imbalance(seconds, min(1.0, seconds / step), max(excess, key=excess.__getitem__))
