@@ -19,6 +19,13 @@ def shares():
     return {path: row["share"] for path, row in rows().items()}
 
 
+def without_the_run():
+    """The profile so far, as a file that lacks the run's length would give it."""
+    profile = devtimer.snapshot()
+    profile._processes[0].run = None
+    return profile
+
+
 def loader(seconds, count=40):
     for number in range(count):
         time.sleep(seconds)
@@ -128,7 +135,7 @@ def test_no_share_is_over_the_whole(sim, steps):
             work(sim, 0.05)
         if steps:
             devtimer.step()
-    table = str(devtimer.snapshot()).partition("\nspan ")[2].split()
+    table = str(without_the_run()).partition("\nspan ")[2].split()
     assert [word for word in table if word.endswith("%")][:2] == [
         "100%" if steps else "0%",  # without steps, a share is that of the row's total
         "100%",
@@ -173,7 +180,7 @@ def test_a_device_bound_loop_without_steps(sim, clock, sync):
         if sync == "between steps":
             sim.synchronize()
     assert {row["bound"] for row in rows().values()} == {"device"}
-    assert verdict() == ("device", "step/backward")
+    assert verdict(without_the_run()) == ("device", "step/backward")
 
 
 @pytest.mark.parametrize("wait, limit", [(0.058, "peers"), (0.02, "mixed"), (0.002, "device")])

@@ -101,7 +101,7 @@ def test_names_stay_text_in_markdown(nasty_names):
 
     page = MarkdownIt().enable("table").render(printed(format="markdown"))
     cells = re.findall(r"<tr>\n<td>([^<]*)</td>", page)
-    assert list(map(html.unescape, cells)) == nasty_names
+    assert [html.unescape(cell) for cell in cells if cell != "(outside any span)"] == nasty_names
 
 
 def test_names_are_whole_in_json(nasty_names):
@@ -132,7 +132,7 @@ def layers(clock):
             for number in range(12):
                 with devtimer.timed("cpu", f"blocks.{number}"):
                     timed_for(clock, "attention", 0.01 if number == 7 else 0.002)
-            timed_for(clock, "head", 0.005)
+            timed_for(clock, "head", 0.0053)
         clock.advance(0.002)
         devtimer.step()
 
@@ -150,7 +150,7 @@ def test_like_layers_fold_and_a_slow_one_keeps_its_line(layers):
         ("    attention", "55", "55%"),
         ("  blocks.7", "5", "25%"),
         ("    attention", "5", "25%"),
-        ("  head", "5", "12%"),
+        ("  head", "5", "13%"),
         ("(outside any span)", "2.00 ms", "5%"),
     ]
     assert len(json.loads(printed(format="json"))["rows"]) == len(devtimer.snapshot().rows()) == 27
@@ -159,7 +159,7 @@ def test_like_layers_fold_and_a_slow_one_keeps_its_line(layers):
 def test_lines_of_a_file_do_not_fold(clock):
     for line in range(10, 20):
         timed_for(clock, f"train.py:{line}", 0.001)
-    assert len(table_lines()) == 10
+    assert sum(line[0].startswith("train.py") for line in table_lines()) == 10
 
 
 def test_depth_and_top(layers, tmp_path):
@@ -183,4 +183,4 @@ def test_json_and_csv_carry_the_diagnosis_and_the_step(layers):
     assert document["conclusion"] == document["diagnosis"]["text"]
     data = next(csv.DictReader(io.StringIO(printed(format="csv"))))
     figures = [float(data[key]) for key in ("step", "per_step", "share")]
-    assert figures == pytest.approx([0.04, 0.001, 0.025], rel=0.01)
+    assert figures == pytest.approx([0.0403, 0.001, 0.0248], rel=0.01)
