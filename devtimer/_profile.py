@@ -33,7 +33,10 @@ class Profile:
         return diagnose(Analysis(self._processes))
 
     def changes(self) -> list[Change]:
-        """The lasting changes of speed, oldest first, with `step`, `path` and `ratio`."""
+        """The lasting changes of speed, oldest first, with `step`, `path` and `ratio`.
+
+        A gradual drift is not among them. The report has it.
+        """
         return Analysis(self._processes).changes_and_drift[0]
 
     def stragglers(self) -> list[Straggler]:

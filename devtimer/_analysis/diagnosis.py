@@ -104,7 +104,8 @@ class _Evidence:
         if not sampled.has_enough or sampled.may_have_missed_the_stream:
             return None
         dry = sum(self.dry_by_path.values()) / max(1 - self.peers, _HALF)
-        figure = f"queue was dry for {sampled.dry:.0%} of the time (+/-{sampled.error:.0%})"
+        of = "the time in steps" if self.shares.are_costs else "the time"
+        figure = f"queue was dry for {sampled.dry:.0%} of {of} (+/-{sampled.error:.0%})"
         is_fed = dry <= _LITTLE and not sampled.host_never_waits
         if sampled.was_too_busy and not is_fed:  # a busy machine only adds to `dry`
             return None

@@ -58,6 +58,8 @@ def screen(
         return size[1] - terminal.height_of(parts, size[0]) - 3
 
     needed = min(_FEWEST_RANKS, len(summary.statuses(now)))
+    if room() < needed:
+        parts = [part for part in parts if part != ""]
     while room() < needed and len(parts) > 1:
         parts.pop()  # in a small terminal, the ranks come before the details
     return [*parts, "", *_ranks(summary, ages, now, max(room(), _FEWEST_RANKS))]

@@ -14,13 +14,13 @@ Series = list[float]  # seconds a step, in each window
 
 _RISK, _RISK_FOR_TWO = 0.02, 0.1  # of naming one of equal ranks; two ranks offer few permutations
 _QUARTERS = 4
-_WANDERS = 6.0  # how many times the ranks' wander over time a gap must be
+_WANDERS = 6.5  # how many times the ranks' wander over time a gap must be
 _SHORT_RUN = 10  # windows; fewer cannot pass the permutation test
 # Of two equal ranks whose speeds wander, one is slower in nearly every step in 5 to 12% of short
 # runs. So such a rank must also be much slower, or be steadily so in one span, or stay so for long.
-_NEARLY_ALL, _MUCH_SLOWER, _WANDERS_OF_A_SPAN, _LONG_RUN = 0.9, 1.25, 15.0, 200
+_NEARLY_ALL, _MUCH_SLOWER, _WANDERS_OF_A_SPAN, _LONG_RUN = 0.9, 1.25, 25.0, 200
 _WORST_TO_LEAST = 5
-_STANDARD_ERRORS = 3  # for ranks that have only totals
+_STANDARD_ERRORS = 3.2  # for ranks that have only totals
 _MANY_RANKS = 6  # with fewer, their spread says too little
 
 
