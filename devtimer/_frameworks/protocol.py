@@ -18,7 +18,9 @@ class PhaseLog(Protocol):
     def begin(self, phase: Phase, device: object) -> bool:
         """Begin a phase in the calling thread. False if nothing is being timed just now."""
 
-    def end(self, is_failing: bool = False) -> None: ...
+    def end(self, is_failing: bool = False, has_updated: bool = False) -> None:
+        """End the calling thread's phase. `has_updated` says that an optimizer has stepped."""
+
     def running(self) -> Phase | None: ...
     def is_innermost(self, phase: Phase) -> bool:
         """Whether no span of the program's is open inside this running phase."""

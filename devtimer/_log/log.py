@@ -76,7 +76,7 @@ class Log:
         self.step_ends = 0  # how many moments may have ended a step
         self.is_early_step = False  # the last was the first, the second, the fourth and so on
         self.counts = 0  # how many calls of `count` there have been
-        self.memory_due = 0.0
+        self.last_step_end = self.memory_due = 0.0
         self.stepping_thread: int | None = None  # the last thread that trained or ended a step
         self.earlier_own_work = 0.0  # devtimer's seconds while the log was off
 

@@ -30,7 +30,7 @@ class SampleWays:
         self._used.add(way)
         if way is IN_INPUTS:
             # Inputs that change their shape may be the growing text of one generation.
-            this = (phase.source, phase.shape if only_infers else None)
+            this = (phase.source, phase.shape[1:] if only_infers else None)
             if self._input is None:
                 self._input = this
             elif this != self._input:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from .._errors import DeviceUnavailableError
-from .._log.events import BACKWARD, OPTIMIZER, OptimizerMade, Phase
+from .._log.events import BACKWARD, OptimizerMade, Phase
 from .._log.log import ThreadLog
 from .._process.state import state
 from .._records import HOST
@@ -23,38 +23,42 @@ class _Markers(DeviceTiming):
         self.label = label
 
 
-def begin(phase: Phase, device: object) -> bool:
+def begin(phase: Phase, device: object, thread: ThreadLog | None = None) -> bool:
     """Begin a phase in the calling thread, and end any that it has running."""
-    if not (state.settings.enabled and state.log.is_on):
+    log, settings = state.log, state.settings
+    if not settings.enabled:
         return False
-    log = state.log
-    thread = log.local.thread or log.this_thread()
-    if state.current.get() is not None and (span := open_span()) is not None:
+    if thread is None:
+        thread = log.local.thread or log.this_thread()
+        if state.current.get() is not None and not _find_parent(phase):
+            return False
+        if phase.kind is BACKWARD or log.stepping_thread is None:
+            log.stepping_thread = thread.ident
+    if thread.phase is not None:
+        _end(thread, thread.phase)
+    if device is not HOST:
+        phase.target = device
+        _start_markers(thread, phase, device)
+    if settings.annotate:
+        thread.close_range = state.ranges.open(settings.annotate, phase.kind)
+    note_as_latest(phase, thread)
+    thread.phase, thread.phase_parent = phase, phase.parent
+    log.add(phase)
+    phase.began = began = time.perf_counter()
+    if began - phase.at > LONGEST_OWN_WORK:
+        phase.at = began
+    return True
+
+
+def _find_parent(phase: Phase) -> bool:
+    """Return False if the caller is in a benchmark."""
+    if (span := open_span()) is not None:
         if span._row is state.table.unread:
             return False
         # A span that an earlier phase left open, as a generator's is, has no row to nest under.
         outside = (each for each in map(interval_of, open_spans(span)) if each.phase is None)
         phase.parent = next(outside, None)
-    if thread.phase is not None:
-        _end(thread, thread.phase)
-    if phase.kind is BACKWARD or log.stepping_thread is None:
-        log.stepping_thread = thread.ident
-    _begin(thread, phase, device)
     return True
-
-
-def _begin(thread: ThreadLog, phase: Phase, device: object) -> None:
-    if device is not HOST:
-        phase.target = device
-        _start_markers(thread, phase, device)
-    if state.settings.annotate:
-        thread.close_range = state.ranges.open(state.settings.annotate, phase.kind)
-    note_as_latest(phase, thread)
-    thread.phase, thread.phase_parent = phase, phase.parent
-    state.log.add(phase)
-    phase.began = began = time.perf_counter()
-    if began - phase.at > LONGEST_OWN_WORK:
-        phase.at = began
 
 
 def _start_markers(thread: ThreadLog, phase: Phase, device: object) -> None:
@@ -96,21 +100,21 @@ def switch(phase: Phase, device: object) -> None:
         phase.parent = thread.phase_parent
         _end(thread, thread.phase)
         phase.at = time.perf_counter()
-        _begin(thread, phase, device)
+        begin(phase, device, thread)
 
 
-def end(is_failing: bool = False) -> None:
+def end(is_failing: bool = False, has_updated: bool = False) -> None:
     """End the calling thread's phase, if it has one."""
-    thread = state.log.local.thread
+    log = state.log
+    thread = log.local.thread
     if thread is None or (phase := thread.phase) is None:
         return
+    if has_updated:
+        phase.has_updated = True
     _end(thread, phase, is_failing)
-    if not is_failing:
-        is_due = state.log.until_reading < 0 or phase.left > state.log.upkeep_at
-        if is_due or state.subscribers.step_records:
-            upkeep(phase.left)
-        if state.notices.waiting:
-            give_notices()
+    if (log.until_reading < 0 or phase.left > log.upkeep_at) and not is_failing:
+        upkeep(phase.left)
+        give_notices()
 
 
 def _end(thread: ThreadLog, phase: Phase, is_failing: bool = False) -> None:
@@ -125,10 +129,8 @@ def _end(thread: ThreadLog, phase: Phase, is_failing: bool = False) -> None:
             phase.ended = time.perf_counter()
     elif phase.reading is not None:
         phase.reading.submitted = phase.ended
-    if phase.has_updated or (
-        phase.kind is not OPTIMIZER and phase.signature == state.reader.usual_ender
-    ):
-        note_step_end(phase.ended, phase.signature)
+    if phase.has_updated or (phase.source and phase.source == state.reader.usual_ender):
+        note_step_end(phase.ended, phase.source)
     if state.subscribers.wants_spans and phase.is_timed:
         state.subscribers.take_span(phase, phase.kind)
     phase.left = time.perf_counter()

@@ -17,6 +17,7 @@ from .observed import start_the_log
 from .upkeep import give_notices, upkeep
 
 _MEMORY_AT_EVERY_STEP, _MEMORY_GAP = 100, 0.25  # after that many steps, a look in so many seconds
+_QUICKEST_COMPILE = 0.01  # a shorter step has had none
 
 
 def step(number: int | None = None) -> None:
@@ -50,16 +51,23 @@ def end_step(number: int | None, loop: Loop | None) -> None:
 def note_step_end(at: float, ender: Hashable) -> None:
     """A step may be ending. `ender` tells what ends it from the other things that may end one."""
     log, reader = state.log, state.reader
-    if (graphs := compiled_graphs()) != log.compiled_graphs:
-        if log.step_ends:
-            log.events.append(Compiled(at, max(0, graphs - log.compiled_graphs)))
-        log.compiled_graphs = graphs
-    if state.devices.lanes and (log.step_ends < _MEMORY_AT_EVERY_STEP or at > log.memory_due):
-        log.memory_due = at + _MEMORY_GAP
-        if use := state.guard.call(lambda: look_at_memory(state.devices)):
-            log.events.append(MemorySeen(at, use))
-    log.step_ends += 1
-    if log.step_ends & (log.step_ends - 1) == 0:  # ever more seldom
+    log.step_ends = count = log.step_ends + 1
+    is_slow, log.last_step_end = at > log.last_step_end + _QUICKEST_COMPILE, at
+    if is_slow or at > log.memory_due or count <= _MEMORY_AT_EVERY_STEP:
+        _look_at_compiles_and_memory(at)
+    if count & (count - 1) == 0:  # ever more seldom
         log.is_early_step, log.upkeep_at = True, -math.inf
     if reader.sampling.is_on and (choice := reader.sampling.choose(at, ender, reader.usual_ender)):
         log.events.append(choice)
+
+
+def _look_at_compiles_and_memory(at: float) -> None:
+    log = state.log
+    if (graphs := compiled_graphs()) != log.compiled_graphs:
+        if log.step_ends > 1:
+            log.events.append(Compiled(at, max(0, graphs - log.compiled_graphs)))
+        log.compiled_graphs = graphs
+    if at > log.memory_due or log.step_ends <= _MEMORY_AT_EVERY_STEP:
+        log.memory_due = at + _MEMORY_GAP
+        if state.devices.lanes and (use := state.guard.call(lambda: look_at_memory(state.devices))):
+            log.events.append(MemorySeen(at, use))

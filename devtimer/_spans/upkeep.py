@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from .._clocks.guard import interrupted_an_import
@@ -65,3 +66,5 @@ def _read_and_deliver(may_poll: bool) -> None:
         state.log.until_reading = BATCH
     state.recorder.poll_and_read(may_poll)
     state.subscribers.deliver(_TURN)
+    if state.subscribers.step_records:
+        state.log.upkeep_at = -math.inf  # a slow subscriber gets another turn soon

@@ -144,7 +144,7 @@ class Boundaries:
         if source in self.overruled or phase.left == NOT_YET:
             return
         if not (self._loops and self._has_a_leading_loop()):
-            self._offer(Boundary(phase.left, phase.thread, source, phase.signature), source)
+            self._offer(Boundary(phase.left, phase.thread, source, phase.source), source)
 
     def _has_a_leading_loop(self) -> bool:
         return any(

@@ -7,9 +7,10 @@ While it runs, Dynamo skips its frame, and its frame callback is unset for devti
 from __future__ import annotations
 
 import functools
-import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
+from threading import get_ident
 from typing import Any
 
 from ..._errors import describe, pass_on_if_from_signal_handler
@@ -18,23 +19,48 @@ from ..._records import HOST
 from .private import is_being_traced, never_compile, set_frame_callback
 
 FAILED = object()
-End = Callable[[Any], None]  # it gets the call's result or FAILED, and may be called twice
-Begin = Callable[[float, Any, Any], End | None]  # it gets the time, the arguments and the keywords
+
+
+class Here:
+    """What the hooks remember about one thread."""
+
+    __slots__ = (
+        "ident",
+        "is_inside",
+        "device",
+        "follows_forward",
+        "optimizer",
+        "has_nested",
+        "held",
+    )
+
+    def __init__(self, ident: int) -> None:
+        self.ident = ident
+        self.is_inside = False  # a phase is running, and the calls within it are its own
+        self.device: object = HOST  # that of the last model
+        self.follows_forward = False  # the last phase was a forward
+        self.optimizer: int | None = None  # the id of one whose step has not ended
+        self.has_nested = False  # another optimizer's step has begun inside that one's
+        self.held: Any = None  # what the end of the running phase needs from its beginning
+
+
+# The first gets the time, the arguments and the keywords, and returns None to leave the call alone.
+# The second gets the call's result or FAILED, and may be called twice.
+Begin = Callable[[Here, float, Any, Any], "End | None"]
+End = Callable[[Here, Any], None]
+
+# Every layer asks this, and a context variable answers more quickly than a `threading.local`.
+_HERE = ContextVar("devtimer_hooks", default=Here(0))  # noqa: B039
+last_here = _HERE.get  # it may be another thread's, if the caller's context was copied from there
 
 logged_errors: set[type] = set()
 
 
-class _HookedThread(threading.local):
-    """What the hooks remember about the calling thread."""
-
-    is_inside = False  # a phase is running, and the calls within it are its own
-    device: object = HOST  # that of the last model
-    follows_forward = False  # the last phase was a forward
-    optimizer: int | None = None  # the id of one whose step has not ended
-    optimizer_has_nested = False
-
-
-here = _HookedThread()
+def this_thread() -> Here:
+    here = last_here()
+    if here.ident != get_ident():
+        _HERE.set(here := Here(get_ident()))
+    return here
 
 
 def safely(action: Callable[..., Any], *arguments: object) -> Any:
@@ -52,33 +78,29 @@ def safely(action: Callable[..., Any], *arguments: object) -> Any:
         set_frame_callback(callback)
 
 
-def follow(begin: Begin, recover: End, function: Any, args: Any, kwargs: Any) -> Any:
-    """`recover` ends a phase that an interrupt has left without its own end."""
-    was_inside, end = here.is_inside, None
-    try:
-        end = safely(begin, time.perf_counter(), args, kwargs)
-        result = function(*args, **kwargs)
-        if end is not None:
-            safely(end, result)
-    except BaseException:
-        if end is not None:
-            safely(end, FAILED)
-        elif not was_inside:
-            safely(recover, FAILED)
-        raise
-    return result
-
-
 def wrapper(begin: Begin, recover: End, function: Any) -> Any:
+    """`recover` ends a phase that an interrupt has left without its own end."""
+
     @functools.wraps(function)
     def followed(*args: Any, **kwargs: Any) -> Any:
         if is_being_traced():
             return function(*args, **kwargs)
-        return follow(begin, recover, function, args, kwargs)
+        at, here, end = time.perf_counter(), this_thread(), None
+        was_inside = here.is_inside
+        try:
+            end = safely(begin, here, at, args, kwargs)
+            result = function(*args, **kwargs)
+            if end is not None:
+                safely(end, here, result)
+        except BaseException:
+            if end is not None or not was_inside:
+                safely(end or recover, here, FAILED)
+            raise
+        return result
 
     never_compile(followed)
     return followed
 
 
 never_compile(safely)
-never_compile(follow)
+never_compile(this_thread)

@@ -13,7 +13,7 @@ from ..._patches import Patches
 from ..protocol import PhaseLog
 from . import private
 from .calls import Calls
-from .following import Begin, follow, here, safely, wrapper
+from .following import Begin, Here, last_here, safely, this_thread, wrapper
 from .private import is_being_traced, never_compile
 
 
@@ -34,22 +34,22 @@ class _Hooks:
 
     def modules(self) -> None:
         """Global module hooks would cost more, and would make torch.compile warn and recompile."""
-        begin, recover = self._calls.begin_forward, self._calls.end
+        real = torch.nn.Module.__call__
+        outermost = wrapper(self._calls.begin_forward, self._calls.end, real)
 
         # Every layer runs this, so it is torch's own function with one more question.
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if not here.is_inside and not is_being_traced():
-                return follow(begin, recover, real, (self, *args), kwargs)
+            if not last_here().is_inside:
+                return outermost(self, *args, **kwargs)
             if self._compiled_call_impl is not None:
                 return self._compiled_call_impl(*args, **kwargs)
             return self._call_impl(*args, **kwargs)
 
         def call_anothers(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_being_traced() or here.is_inside:
+            if is_being_traced() or last_here().is_inside:
                 return real(self, *args, **kwargs)
-            return follow(begin, recover, real, (self, *args), kwargs)
+            return outermost(self, *args, **kwargs)
 
-        real = torch.nn.Module.__call__
         ours = functools.wraps(real)(call if private.is_dispatcher(real) else call_anothers)
         never_compile(ours)
         private.add_dispatcher(call)
@@ -67,11 +67,11 @@ class _Hooks:
 
         def before(optimizer: object, args: Any, kwargs: Any) -> None:
             if not is_being_traced():
-                safely(calls.begin_optimizer, time.perf_counter(), optimizer)
+                safely(calls.begin_optimizer, this_thread(), time.perf_counter(), optimizer)
 
         def after(optimizer: object, args: Any, kwargs: Any) -> None:
             if not is_being_traced():
-                safely(calls.end_optimizer)
+                safely(calls.end_optimizer, last_here())
 
         for function in before, after:
             never_compile(function)
@@ -106,17 +106,19 @@ class _Hooks:
         """Dynamo knows torch.distributed's functions by identity, so what they call is wrapped."""
         distributed, begin_wait = torch.distributed, self._calls.begin_wait
 
-        def begin_issue(at: float, args: Any, kwargs: Any) -> Any:
+        def begin_issue(here: Here, at: float, args: Any, kwargs: Any) -> Any:
             """NCCL queues a blocking collective on the caller's stream, with nothing to wait on."""
             options = kwargs.get("opts", args[-1])
-            return None if getattr(options, "asyncOp", True) else begin_wait(at, True)
+            return None if getattr(options, "asyncOp", True) else begin_wait(here, at, True)
 
-        def begin_plain(at: float, args: Any, kwargs: Any) -> Any:
-            return begin_wait(at, False)
+        def begin_plain(here: Here, at: float, args: Any, kwargs: Any) -> Any:
+            return begin_wait(here, at, False)
 
         def wrap_fsdp(module: Any) -> None:
             self._wrap(
-                module.FSDPParamGroup, "wait_for_unshard", lambda at, *_: begin_wait(at, True)
+                module.FSDPParamGroup,
+                "wait_for_unshard",
+                lambda here, at, *_: begin_wait(here, at, True),
             )
 
         self._wrap(distributed.distributed_c10d.Work, "wait", begin_plain)

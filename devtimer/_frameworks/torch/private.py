@@ -8,9 +8,9 @@ is set, it tries to compile every function that does run, unless the function is
 from __future__ import annotations
 
 import itertools
-import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -181,18 +181,28 @@ FSDP_GROUPS = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 _MOST_NODES = 10_000
 
 
-def is_outside_the_loop() -> bool:
-    """Whether the caller is a loader's worker, autograd, or something that traces or compiles."""
-    if _graph_task_id() != -1 or _is_jit_tracing() or _workers._worker_info is not None:
-        return True
-    # torch 2.14 has one flag for each thread, where earlier versions have one for the process.
-    in_thread = getattr(_fx, "_is_fx_tracing_tls", None)
-    is_fx = _fx._is_fx_tracing_flag if in_thread is None else getattr(in_thread, "flag", False)
-    return bool(is_fx) or is_compiling()
-
-
 _is_jit_tracing = torch._C._is_tracing
 _workers, _fx = torch.utils.data._utils.worker, import_module("torch.fx._symbolic_trace")
+# torch 2.14 has one flag for each thread, where earlier versions have one for the process.
+_is_fx_tracing = getattr(_fx, "_get_is_fx_tracing", None) or partial(
+    vars(_fx).get, "_is_fx_tracing_flag"
+)
+
+
+def is_in_a_worker() -> bool:
+    return _workers._worker_info is not None
+
+
+def is_traced_or_in_backward() -> bool:
+    """Whether the caller is autograd, or something that traces or compiles."""
+    return bool(_graph_task_id() != -1 or _is_jit_tracing() or _is_fx_tracing() or is_compiling())
+
+
+def has_peers() -> bool:
+    return _groups is not None and _groups._world.default_pg is not None
+
+
+_groups = sys.modules.get("torch.distributed.distributed_c10d")
 
 
 def optimizer_depth() -> int:
@@ -207,39 +217,30 @@ def optimizer_depth() -> int:
 _OPTIMIZER_STEP = torch.optim.Optimizer.profile_hook_step(bool).__code__
 
 
-def dataset_and_whether_new(iterator: Any) -> tuple[object, bool]:
-    """A DataLoader iterator's data set, and whether it has yet to give a batch."""
-    return iterator._dataset, not iterator._num_yielded
-
-
-def batch_size_and_samples_left(iterator: Any) -> tuple[int | None, float | None]:
-    """The second is as of before the last batch. It is known only for torch's own batches."""
-    batches = iterator._index_sampler
-    size = getattr(batches, "batch_size", None)
-    is_in_order = getattr(iterator, "_in_order", True)
-    if type(batches) is not _BatchSampler or iterator._dataset_kind or not is_in_order:
-        return size if isinstance(size, int) else None, None
-    if batches.drop_last:
-        return batches.batch_size, math.inf
-    sampler = batches.sampler
-    if type(sampler).__module__.partition(".")[0] not in ("torch", "builtins"):
-        return batches.batch_size, None  # its length would be the program's code, and may be wrong
-    return size, len(sampler) - batches.batch_size * (iterator._num_yielded - 1)
+def coming_fetch(iterator: Any) -> tuple[object, int, int | None]:
+    """A DataLoader iterator's data set, its batches so far, and the next one's size if known."""
+    so_far, batches, samples = iterator._num_yielded, iterator._index_sampler, None
+    if type(batches) is _BatchSampler and not iterator._dataset_kind:
+        if batches.drop_last:
+            samples = batches.batch_size
+        elif type(batches.sampler) in _SAMPLERS:  # another's length would be the program's code
+            left = len(batches.sampler) - so_far * batches.batch_size
+            samples = min(left, batches.batch_size) if left > 0 else None
+    return iterator._dataset, so_far, samples
 
 
 _BatchSampler = torch.utils.data.BatchSampler
+_SAMPLERS = frozenset(
+    getattr(torch.utils.data, f"{kind}Sampler")
+    for kind in ("Sequential", "Random", "SubsetRandom", "WeightedRandom", "Distributed")
+)
 
 
-def stacks_samples(iterator: Any) -> bool:
-    """Whether each tensor of its batches has one row for each sample."""
-    return iterator._collate_fn is torch.utils.data.default_collate
-
-
-def own_weight(layer: Any) -> Any:
-    for weight in layer._parameters.values():
-        if weight is not None:
-            return weight
-    return None
+def batching_of(iterator: Any) -> tuple[int | None, bool]:
+    """Its batch size if it has one, and whether each of its tensors has a row for each sample."""
+    size = getattr(iterator._index_sampler, "batch_size", None)
+    is_stacked = iterator._collate_fn is torch.utils.data.default_collate
+    return size if isinstance(size, int) else None, is_stacked
 
 
 def _roots(outputs: Any) -> list[Any]:

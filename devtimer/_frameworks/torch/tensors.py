@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,6 +14,7 @@ from ..._records import HOST
 from . import private
 
 _MOST_MODELS = 1024
+_CALLS_BETWEEN_LOOKS = 64  # at the weights, which the program may move
 _MOST_TENSORS = 16  # of a batch
 
 
@@ -25,10 +26,8 @@ def device_of(tensor: Any) -> object:
     return HOST if tensor is None or tensor.is_cpu or tensor.is_meta else tensor.device
 
 
-def first_tensor(values: Any) -> Any:
-    if type(values) is tuple and values and type(values[0]) is torch.Tensor:
-        return values[0]
-    return next(tensors_in(values), None)
+def device_among(values: object) -> object:
+    return device_of(next(tensors_in(values), None))
 
 
 def is_on_main_stream(device: Any) -> bool:
@@ -40,63 +39,59 @@ def is_on_main_stream(device: Any) -> bool:
     )
 
 
-def samples_fetched(iterator: Any, batch: object) -> int | None:
-    """How many samples a DataLoader's iterator has just given, or None if that is not plain."""
-    size, left = private.batch_size_and_samples_left(iterator)
-    if left is not None and size is not None:
-        return int(min(size, left)) if left > 0 else None
+def samples_in(batch: object, size: int | None, is_stacked: bool) -> int | None:
+    """How many samples a batch has, or None if that is not plain. `size` is the loader's."""
     tensors = (each for each in tensors_in(batch) if each.ndim)
     lengths = [each.size(0) for each in islice(tensors, _MOST_TENSORS)]
     if len(set(lengths)) != 1 or not lengths[0]:
         return None
-    if private.stacks_samples(iterator) or lengths[0] == size or (lengths[1:] and size is None):
+    if is_stacked or lengths[0] == size or (lengths[1:] and size is None):
         return int(lengths[0])
     return None
 
 
-def input_of(args: Any, kwargs: Any) -> Any:
-    """The tensor that a model takes first, if its rows may be the samples of a batch."""
+def first_input(args: Any, kwargs: Any) -> Any:
+    """What a model takes first, if that is a tensor or a dict that begins with one."""
     first = args[1] if len(args) > 1 else next(iter(kwargs.values()), None)
     if type(first) is dict:
         first = next(iter(first.values()), None)
-    is_batch = isinstance(first, torch.Tensor) and first.ndim > 1 and not first.is_nested
-    return first if is_batch else None
+    return first if isinstance(first, torch.Tensor) else None
 
 
-class _Model(NamedTuple):
-    module: weakref.ref[Any]
-    holder: weakref.ref[Any] | None  # the layer that has its first weight
-    is_batch_first: bool
+class Model:
+    """A weak reference to a weight would make `Module.to` fail, so only the module has one."""
+
+    __slots__ = ("module", "is_weightless", "device", "is_batch_first", "calls_left")
+
+    def __init__(self, module: Any) -> None:
+        self.module = weakref.ref(module)
+        # torch's recurrent and attention layers take the sequence first, unless told otherwise.
+        layers = torch.nn.Module.modules(module)
+        self.is_batch_first = all(vars(each).get("batch_first", True) for each in layers)
+        self.look_at_weights(module)
+
+    def look_at_weights(self, module: Any) -> None:
+        weight = next(torch.nn.Module.parameters(module), None)
+        self.is_weightless, self.device = weight is None, device_of(weight)
+        self.calls_left = _CALLS_BETWEEN_LOOKS
 
 
 class Models:
-    """A weak reference to a weight would make `Module.to` fail, so only layers have one."""
-
     def __init__(self) -> None:
-        self._known: dict[int, _Model] = {}
+        self._known: dict[int, Model] = {}
         self.have_weights = False  # some model has
 
-    def weight_and_layout(self, module: Any) -> tuple[Any, bool]:
-        """A module's first weight if it has one, and whether its inputs have the batch first."""
+    def describe(self, module: Any) -> Model | None:
+        """None if the module is no model."""
         known = self._known.get(id(module))
         if known is None or known.module() is not module:
-            known = self._learn(module)
-        holder = known.holder and known.holder()
-        if holder is None and known.holder is not None:  # the program has replaced that layer
-            known = self._learn(module)
-            holder = known.holder and known.holder()
-        return None if holder is None else private.own_weight(holder), known.is_batch_first
-
-    def _learn(self, module: Any) -> _Model:
-        if len(self._known) >= _MOST_MODELS:
-            self._known.clear()
-        layers = list(torch.nn.Module.modules(module))
-        holder = next((each for each in layers if private.own_weight(each) is not None), None)
-        self.have_weights |= holder is not None
-        # torch's recurrent and attention layers take the sequence first, unless told otherwise.
-        is_batch_first = all(vars(each).get("batch_first", True) for each in layers)
-        known = _Model(
-            weakref.ref(module), None if holder is None else weakref.ref(holder), is_batch_first
-        )
-        self._known[id(module)] = known
+            if private.is_no_model(module):
+                return None
+            if len(self._known) >= _MOST_MODELS:
+                self._known.clear()
+            known = self._known[id(module)] = Model(module)
+            self.have_weights |= not known.is_weightless
+        known.calls_left -= 1
+        if known.calls_left < 0:
+            known.look_at_weights(module)
         return known

@@ -22,7 +22,7 @@ import torch
 from .. import private
 from ..compiling import is_compiling
 from ..private import is_being_traced, never_compile, node_number, set_frame_callback
-from ..tensors import device_of, first_tensor, tensors_in
+from ..tensors import device_of, tensors_in
 from .watcher import Layer, Watcher
 
 
@@ -125,7 +125,7 @@ def _prepare(layer: Layer, module: Any, inputs: object) -> _Pass:
     watcher, name = layer.watcher, str(layer.name)
     device = watcher.device
     if device is None:
-        tensor = first_tensor(inputs)
+        tensor = next(tensors_in(inputs), None)
         device = device_of(next(module.parameters(), None) if tensor is None else tensor)
     outer = _innermost_running(_latest.forward)
     if outer is None and not private.is_in_backward():
