@@ -9,7 +9,8 @@ two kinds are added in full: the readings of the log, and the processor time of 
 as if the program always had to wait for them.
 
 The case `start` gives the first ten seconds, in new processes. There, runs of steps take turns, the
-monitor runs only beside the profiled ones, and a figure is the ratio of the two totals.
+monitor runs only beside the profiled ones, and a figure is the ratio of the two totals. The case
+`memory` trains one layer for a million steps.
 """
 
 import argparse
@@ -35,6 +36,7 @@ from devtimer._spans import upkeep
 TARGETS = {0.07: {"cpu": 0.005, "cuda": 0.005}, 0.005: {"cpu": 0.015, "cuda": 0.03}}
 START_TARGET, START_SECONDS, STARTS = 0.03, 10, 7
 readings = []  # the seconds of each reading of the log on the program's thread
+read_and_deliver = upkeep._read_and_deliver
 
 
 class Layer(nn.Module):
@@ -103,8 +105,10 @@ def timed_without_readings(action):
 
 
 def note_readings():
-    read = upkeep._read_and_deliver
-    upkeep._read_and_deliver = lambda **options: readings.append(timed(lambda: read(**options)))
+    def read(**options):
+        readings.append(timed(lambda: read_and_deliver(**options)))
+
+    upkeep._read_and_deliver = read
 
 
 @contextlib.contextmanager
@@ -218,7 +222,7 @@ def other_threads_time():
 
 
 def one_start(device):
-    """All that devtimer does from `auto()` on counts, its imports and the device's first use too."""
+    """All from `auto()` on counts, with the imports and the first use of the device."""
     job, without, folder = job_of(0.005, device), hooks(), tempfile.mkdtemp()
 
     def twenty_steps():
@@ -237,6 +241,20 @@ def one_start(device):
     print((profiled + processor_time([state.lifecycle._writer._ident])) / plain - 1)
 
 
+def memory(device):
+    job, sizes = Job(1, device), []
+    with tempfile.TemporaryDirectory() as folder, devtimer.auto():
+        devtimer.configure(output=Path(folder, "run.json"))
+        for number in range(1, 1_000_001):
+            job.step(), readings.clear()
+            if number in (100_000, 1_000_000):
+                sizes.append(common.resident_mb())
+        devtimer.configure(output="")
+    growth = sizes[1] - sizes[0]
+    case = f"from 100,000 to a million steps on {device}"
+    common.verdict(case, f"{growth:+.1f} MB", "flat", growth < 3)
+
+
 def starts(device):
     command = [sys.executable, __file__, "--device", device, "one-start"]
     figures = sorted(float(subprocess.check_output(command)) for _ in range(STARTS))
@@ -248,16 +266,17 @@ def starts(device):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=[*CASES, "start"])
+    parser.add_argument("cases", nargs="*", default=[*CASES, "start", "memory"])
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--step", type=float, choices=TARGETS, help="only this length, in seconds")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     note_readings()
+    whole_runs = {"start": starts, "one-start": one_start, "memory": memory}
     for name in arguments.cases:
-        if name in ("start", "one-start"):
-            (starts if name == "start" else one_start)(arguments.device)
+        if name in whole_runs:
+            whole_runs[name](arguments.device)
             continue
         lengths = [arguments.step] if arguments.step else list(TARGETS)
         for length in lengths[:1] if name == "budget" else lengths:

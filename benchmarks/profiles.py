@@ -5,21 +5,23 @@ python benchmarks/profiles.py [week | equal_ranks | report | merge | views | mem
 
 import contextlib
 import dataclasses
+import importlib
 import io
 import random
 import sys
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import common
 
 import devtimer
 from devtimer import Profile, _cli
-from devtimer._recording.disturbances import Events
 from devtimer._process.state import state
-from devtimer._recording.sweep import Tally
+from devtimer._steps.step import Division, Step
+
+sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
+jobs = importlib.import_module("jobs")
 
 
 def memory():
@@ -93,15 +95,16 @@ def week(steps=7 * 24 * 36_000):
             with devtimer.timed("cpu", name):
                 pass
         devtimer.step()
-    tallies = [Tally() for _ in range(64)]
-    for tally in tallies:  # each has its own times on both clocks, as device spans have
-        tally.cost = {name: rng.expovariate(1000) for name in names}
-        tally.host = {name: rng.expovariate(1000) for name in names}
-        tally.on_host = set(names)
-    history = state.feed.steps.accounts.history
-    for index in (*range(3008, steps - 8192, 16), *range(steps - 8192, steps)):
-        step = SimpleNamespace(index=index, number=index)
-        history.add(step, 0.1, rng.choice(tallies), Events(), False)
+    divisions = [Division() for _ in range(64)]
+    for division in divisions:  # each has its own times on both clocks, as device spans have
+        division.cost = {name: rng.expovariate(1000) for name in names}
+        division.host = {name: rng.expovariate(1000) for name in names}
+    devtimer.snapshot()
+    history = state.reader.all_series[-1].history
+    for place in (*range(3008, steps - 8192, 16), *range(steps - 8192, steps)):
+        step = Step(place, 0.0, has_start=True)
+        step.place, step.seconds, step.division = place, 0.1, rng.choice(divisions)
+        history.add(step)
     profile = devtimer.snapshot()
     growth = common.resident_mb() - before
     for statistics in profile._processes[0].rows.values():
@@ -120,9 +123,6 @@ def views():
 
 def views_of(spans):
     """Each rank has a full history. For `top`, every file has changed."""
-    sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
-    import jobs
-
     rng = random.Random(0)
     names = [f"span {number}x{number}" for number in range(spans - 1)] + ["all_reduce"]
     kinds = [
@@ -146,9 +146,6 @@ def views_of(spans):
 
 
 def equal_ranks():
-    sys.path.insert(0, str(common.ROOT / "tests" / "profiles"))
-    import jobs
-
     rng = random.Random(0)
     for ranks, count in (8, 500), (16, 300), (64, 200), (512, 100):
         steps = (rng.choice([30, 60, 200]) for _ in range(count))

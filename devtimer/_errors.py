@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from _signal import NSIG, getsignal  # type: ignore[import-not-found]
+from itertools import pairwise
+from types import FrameType
+
+_HAS_STAR_ARGS = 0x04  # `inspect.CO_VARARGS`; that module is slow to import
 
 
 class BadClockWarning(RuntimeWarning):
@@ -35,18 +39,26 @@ def is_from_signal_handler(error: BaseException) -> bool:
     """Whether a signal handler raised the error, such as a time-out that the program set itself.
 
     Such an error can surface inside any call to a runtime, and must reach the program. A handler
-    is known by its code, or by its argument, which is the frame that it interrupted.
+    is known by its code, or by its arguments: a signal's number and the frame that it interrupted.
     """
     outer, handlers = error.__traceback__, _code_of_handlers()
     while outer is not None and (inner := outer.tb_next) is not None:
         if any(inner.tb_frame.f_code is code for code in handlers):
             return True
-        for value in list(inner.tb_frame.f_locals.values()):
-            arguments = value if type(value) is tuple else (value,)
-            if any(each is outer.tb_frame for each in arguments):
+        for number, frame in pairwise(_arguments_of(inner.tb_frame)):
+            if isinstance(number, int) and frame is outer.tb_frame:
                 return True
         outer = inner
     return False
+
+
+def _arguments_of(frame: FrameType) -> list[object]:
+    code, values = frame.f_code, frame.f_locals
+    arguments = [values.get(name) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & _HAS_STAR_ARGS:
+        rest = values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        arguments += rest if type(rest) is tuple else ()
+    return arguments
 
 
 def _code_of_handlers() -> list[object]:

@@ -41,7 +41,7 @@ class Analysis:
         return shares_of(self.processes, self.job, self.parent_of, self.roles)
 
     @cached_property
-    def ranks(self) -> stragglers.Comparison:
+    def ranks(self) -> stragglers.RankComparison:
         return stragglers.compare(self.job, self.roles)
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .data import Process
 
 
-class Counted(NamedTuple):
+class Throughput(NamedTuple):
     """One name's sum over all ranks, and its rate over the steps after the first."""
 
     name: str
@@ -40,7 +40,7 @@ def _running_time(processes: list[Process]) -> float:
     return total
 
 
-def counted_in(processes: list[Process]) -> list[Counted]:
+def counted_in(processes: list[Process]) -> list[Throughput]:
     """Ranks run side by side, so their rates add up."""
     totals: dict[str, float] = defaultdict(float)
     rates: dict[str, float] = defaultdict(float)
@@ -54,7 +54,7 @@ def counted_in(processes: list[Process]) -> list[Counted]:
         for history in (each.history for each in of_rank if each.history and seconds):
             for name, column in history.amounts.items():
                 rates[name] += sum(column) / seconds
-    return [Counted(name, total, rates.get(name)) for name, total in totals.items() if total]
+    return [Throughput(name, total, rates.get(name)) for name, total in totals.items() if total]
 
 
 def memory_of(processes: list[Process]) -> list[MemoryUse]:

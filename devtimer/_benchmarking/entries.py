@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .intervals import Interval
+from .intervals import LowAndHigh
 from .pace import Pace
 from .results import Measurement
 
@@ -18,10 +18,10 @@ class Entry(NamedTuple):
     """The time of one benchmark, span or operator in one run."""
 
     median: float
-    interval: Interval
+    interval: LowAndHigh
     sample_count: int
     conditions: Conditions
-    deciles: Interval  # the 10th and the 90th percentile
+    deciles: LowAndHigh  # the 10th and the 90th percentile
     on_host: bool  # the host's speed sets the time
     pace: Pace | None = None
     is_limited: bool = False  # by the launch or the markers

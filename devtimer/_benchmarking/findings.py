@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from .. import _files
 from .._text import duration, some
 from .entries import Conditions, is_partial, merged_facts
-from .intervals import UNKNOWN, Interval, Outcome
+from .intervals import UNKNOWN, LowAndHigh, Outcome
 from .options import parse_threshold
 
 # "missing" is only on the old side, and "new" only on the new one. "broken" is on both, but the
@@ -31,7 +31,7 @@ class GateFinding(NamedTuple):
     old: float | None = None
     new: float | None = None
     ratio: float | None = None
-    interval: Interval = UNKNOWN
+    interval: LowAndHigh = UNKNOWN
     reason: str | None = None
 
     @property

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from statistics import NormalDist, median, stdev
 from typing import Literal
 
-Interval = tuple[float, float]
+LowAndHigh = tuple[float, float]
 Outcome = Literal["faster", "slower", "same", "inconclusive"]
 
-UNKNOWN: Interval = (0.0, math.inf)  # of a ratio
+UNKNOWN: LowAndHigh = (0.0, math.inf)  # of a ratio
 
 _BLOCKS = 8  # runs of successive samples, whose medians show how much the timings drift
 # Student's t for 7 degrees of freedom at 97.5% confidence. The margin over 95% makes up for
@@ -30,13 +30,13 @@ def median_rank(count: int, confidence: float) -> int | None:
     return rank if rank >= 0 else None
 
 
-def sign_interval(values: Sequence[float], confidence: float) -> Interval | None:
+def sign_interval(values: Sequence[float], confidence: float) -> LowAndHigh | None:
     """An interval on the median of independent values, whatever their distribution."""
     rank, ordered = median_rank(len(values), confidence), sorted(values)
     return None if rank is None else (ordered[rank], ordered[-1 - rank])
 
 
-def median_interval(samples: Sequence[float]) -> Interval:
+def median_interval(samples: Sequence[float]) -> LowAndHigh:
     """A 95% interval on the median of successive samples, which may drift together.
 
     With fewer than six samples it is their range, which falls short of 95%.
@@ -68,7 +68,7 @@ def is_falling(samples: Sequence[float]) -> bool:
     return after[1] < before[0]
 
 
-def outcome_of(interval: Interval, threshold: float) -> Outcome:
+def outcome_of(interval: LowAndHigh, threshold: float) -> Outcome:
     """Judge an interval on a ratio of times. An outcome must hold for the whole interval."""
     low, high = interval
     if low > 1 + threshold:

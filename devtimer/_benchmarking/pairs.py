@@ -9,7 +9,7 @@ from operator import truediv
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from .intervals import UNKNOWN, Interval, Outcome, outcome_of, sign_interval
+from .intervals import UNKNOWN, LowAndHigh, Outcome, outcome_of, sign_interval
 
 Tail = Literal["faster", "slower"]
 
@@ -47,11 +47,11 @@ class Pairs:
         self.ratio = median(self.ratios)
         self.mean_ratio = sum(self.b) / sum(self.a)
 
-    def interval(self, risk: float) -> Interval:
+    def interval(self, risk: float) -> LowAndHigh:
         """An interval that misses the true median ratio with at most this chance."""
         return sign_interval(self.ratios, 1 - risk) or UNKNOWN
 
-    def outcome(self, interval: Interval) -> Outcome:
+    def outcome(self, interval: LowAndHigh) -> Outcome:
         """Pairing cancels whatever slows both functions. "faster" and "slower" therefore need only
         an interval that leaves out 1, and a median ratio beyond the threshold.
         """

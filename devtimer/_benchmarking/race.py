@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .intervals import UNKNOWN, Interval, median_rank
+from .intervals import UNKNOWN, LowAndHigh, median_rank
 from .pairs import Pairs
 from .rounds import EARLY_RISK, LAST_RISK, Rounds
 from .task import Task
@@ -20,7 +20,7 @@ class Standing(NamedTuple):
     """How a rival compares with the leader."""
 
     ratio: float
-    interval: Interval
+    interval: LowAndHigh
     is_slower: bool
 
 

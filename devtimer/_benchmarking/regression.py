@@ -13,7 +13,7 @@ from statistics import fmean, median
 
 from .entries import Entry, Medians
 from .findings import GateFinding, Report, Rules, differing_conditions, differing_facts, qualified
-from .intervals import UNKNOWN, Interval, outcome_of, student_t
+from .intervals import UNKNOWN, LowAndHigh, outcome_of, student_t
 
 _FEWEST = 3  # samples in a run, below which only a gross change counts
 _GROSS, _GROSS_IF_LONG, _LONG = 10.0, 1.5, 0.5  # a call of _LONG seconds averages its own noise
@@ -129,7 +129,7 @@ def _allowance(entries: list[Entry], *sides: SavedRuns) -> float:
 
 def _envelope(
     old: list[Entry], new: list[Entry], allowance: float, are_benchmarks: bool
-) -> Interval:
+) -> LowAndHigh:
     """A range that holds every run's interval, whatever the host did."""
     for side in filter(_few, (old, new)):
         if not are_benchmarks:
@@ -150,7 +150,7 @@ def _shift(old: list[Entry], new: list[Entry]) -> float:
     return 1 + _weight([*old, *new]) * (_typical(now) / _typical(was) - 1) if was and now else 1.0
 
 
-def _between_runs(old: list[Entry], new: list[Entry], chance: float) -> Interval:
+def _between_runs(old: list[Entry], new: list[Entry], chance: float) -> LowAndHigh:
     """Student's interval on the runs' medians, widened by any change in the host's pace."""
     logs = [[math.log(entry.median) for entry in side] for side in (old, new)]
     means, freedom = list(map(fmean, logs)), len(old) + len(new) - 2

@@ -13,7 +13,7 @@ from .. import _files
 from .._files import PathLike, check_amount, check_seconds
 from .._text import duration, printable, rate
 from .._verdict import Verdict
-from .intervals import Interval, Outcome, median_interval
+from .intervals import LowAndHigh, Outcome, median_interval
 from .pace import Pace
 from .pairs import Pairs, Tail
 
@@ -75,7 +75,7 @@ class Measurement:
         return statistics.fmean(self.samples)
 
     @property
-    def interval(self) -> Interval:
+    def interval(self) -> LowAndHigh:
         """A 95% interval on the median."""
         return median_interval(self.samples)
 
@@ -244,7 +244,7 @@ class Comparison:
     b: Measurement
     ratio: float
     """The median, over adjacent pairs, of b's time over a's."""
-    interval: Interval
+    interval: LowAndHigh
     """An interval on the ratio. Its confidence is at least 95%, even if sampling stopped early."""
     outcome: Outcome
     """How b compares with a."""

@@ -13,7 +13,7 @@ from .. import _files
 from .._files import PathLike
 from .._text import duration, rate, some, suggestion
 from .grid import text_of
-from .intervals import Interval
+from .intervals import LowAndHigh
 from .results import HIDE_IT, Measurement, check_loaded, could_hide_launch, stored
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class RivalResult:
     measurement: Measurement | None = None
     ratio: float | None = None
     """Its time over that of the fastest rival that is right."""
-    interval: Interval | None = None
+    interval: LowAndHigh | None = None
 
 
 @dataclass

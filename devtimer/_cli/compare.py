@@ -54,11 +54,11 @@ def _sides(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 def _of_programs(old: str, new: str, rules: Rules, arguments: argparse.Namespace) -> Report:
     from .._gate import gate
-    from .._gate.side import Invocation
+    from .._gate.side import BoundCall
 
     timeout = gate.DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
     return gate.run(
-        Invocation("old", old), Invocation("new", new), rules, arguments.max_time, timeout
+        BoundCall("old", old), BoundCall("new", new), rules, arguments.max_time, timeout
     )
 
 

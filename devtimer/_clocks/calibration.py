@@ -70,7 +70,7 @@ class Bracket(NamedTuple):
     seen: float
 
 
-class Interval(NamedTuple):
+class TwoClocks(NamedTuple):
     """One interval on both clocks. The host knows only that it lies between two figures."""
 
     device: float
@@ -119,7 +119,7 @@ def round_trip(rig: Rig, marker: Any = None) -> Bracket:
     return Bracket(marker, submitted, time.perf_counter())
 
 
-def time_sleep(rig: Rig, seconds: float, work: bool = False) -> Interval:
+def time_sleep(rig: Rig, seconds: float, work: bool = False) -> TwoClocks:
     """Time a sleep between two markers, with a trivial kernel on each side of it if `work`."""
     first = _time_sleep_once(rig, seconds, work)
     if first.device < 0 and first.shortest - first.device > _A_WRAP:
@@ -128,7 +128,7 @@ def time_sleep(rig: Rig, seconds: float, work: bool = False) -> Interval:
     return first
 
 
-def _time_sleep_once(rig: Rig, seconds: float, work: bool) -> Interval:
+def _time_sleep_once(rig: Rig, seconds: float, work: bool) -> TwoClocks:
     backend, stream = rig.backend, rig.stream
     # Spans reuse markers where they can, and a runtime may fail to stamp such a marker anew.
     used = [round_trip(rig).marker if backend.reuses_markers else None for _ in range(2)]
@@ -140,7 +140,7 @@ def _time_sleep_once(rig: Rig, seconds: float, work: bool) -> Interval:
     if work:
         backend.launch_trivial(stream)
     end = round_trip(rig, used[1])
-    return Interval(
+    return TwoClocks(
         device=read(rig.calls, start.marker, end.marker),
         shortest=end.submitted - start.seen,
         longest=end.seen - start.submitted,

@@ -14,9 +14,9 @@ from ..backends._registry import facts_of, overrides
 from . import advice, coverage
 from .calibration import (
     Calibration,
-    Interval,
     Rig,
     StreamBusyError,
+    TwoClocks,
     calibrate,
     round_trip,
     time_sleep,
@@ -121,7 +121,7 @@ def _examine(label: str, adapter: str, rig: Rig, long: bool) -> ClockCheck:
     )
 
 
-def _closely_watched(rig: Rig, seconds: float, work: bool, calibration: Calibration) -> Interval:
+def _closely_watched(rig: Rig, seconds: float, work: bool, calibration: Calibration) -> TwoClocks:
     """Try once more if the host was pre-empted, since wide brackets agree with anything."""
     result = time_sleep(rig, seconds, work)
     blurred = result.longest - result.shortest > 2 * calibration.spin + 0.02 * seconds

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Protocol
 
+from .._records import HOST
+
 if TYPE_CHECKING:
     from .._log.events import Phase
     from .._patches import Patches
@@ -15,11 +17,11 @@ if TYPE_CHECKING:
 class PhaseLog(Protocol):
     """Hooks tell it what they see, and decide nothing about steps or evaluation."""
 
-    def begin(self, phase: Phase, device: object) -> bool:
+    def begin(self, phase: Phase, device: object = HOST) -> bool:
         """Begin a phase in the calling thread. False if nothing is being timed just now."""
 
-    def end(self, is_failing: bool = False, has_updated: bool = False) -> None:
-        """End the calling thread's phase. `has_updated` says that an optimizer has stepped."""
+    def end(self, is_failing: bool = False, has_updated: bool = False) -> bool:
+        """End the calling thread's phase, in which an optimizer may have stepped. False if none."""
 
     def running(self) -> Phase | None: ...
     def is_innermost(self, phase: Phase) -> bool:

@@ -19,15 +19,15 @@ from .._benchmarking.turns import VARIABLE
 from .._render.progress import Progress
 from .evidence import Evidence
 from .pairing import ProcessPair, SideRun, numbered
-from .side import Invocation, Message
+from .side import BoundCall, Message
 
 DEFAULT_TIMEOUT = 300.0
 _MOST_RUNS = 30
 
 
 def run(
-    old: Invocation,
-    new: Invocation,
+    old: BoundCall,
+    new: BoundCall,
     rules: Rules,
     max_time: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,

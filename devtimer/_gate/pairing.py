@@ -14,7 +14,7 @@ from .._benchmarking.measuring import TimeLimit
 from .._benchmarking.pairs import Pairs
 from .._benchmarking.rounds import EARLY_RISK, Rounds
 from .evidence import may_hide_a_slowdown
-from .side import HungError, Invocation, Message, Side
+from .side import BoundCall, HungError, Message, Side
 
 _FEWEST_PAIRS = 8
 _FEWEST_IF_GROSS, _GROSS = 4, 2.0
@@ -97,7 +97,7 @@ class ProcessPair:
         self._running: SideRun | None = None
         self.measured: dict[str, tuple[Pairs, list[Message]]] = {}  # with each side's summary
 
-    def run(self, programs: list[Invocation], earlier: list[SideRun] | None) -> list[SideRun]:
+    def run(self, programs: list[BoundCall], earlier: list[SideRun] | None) -> list[SideRun]:
         """`earlier` shows the order in which each side will offer its benchmarks."""
         with contextlib.ExitStack() as stack:
             sides = [

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from . import sitecustomize_source
-from .side import Invocation
+from .side import BoundCall
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _SOURCE_FOLDERS = (".", "src", "lib", "python")
@@ -95,7 +95,7 @@ class Revision:
         inside = text.replace(work + os.sep, tree + os.sep)
         return inside.removesuffix(work) + tree if text.endswith(work) else inside
 
-    def program(self, label: str, arguments: Sequence[str], folder: Path) -> Invocation:
+    def program(self, label: str, arguments: Sequence[str], folder: Path) -> BoundCall:
         """Python with these arguments, started in this side's copy of a folder."""
         (startup := self._scratch / f"startup-{label}").mkdir()
         shutil.copy(sitecustomize_source.__file__, startup / "sitecustomize.py")
@@ -119,7 +119,7 @@ class Revision:
             if value.startswith(str(self._work))
             and os.path.exists(there := self.moved(label, value))
         }
-        return Invocation(label, command, place, {**os.environ, **variables, "PYTHONPATH": search})
+        return BoundCall(label, command, place, {**os.environ, **variables, "PYTHONPATH": search})
 
     def problems(self) -> Iterator[str]:
         """Why the sides, which have now run, did not test the code that they were meant to."""

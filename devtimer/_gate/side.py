@@ -27,7 +27,7 @@ _LAST_BYTES, _LAST_LINES = 8000, 25
 _CLEANUP_SCRIPT = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; rm -rf "$0"'
 
 
-class Invocation(NamedTuple):
+class BoundCall(NamedTuple):
     """How to start one side's program."""
 
     label: str  # "old" or "new"
@@ -43,7 +43,7 @@ class HungError(Exception):
 class Side:
     """A running program. It leaves no process behind when its `with` block ends."""
 
-    def __init__(self, program: Invocation, timeout: float) -> None:
+    def __init__(self, program: BoundCall, timeout: float) -> None:
         self.label, self._program, self._timeout = program.label, program, timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: socket.socket | None = None

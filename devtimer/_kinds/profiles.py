@@ -11,7 +11,7 @@ from .._analysis.runs import job_among
 from .._analysis.shares import step_time
 from .._analysis.summary import Summary
 from .._benchmarking.entries import Entry, Medians, runs_on_the_host
-from .._benchmarking.intervals import Interval, median_rank
+from .._benchmarking.intervals import LowAndHigh, median_rank
 from .._files import Document, PathLike
 from .._records import HOST, STEP
 from .._render import plots, report
@@ -81,7 +81,7 @@ class _Profiles(FileKind[list[Process]]):
         return medians
 
 
-def _interval(row: Statistics) -> Interval:
+def _interval(row: Statistics) -> LowAndHigh:
     """A 95% interval on the row's median, widened by the histogram's error."""
     count = row.effective_count
     share = (median_rank(count, 0.95) or 0) / max(1, count - 1)

@@ -42,7 +42,6 @@ class Interval(Event):
     paused = 0.0  # devtimer's own seconds between `began` and `ended`
     thread = ""
     parent: Interval | None = None  # its row goes under this one's
-    outer: Interval | None = None  # what its thread had running when it began
     lane: Any = None
     reading: Any = None  # None on the host
     device = HOST
@@ -84,6 +83,7 @@ class SpanInterval(Interval):
     *provisional* row, and the reader gives its figure to the real one.
     """
 
+    outer: SpanInterval | None = None  # the span that its thread had running when it began
     provisional_row: Row | None = None
     phase: Phase | None = None  # the one that it is inside, at any depth
     inner = 0.0  # the host's time in its child spans

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .events import Event, Interval, OwnWork, Phase
+from .events import Event, Interval, OwnWork, Phase, SpanInterval
 
 # The log is read after so many intervals and steps. Ranks that do the same work thus pause for the
 # reading at the same step, and do not wait for each other's pauses in turn.
@@ -31,13 +31,15 @@ class ThreadLog:
         "ident",
         "label",
         "latest",
+        "last_phase_end",
         *("phase", "phase_parent", "markers", "close_range"),
         "__weakref__",
     )
 
     def __init__(self) -> None:
         self.ident, self.label = threading.get_ident(), _label_of(threading.current_thread())
-        self.latest: Interval | None = None  # the one that began last
+        self.latest: SpanInterval | None = None  # the span that began last
+        self.last_phase_end = 0.0
         # The phase that is running, the span that it began in, and what it needs to end.
         self.phase: Phase | None = None
         self.phase_parent: Interval | None = None
@@ -46,11 +48,16 @@ class ThreadLog:
 
     def running(self) -> Iterator[Interval]:
         """Its open spans and its phase, the latest first."""
-        interval = self.latest
-        while interval is not None:
-            if interval.is_running():
-                yield interval
-            interval = interval.outer
+        span, phase = self.latest, self.phase
+        while span is not None:
+            if span.is_running():
+                if phase is not None and span.at < phase.at:
+                    yield phase
+                    phase = None
+                yield span
+            span = span.outer
+        if phase is not None:
+            yield phase
 
 
 class _Local(threading.local):

@@ -27,6 +27,6 @@ class WatchedProgram:
 
     def sign_of_life(self, thread: int) -> tuple[object, ...]:
         """It changes with every span and step, and all its items are false before the first."""
-        log = self.log
-        latest = getattr(log.threads.get(thread), "latest", None)
-        return log.step_ends, log.counts, latest, len(self.running(thread))
+        log, found = self.log, self.log.threads.get(thread)
+        latest = (found.latest, found.last_phase_end) if found else (None, 0.0)
+        return log.step_ends, log.counts, *latest, len(self.running(thread))

@@ -10,7 +10,7 @@ from types import FrameType
 from .._analysis.stalls import Frame, Waiting
 from .._frameworks.torch.distributed import may_be_waiting
 from .._origin import all_stacks
-from .._roles import means_peers
+from .._roles import is_collective_call
 from . import places
 
 _MOST_FRAMES, _LONGEST_LINE = 64, 200
@@ -21,7 +21,6 @@ _WAITS_FOR_WORKERS = {
     *(("multiprocessing.pool", "wait"), ("multiprocessing.pool", "next")),
 }
 _WAITS_FOR_CHILDREN = re.compile(r"\bos\.(system|wait\w*)\(")
-_MPI_WAITS = ("reduce", "gather", "gatherv", "scatter", "scatterv")
 
 
 def _frames(thread: int) -> list[tuple[str, Frame]]:
@@ -77,9 +76,7 @@ def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
     modules = [module for module, _ in frames]
     calls = _CALL.findall(stack[-1].text) if stack else []
     waiting: Waiting = "no"
-    if (place and place.in_collective) or any(
-        means_peers(call) or call.lower() in _MPI_WAITS for call in calls
-    ):
+    if (place and place.in_collective) or any(map(is_collective_call, calls)):
         waiting = "yes"
     elif stack and may_be_waiting(reversed(modules), stack[-1].text):
         waiting = "maybe"

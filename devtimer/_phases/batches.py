@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Hashable
 
 from .._log.events import DATA, EVAL, FORWARD, INFERENCE, NOT_YET, Phase
-from .evidence import Evidence
+from .evidence import TrainingEvidence
 
 _MOST_HELD = 1024
 
@@ -29,7 +29,10 @@ class Batches:
     """It names each phase's row, and chooses the phases whose samples count."""
 
     def __init__(
-        self, evidence: Evidence, is_main: bool, end_inference: Callable[[float, Phase], None]
+        self,
+        evidence: TrainingEvidence,
+        is_main: bool,
+        end_inference: Callable[[float, Phase], None],
     ) -> None:
         """`end_inference` gets the start and the last call of each pass, if nothing is trained."""
         self._evidence, self._end_inference = evidence, end_inference

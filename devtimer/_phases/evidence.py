@@ -7,7 +7,7 @@ from .._log.events import Phase
 _MOST_MODELS = 1024
 
 
-class Evidence:
+class TrainingEvidence:
     def __init__(self) -> None:
         self.trains = False  # otherwise it only infers
         self.has_trained = False

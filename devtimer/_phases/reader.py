@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from .._log.events import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, WAIT, Phase
 from .batches import Batches
-from .evidence import Evidence
+from .evidence import TrainingEvidence
 from .updates import Updates
 
 PATIENCE = 10.0  # seconds for which a phase waits for the later ones that explain it
@@ -35,7 +35,7 @@ class PhaseReader:
 
     def __init__(self, ends: StepEnds, main_thread: str) -> None:
         self._ends, self._main_thread = ends, main_thread
-        self.evidence = Evidence()
+        self.evidence = TrainingEvidence()
         self._threads: dict[str, _Thread] = {}
         self._early: list[Phase] | None = []
         self._has_optimizer = False

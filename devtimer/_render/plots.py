@@ -26,23 +26,25 @@ _TIME_LABEL = "time of a call: samples, quartiles and median"
 _COLOURS = {"slower": "#d55e00", "faster": "#009e73", "same": "#0072b2", "inconclusive": "#888888"}
 
 
-class Lane(NamedTuple):
+class Distribution(NamedTuple):
     """One distribution in a grouped plot."""
 
     name: str
     samples: Sequence[float]
     group: str  # the rows of a group lie together, on one band
-    row: str  # the lanes of a row share this label
-    key: str  # the lanes with one key share a colour
+    row: str  # the distributions of a row share this label
+    key: str  # the distributions with one key share a colour
     remark: str = ""
 
 
 class Grouped(list[tuple[str, Sequence[float]]]):
     """A series that is drawn in groups. Each of `keys` has the same colour in every plot."""
 
-    def __init__(self, lanes: Sequence[Lane], keys: Sequence[str], caption: str = "") -> None:
-        super().__init__((lane.name, lane.samples) for lane in lanes)
-        self.lanes, self.keys, self.caption = lanes, keys, caption
+    def __init__(
+        self, distributions: Sequence[Distribution], keys: Sequence[str], caption: str = ""
+    ) -> None:
+        super().__init__((each.name, each.samples) for each in distributions)
+        self.distributions, self.keys, self.caption = distributions, keys, caption
 
 
 def check(path: _files.PathLike) -> str:
@@ -122,11 +124,11 @@ def distributions(series: Series, path: _files.PathLike) -> None:
 def _grouped(series: Grouped, path: _files.PathLike) -> None:
     from matplotlib.lines import Line2D
 
-    groups: dict[str, dict[str, list[Lane]]] = {}
-    for lane in series.lanes:
-        groups.setdefault(lane.group, {}).setdefault(lane.row, []).append(lane)
+    groups: dict[str, dict[str, list[Distribution]]] = {}
+    for each in series.distributions:
+        groups.setdefault(each.group, {}).setdefault(each.row, []).append(each)
     rows = [row for group in groups.values() for row in group.items()]
-    keys = list(dict.fromkeys(lane.key for lane in series.lanes))
+    keys = list(dict.fromkeys(each.key for each in series.distributions))
     colours = dict(zip(dict.fromkeys([*series.keys, *keys]), itertools.cycle(PALETTE)))
     axes = _axes([label for label, _ in rows], path, 0.14 * (len(keys) + 1))
     axes.set_ylim(len(rows) - 0.5, -0.5)
@@ -134,15 +136,15 @@ def _grouped(series: Grouped, path: _files.PathLike) -> None:
     for top, bottom in zip(edges[1::2], edges[2::2], strict=False):
         axes.axhspan(top, bottom, color="black", alpha=0.06, linewidth=0)
     pitch, drawn = 1 / (len(keys) + 1), []
-    for row, (_, lanes) in enumerate(rows):
-        for lane in lanes:
-            at, colour = row - 0.5 + pitch * (keys.index(lane.key) + 1), colours[lane.key]
-            low, middle, high, *ends = _strip(axes, lane.samples, at, 0.3 * pitch, colour)
+    for row, (_, distributions) in enumerate(rows):
+        for each in distributions:
+            at, colour = row - 0.5 + pitch * (keys.index(each.key) + 1), colours[each.key]
+            low, middle, high, *ends = _strip(axes, each.samples, at, 0.3 * pitch, colour)
             axes.plot([low, high], [at, at], color=colour, linewidth=2)
             axes.plot([middle], [at], "o", color=colour, markeredgecolor="black", markersize=6)
-            if lane.remark:
+            if each.remark:
                 beside = {"xytext": (7, 0), "textcoords": "offset points", "va": "center"}
-                axes.annotate(lane.remark, (high, at), fontsize=8, in_layout=False, **beside)
+                axes.annotate(each.remark, (high, at), fontsize=8, in_layout=False, **beside)
             drawn += ends
     _scale(axes, drawn, duration)
     axes.tick_params(axis="x", labeltop=len(rows) > 12)

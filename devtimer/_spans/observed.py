@@ -11,7 +11,7 @@ from sys import getrefcount
 from typing import Any, TypeVar
 
 from .._clocks.routes import Options
-from .._log.events import NOT_YET, Interval, SpanInterval
+from .._log.events import NOT_YET, SpanInterval
 from .._log.log import ThreadLog
 from .._process.state import state
 from .._roles import FETCH, OWN, PEERS
@@ -182,13 +182,6 @@ def start_the_log() -> None:
         interval_of(span)
 
 
-def note_as_latest(interval: Interval, thread: ThreadLog) -> None:
-    outer = thread.latest
-    while outer is not None and outer.left < NOT_YET:
-        outer = outer.outer
-    interval.thread, interval.outer, thread.latest = thread.label, outer, interval
-
-
 class _TrueEnd:
     """Asks a span when it ended. One that will never end is taken to have ended as it began."""
 
@@ -216,7 +209,10 @@ def _note_start(span: BaseSpan, interval: SpanInterval, thread: ThreadLog) -> No
     else:
         interval.provisional_row = span._row
     interval.true_end = _TrueEnd(span)
-    note_as_latest(interval, thread)
+    outer = thread.latest
+    while outer is not None and outer.left < NOT_YET:
+        outer = outer.outer
+    interval.thread, interval.outer, thread.latest = thread.label, outer, interval
 
 
 def _note_end(span: BaseSpan, interval: SpanInterval) -> None:

@@ -11,7 +11,7 @@ from .._process.state import state
 from .._records import HOST
 from .device_timing import DeviceTiming
 from .nesting import ON_DEVICE, SKIPPED, open_span, open_spans
-from .observed import LONGEST_OWN_WORK, interval_of, note_as_latest, thread_worked_for
+from .observed import LONGEST_OWN_WORK, interval_of, thread_worked_for
 from .steps import note_step_end
 from .upkeep import give_notices, upkeep
 
@@ -23,41 +23,43 @@ class _Markers(DeviceTiming):
         self.label = label
 
 
-def begin(phase: Phase, device: object, thread: ThreadLog | None = None) -> bool:
+def begin(phase: Phase, device: object = HOST, thread: ThreadLog | None = None) -> bool:
     """Begin a phase in the calling thread, and end any that it has running."""
     log, settings = state.log, state.settings
     if not settings.enabled:
         return False
     if thread is None:
         thread = log.local.thread or log.this_thread()
-        if state.current.get() is not None and not _find_parent(phase):
+        thread.phase_parent = None
+        if state.current.get() is not None and not _find_parent(phase, thread):
             return False
         if phase.kind is BACKWARD or log.stepping_thread is None:
             log.stepping_thread = thread.ident
     if thread.phase is not None:
-        _end(thread, thread.phase)
+        end(thread=thread)
     if device is not HOST:
         phase.target = device
         _start_markers(thread, phase, device)
     if settings.annotate:
         thread.close_range = state.ranges.open(settings.annotate, phase.kind)
-    note_as_latest(phase, thread)
-    thread.phase, thread.phase_parent = phase, phase.parent
-    log.add(phase)
+    phase.thread = thread.label
+    thread.phase = phase
+    log.events.append(phase)
+    log.until_reading -= 1
     phase.began = began = time.perf_counter()
     if began - phase.at > LONGEST_OWN_WORK:
         phase.at = began
     return True
 
 
-def _find_parent(phase: Phase) -> bool:
+def _find_parent(phase: Phase, thread: ThreadLog) -> bool:
     """Return False if the caller is in a benchmark."""
     if (span := open_span()) is not None:
         if span._row is state.table.unread:
             return False
         # A span that an earlier phase left open, as a generator's is, has no row to nest under.
         outside = (each for each in map(interval_of, open_spans(span)) if each.phase is None)
-        phase.parent = next(outside, None)
+        phase.parent = thread.phase_parent = next(outside, None)
     return True
 
 
@@ -98,27 +100,37 @@ def switch(phase: Phase, device: object) -> None:
     thread = thread_worked_for()
     if thread.phase is not None:
         phase.parent = thread.phase_parent
-        _end(thread, thread.phase)
+        end(thread=thread)
         phase.at = time.perf_counter()
         begin(phase, device, thread)
 
 
-def end(is_failing: bool = False, has_updated: bool = False) -> None:
-    """End the calling thread's phase, if it has one."""
-    log = state.log
-    thread = log.local.thread
-    if thread is None or (phase := thread.phase) is None:
-        return
+def end(
+    is_failing: bool = False, has_updated: bool = False, thread: ThreadLog | None = None
+) -> bool:
+    """End the calling thread's phase. Given a thread, it ends that one's, and does no upkeep."""
+    ended, log = time.perf_counter(), state.log
+    owner = thread or log.local.thread
+    if owner is None or (phase := owner.phase) is None:
+        return False
+    phase.ended = ended
+    if phase.reading is not None or owner.close_range is not None:
+        _end_markers_and_range(owner, phase, is_failing)
     if has_updated:
         phase.has_updated = True
-    _end(thread, phase, is_failing)
-    if (log.until_reading < 0 or phase.left > log.upkeep_at) and not is_failing:
-        upkeep(phase.left)
+    if phase.has_updated or (phase.source and phase.source == state.reader.usual_ender):
+        note_step_end(phase.ended, phase.source)
+    if state.subscribers.wants_spans and phase.is_timed:
+        state.subscribers.take_span(phase, phase.kind)
+    phase.left = left = time.perf_counter()
+    owner.phase, owner.last_phase_end = None, left
+    if (log.until_reading < 0 or left > log.upkeep_at) and not (is_failing or thread):
+        upkeep(left)
         give_notices()
+    return True
 
 
-def _end(thread: ThreadLog, phase: Phase, is_failing: bool = False) -> None:
-    phase.ended = time.perf_counter()
+def _end_markers_and_range(thread: ThreadLog, phase: Phase, is_failing: bool) -> None:
     if thread.close_range is not None:
         close, thread.close_range = thread.close_range, None
         close()
@@ -129,12 +141,6 @@ def _end(thread: ThreadLog, phase: Phase, is_failing: bool = False) -> None:
             phase.ended = time.perf_counter()
     elif phase.reading is not None:
         phase.reading.submitted = phase.ended
-    if phase.has_updated or (phase.source and phase.source == state.reader.usual_ender):
-        note_step_end(phase.ended, phase.source)
-    if state.subscribers.wants_spans and phase.is_timed:
-        state.subscribers.take_span(phase, phase.kind)
-    phase.left = time.perf_counter()
-    thread.phase = None
 
 
 def note_optimizer() -> None:

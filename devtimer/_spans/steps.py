@@ -57,7 +57,9 @@ def note_step_end(at: float, ender: Hashable) -> None:
         _look_at_compiles_and_memory(at)
     if count & (count - 1) == 0:  # ever more seldom
         log.is_early_step, log.upkeep_at = True, -math.inf
-    if reader.sampling.is_on and (choice := reader.sampling.choose(at, ender, reader.usual_ender)):
+    sampling = reader.sampling
+    is_sampling = state.settings.budget < 1 or sampling.is_on
+    if is_sampling and (choice := sampling.choose(at, ender, reader.usual_ender)):
         log.events.append(choice)
 
 

@@ -58,6 +58,7 @@ class Sampling:
         # The signatures of what is only counted now. It is empty in a timed step.
         self.untimed: frozenset[Hashable] = frozenset()
         self.untimed_steps = 0
+        self.is_on = False  # it has made a choice
         self._ends: Counter[Hashable] = Counter()
         self._group, self._group_end, self._chosen = 0, 0, 0
         # The reader writes these.
@@ -71,12 +72,9 @@ class Sampling:
         self._held: list[Step] = []
         self._sample: tuple[Step, set[str]] | None = None  # the last, with its rare paths
 
-    @property
-    def is_on(self) -> bool:
-        return self._settings.budget < 1 or self._group_end > 0
-
     def choose(self, now: float, ender: Hashable, usual_ender: Hashable) -> StepChosen | None:
         """Decide about the step that begins now, if `ender` is what ends the steps."""
+        self.is_on = True
         if len(self._ends) > _MOST_ENDERS:
             self._ends = Counter({usual_ender: self._ends[usual_ender]})
         self._ends[ender] += 1

@@ -18,7 +18,7 @@ from .._text import rate
 from . import _dtypes, _parameters
 from ._case import Case
 from ._config import read_config
-from ._frameworks import Framework, host_memory, open_framework
+from ._frameworks import ArrayFramework, host_memory, open_framework
 from ._inputs import Params, Shapes
 from ._layouts import CONTIGUOUS, Layouts, layouts_text, parse_layouts
 from ._operator import FRAMEWORKS, Operator
@@ -31,10 +31,10 @@ _WORKING_COPIES = 4  # of the largest array, to allow for outputs, temporaries a
 
 class Plan(NamedTuple):
     cases: list[Case]
-    frameworks: list[Framework]
+    frameworks: list[ArrayFramework]
 
     @property
-    def work(self) -> list[tuple[Case, Framework]]:
+    def work(self) -> list[tuple[Case, ArrayFramework]]:
         return list(itertools.product(self.cases, self.frameworks))
 
 
@@ -109,7 +109,7 @@ def _grid(
     )
 
 
-def _frameworks(names: list[str], device: str | None) -> list[Framework]:
+def _frameworks(names: list[str], device: str | None) -> list[ArrayFramework]:
     """Open the named frameworks, or else the first that works.
 
     When NumPy is named beside others it ignores the device, and gives a baseline on the host.

@@ -7,12 +7,12 @@ from typing import Any
 
 from . import _dtypes
 from ._case import Argument, Case
-from ._frameworks import Call, Framework
+from ._frameworks import ArrayFramework, BoundCall
 from ._layouts import layouts_text
 from ._result import Result
 
 
-def expected_result(case: Case, framework: Framework) -> Result:
+def expected_result(case: Case, framework: ArrayFramework) -> Result:
     """The case with the status that it is expected to have. Nothing is allocated or run."""
     result = Result(
         case.op.name,
@@ -47,7 +47,7 @@ def _values(rng: Any, argument: Argument, case: Case) -> Any:
     return kind.to_complex(rng, values) if is_complex else values
 
 
-def _array(values: Any, argument: Argument, dtype: str, framework: Framework) -> Any:
+def _array(values: Any, argument: Argument, dtype: str, framework: ArrayFramework) -> Any:
     import numpy
 
     if argument.strides is None:
@@ -58,7 +58,7 @@ def _array(values: Any, argument: Argument, dtype: str, framework: Framework) ->
     return framework.strided(framework.array(memory, dtype), argument.shape, argument.strides)
 
 
-def prepare(case: Case, framework: Framework, seed: int) -> tuple[Call, list[Any]]:
+def prepare(case: Case, framework: ArrayFramework, seed: int) -> tuple[BoundCall, list[Any]]:
     """The call and the inputs. Raises NotImplementedError if the case is unsupported."""
     import numpy
 

@@ -98,8 +98,8 @@ def present(results: Results) -> formats.Presentation:
 
 
 def series(results: Results) -> plots.Series:
-    lanes = (
-        plots.Lane(
+    distributions = (
+        plots.Distribution(
             name,
             result[prefix + "samples"],
             group=result.op,
@@ -111,8 +111,8 @@ def series(results: Results) -> plots.Series:
         for name, prefix in passes(result)
         if result[prefix + "samples"]
     )
-    drawn = list(lanes)
-    return plots.Grouped(drawn, FRAMEWORKS, _table.legend(lane.remark for lane in drawn))
+    drawn = list(distributions)
+    return plots.Grouped(drawn, FRAMEWORKS, _table.legend(each.remark for each in drawn))
 
 
 def results_in(document: _files.Document, origin: _files.PathLike) -> Results:

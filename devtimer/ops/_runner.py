@@ -22,7 +22,7 @@ from .._files import PathLike
 from .._render.progress import Progress
 from . import _dtypes, _plan, _throughput
 from ._case import Case
-from ._frameworks import Framework, outputs_of
+from ._frameworks import ArrayFramework, outputs_of
 from ._inputs import Params
 from ._preparation import expected_result, prepare
 from ._result import Result, is_noisy, pass_name
@@ -88,7 +88,7 @@ def _store(result: Result, prefix: str, measurement: Measurement) -> None:
 class _Timer:
     """Times one pass: on the device, or on the host if that is where the work went."""
 
-    def __init__(self, framework: Framework, options: dict[str, Any], fell_back: list[object]):
+    def __init__(self, framework: ArrayFramework, options: dict[str, Any], fell_back: list[object]):
         self._framework, self._options, self._fell_back = framework, options, fell_back
 
     def _and_wait(self, call: Callable[[], Any]) -> Any:
@@ -139,7 +139,7 @@ def _dtype_note(case: Case, output_dtype: str | None) -> str | None:
 
 
 def _measure(
-    result: Result, case: Case, framework: Framework, seed: int, options: dict[str, Any]
+    result: Result, case: Case, framework: ArrayFramework, seed: int, options: dict[str, Any]
 ) -> None:
     call, inputs = prepare(case, framework, seed)
     result.inputs = [f"{_dtype_name(x)}{list(x.shape)}" for x in inputs]
@@ -170,7 +170,7 @@ def _measure(
 
 
 def _run_case(
-    case: Case, framework: Framework, seed: int, options: dict[str, Any], timeout: float
+    case: Case, framework: ArrayFramework, seed: int, options: dict[str, Any], timeout: float
 ) -> Result:
     result = expected_result(case, framework)
     if result.status == "unsupported":
@@ -191,7 +191,7 @@ def _run_case(
     return result
 
 
-def _environment(frameworks: list[Framework]) -> dict[str, str]:
+def _environment(frameworks: list[ArrayFramework]) -> dict[str, str]:
     facts = benchmark_environment()
     for framework in frameworks:
         facts[framework.name] = str(framework.module.__version__)

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from .. import _api
 from .._clocks import coverage
-from .._clocks.calibration import Interval, Rig, round_trip, time_sleep
+from .._clocks.calibration import Rig, TwoClocks, round_trip, time_sleep
 from .._clocks.timeline import SLACK
 from .._errors import BadClockWarning, DeviceUnavailableError
 from .._notices import Notices
@@ -104,7 +104,7 @@ class BackendConformance:
         if not self._can_time:
             raise unittest.SkipTest("the runtime cannot time")
 
-    def _assert_agrees(self, result: Interval) -> None:
+    def _assert_agrees(self, result: TwoClocks) -> None:
         assert result.agrees(_SLACK), (
             f"elapsed() gave {result.device:.6g}, but the host saw {result.shortest:.6g} to "
             f"{result.longest:.6g} seconds; it must return seconds"
@@ -178,7 +178,7 @@ class BackendConformance:
         self.launch(adapter, stream)
         end = round_trip(_rig(adapter, stream))
         seconds = Calls(adapter).elapsed(start.marker, end.marker)
-        self._assert_agrees(Interval(seconds, 0.015, end.seen - start.submitted, 0.0))
+        self._assert_agrees(TwoClocks(seconds, 0.015, end.seen - start.submitted, 0.0))
 
     def test_any_two_markers_read_as_often_as_asked(self) -> None:
         self._require_clock()

@@ -193,7 +193,7 @@ def test_without_an_optimizer_the_weights_show_the_steps(update):
                 (weight if update == "in place" else weight.data).sub_(0.01 * weight.grad)
             weight.grad.zero_()
     assert counts() == each(12, "data", "forward", "backward") | {"steps": 4}
-    assert "Unseen phases, whose time counts as outside any span: 'optimizer'" in words()
+    assert "Unseen phases, which have no row: 'optimizer'" in words()
 
 
 def test_without_a_loader_the_inputs_are_the_samples():

@@ -29,7 +29,7 @@ def test_a_program_behaves_as_under_python(tmp_path, program, ending):
     expected = run(sys.executable, *arguments, cwd=tmp_path)
     result = cli("run", "-o", "out.json", *arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (expected.returncode, expected.stdout)
-    assert result.stderr.startswith(expected.stderr + "The host limits the step")
+    assert result.stderr.startswith(expected.stderr + "The host limits the run")
     assert list(rows(Profile.load(tmp_path / "out.json"))) == ["work"]
 
 

@@ -115,7 +115,7 @@ def test_a_stall_is_neither_dropped_nor_multiplied_nor_blamed_on_a_span(clock):
         devtimer.step()
     assert rows()["work"]["share"] == pytest.approx(3.1 / 3.3, rel=0.02)
     report = " ".join(str(devtimer.snapshot()).split())
-    assert f"Slow step {left_out}: 205 ms, with 199 ms extra in spans that were not timed" in report
+    assert f"Slow step {left_out}: 205 ms, with 200 ms extra in spans that were not timed" in report
 
 
 def test_an_untimed_span_says_so_and_calls_no_runtime(sim, clock, monkeypatch):

@@ -189,7 +189,7 @@ def test_reading_a_profile_imports_no_span_machinery(tmp_path):
         kind = _kinds.kind_of(document := _files.read(path), path)
         content = kind.merge([(path, kind.load(document, path))])
         kind.present(content), kind.medians(content)
-        barred = [f"devtimer.{{name}}" for name in ("_spans", "_clocks", "_recording", "backends")]
+        barred = [f"devtimer.{{name}}" for name in ("_spans", "_clocks", "_process", "backends")]
         print([name for name in barred if name in sys.modules])
     """
     assert output(python(code, cwd=tmp_path)) == "[]"

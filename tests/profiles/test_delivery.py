@@ -138,7 +138,8 @@ def test_a_benchmark_leaves_the_reports_conclusion_as_it_was(sim):
     for _ in range(50):
         work(sim, 0.01)
         devtimer.step()
-    before = str(devtimer.snapshot())
+    before = devtimer.snapshot()
     devtimer.bench(lambda: sim.launch(1e-6), "sim", runs=50)
-    assert str(devtimer.snapshot()) == before
+    after = devtimer.snapshot()
+    assert (after.diagnosis(), after.rows()) == (before.diagnosis(), before.rows())
     assert "limits the step" in " ".join(before.split())

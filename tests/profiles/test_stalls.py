@@ -86,7 +86,7 @@ def test_a_damaged_stall_is_refused(tmp_path):
     document = json.loads(file.read_text())
     document["processes"][0]["stalls"][0]["seconds"] = -1
     file.write_text(json.dumps(document))
-    with pytest.raises(ValueError, match="a stall's time"):
+    with pytest.raises(ValueError, match=r"stalls\[0\]\.seconds"):
         Profile.load(file)
 
 

@@ -1,6 +1,7 @@
 import copy
 import logging
 import pickle
+import sys
 import time
 
 import pytest
@@ -110,6 +111,16 @@ def test_a_callbacks_error_is_logged_and_harms_nobody(caplog):
             devtimer.step()
     assert len(records) == 3
     assert caplog.text.count("ZeroDivisionError") == 1
+
+
+def test_a_callback_that_holds_its_callers_frame_is_no_signal_handler(caplog):
+    def callback(record):
+        caller = sys._getframe(1)
+        raise KeyError(caller.f_lineno)
+
+    devtimer.subscribe(callback, per="step")
+    devtimer.step()
+    assert caplog.text.count("a devtimer subscriber raised") == 1
 
 
 def test_bad_subscriptions():

@@ -94,6 +94,11 @@ def test_a_wrapper_that_replaces_a_modules_function_pickles_by_name(monkeypatch)
     assert pickle.loads(pickle.dumps(double)) is double
 
 
+def test_a_function_that_is_sent_away_still_waits_for_peers():
+    pickle.loads(cloudpickle.dumps(devtimer.profile("cpu", "meet", peers=True)(lambda: 1)))()
+    assert rows()["meet"]["peers"]
+
+
 def test_cloudpickle_sends_a_function_that_is_timed_wherever_devtimer_is(sim, tmp_path):
     @devtimer.profile(name="call")
     def function(x):

@@ -4,6 +4,6 @@ Ranks wait for each other, so the longest span is often on a rank that is only w
 therefore compared by their *own work*, which is the step without the waits.
 """
 
-from .comparison import Comparison, Straggler, compare
+from .comparison import RankComparison, Straggler, compare
 
-__all__ = ["Comparison", "Straggler", "compare"]
+__all__ = ["RankComparison", "Straggler", "compare"]

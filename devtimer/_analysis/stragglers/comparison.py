@@ -39,25 +39,25 @@ class Imbalance(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class RankComparison:
     stragglers: list[Straggler] = field(default_factory=list)  # the worst first
     imbalance: Imbalance | None = None
     assumed: list[str] = field(default_factory=list)  # paths that seem to wait, though unmarked
     unclear: list[str] = field(default_factory=list)  # of these, some wait and some are slow
 
 
-def compare(processes: list[Process], roles: Roles) -> Comparison:
+def compare(processes: list[Process], roles: Roles) -> RankComparison:
     if len({process.rank for process in processes}) < 2:
-        return Comparison()
+        return RankComparison()
     ranks = from_histories(processes) or from_totals(processes)
     if len(ranks) < 2:
-        return Comparison()
+        return RankComparison()
     step = median(rank.step for rank in ranks)
     least = max(_LEAST_EXCESS, _LEAST_SHARE * step)
     paths = dict.fromkeys(path for rank in ranks for path in rank.means)
     means = {p: [r.means.get(p, 0.0) for r in ranks] for p in paths if roles.get(p) != PEERS}
     assumed, unclear = meetings.unmarked_waits(ranks, means, roles, least)
-    found = Comparison(assumed=assumed, unclear=unclear)
+    found = RankComparison(assumed=assumed, unclear=unclear)
     work = {path: each for path, each in means.items() if path not in assumed}
     waits = paths.keys() - work.keys()
     if not work:

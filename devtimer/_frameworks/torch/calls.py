@@ -1,12 +1,14 @@
 """What each hooked call of torch's is logged as.
 
-Each `begin_` method returns None to leave the call alone, and otherwise the function that ends it.
+This code runs once a step and finds the caches cold, so each call of a function in it shows in the
+step's length. Whatever is not needed for the usual call is left to a `finish`, or to the reader.
 """
 
 from __future__ import annotations
 
 import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,140 +18,130 @@ from ..._log.events import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, WAIT,
 from ..._records import HOST
 from ..protocol import PhaseLog
 from . import private, tensors
-from .following import FAILED, End, Here, safely
+from .following import FAILED, Here, safely, this_thread
+from .private import graph_task, loader_workers, process_groups
 
 _PATIENCE = 64  # backward passes; a program may compile its optimizer after a few eager steps
+_MOST_ITERATORS = 64
 
 
-class Calls:
-    """This code runs once a step with the caches cold, so the usual call does little."""
-
+class PhaseCalls:
     def __init__(self, log: PhaseLog) -> None:
         self._log, self._models = log, tensors.Models()
+        self._epochs: dict[int, private.Epoch] = {}  # by the id of a loader's iterator
         # Without an optimizer that can be seen, a weight shows when it has been updated.
         self._passes = self._passes_until_unseen = 0  # backward passes since an optimizer's step
         self._weight_after_backward: object = None
 
-    def _begin(self, here: Here, phase: Phase, device: object) -> bool:
-        if here.optimizer is not None and not private.optimizer_depth():
-            here.optimizer = None  # its step raised an error, which torch's hooks do not tell
-        here.follows_forward = False
-        here.is_inside = has_begun = self._log.begin(phase, device)
-        return has_begun
-
-    def end(self, here: Here, result: object) -> None:
-        if here.is_inside:
-            self._log.end(result is FAILED)
-            here.is_inside, here.held = False, None
-
     # Data.
 
-    def begin_loader(self, here: Here, at: float, args: Any, kwargs: Any) -> End | None:
-        if here.is_inside or private.is_in_a_worker():
-            return None
+    def begin_loader(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
         phase = Phase(at, DATA, id(args[0].dataset))
-        phase.has_gradients = is_grad_enabled()
-        return self.end if self._begin(here, phase, HOST) else None
+        phase.has_gradients, here.follows_forward = is_grad_enabled(), False
+        return loader_workers._worker_info is None and self._log.begin(phase)
 
-    def begin_fetch(self, here: Here, at: float, args: Any, kwargs: Any) -> End | None:
-        if here.is_inside or private.is_in_a_worker():
-            return None
-        dataset, batches_so_far, samples = private.coming_fetch(args[0])
-        phase = Phase(at, DATA, id(dataset))
-        phase.has_gradients, phase.samples = is_grad_enabled(), samples
-        if not batches_so_far:
+    def begin_fetch(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
+        iterator = args[0]
+        so_far, epoch = iterator._num_yielded, self._epochs.get(id(iterator))
+        if epoch is None or not so_far:
+            if len(self._epochs) >= _MOST_ITERATORS:
+                self._epochs.clear()
+            epoch = self._epochs[id(iterator)] = private.epoch_of(iterator)
+        dataset, batch_size, full_batches, rest = epoch
+        phase = Phase(at, DATA, dataset)
+        phase.has_gradients, here.follows_forward = is_grad_enabled(), False
+        if not so_far:
             phase.joins = True
-        if not self._begin(here, phase, HOST):
-            return None
-        here.held = (phase, args[0])
-        return self._end_fetch
+        if so_far < full_batches:
+            phase.samples = batch_size
+        else:
+            phase.samples = rest if so_far == full_batches else None
+            here.finish = functools.partial(self._finish_fetch, phase, iterator)
+        return loader_workers._worker_info is None and self._log.begin(phase)
 
-    def _end_fetch(self, here: Here, batch: object) -> None:
+    def _finish_fetch(self, phase: Phase, iterator: object, here: Here, batch: object) -> None:
         try:
-            phase, iterator = here.held or (None, None)
-            if phase is not None and batch is FAILED:  # the loader is used up
+            if batch is FAILED:  # the loader is used up
                 phase.samples, phase.joins = 0, True
-            elif phase is not None and phase.samples is None:
+            elif phase.samples is None:
                 phase.samples = tensors.samples_in(batch, *private.batching_of(iterator))
         finally:
-            self.end(here, None)
+            self._log.end()
 
     # Forward.
 
-    def begin_forward(self, here: Here, at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_forward(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
         module = args[0]
-        if private.is_traced_or_in_backward() or private.is_in_a_worker():
-            return None
-        model = self._models.describe(module)
-        if model is None:
-            return None
+        if private.is_outside_the_loop() or (model := self._models.describe(module)) is None:
+            return False
         if model.is_weightless and self._models.have_weights:  # a loss, a metric or a transform
             if not here.follows_forward:
-                return None
+                return False
             phase = Phase(at, FORWARD)
         else:
             phase = Phase(at, FORWARD, id(module))
             phase.has_gradients, phase.is_training = is_grad_enabled(), module.training
-            first = args[1] if len(args) > 1 and type(args[1]) is Tensor else None
-            first = tensors.first_input(args, kwargs) if first is None else first
-            phase.shape = shape = () if first is None or first.is_nested else first.shape
-            phase.samples = shape[0] if len(shape) > 1 and model.is_batch_first else None
-            if first is not None and not first.is_cpu:
-                here.device = tensors.device_of(first)
-            elif first is None and model.device is HOST:
-                here.device = tensors.device_among((args[1:], kwargs))
-            elif model.device is not HOST:  # it moves its inputs itself, or has been moved
-                model.look_at_weights(module)
-                here.device = model.device
-            else:
+            is_plain = len(args) > 1 and type(args[1]) is Tensor
+            first = args[1] if is_plain else tensors.first_input(args, kwargs)
+            shape: tuple[int, ...] = () if first is None or first.is_nested else first.shape
+            phase.shape = shape
+            phase.samples = shape[0] if shape[1:] and model.is_batch_first else None
+            if first is not None and first.is_cpu and model.device is HOST:
                 here.device = HOST
-        if not self._begin(here, phase, here.device):
-            return None
+            else:
+                here.device = model.device_for(module, first, (args[1:], kwargs))
+        if here.optimizer is not None and self._is_in_a_closure(here) and not phase.has_gradients:
+            here.finish = self._finish_in_closure
         here.follows_forward = True
-        return self.end if here.optimizer is None or phase.has_gradients else self._end_in_closure
+        return self._log.begin(phase, here.device)
 
-    def _end_in_closure(self, here: Here, result: object) -> None:
+    @staticmethod
+    def _is_in_a_closure(here: Here) -> bool:
+        if not private.optimizer_depth():
+            here.optimizer = None  # its step raised an error, which torch's hooks do not tell
+        return here.optimizer is not None
+
+    def _finish_in_closure(self, here: Here, result: object) -> None:
         """After a closure's passes, the time is its optimizer's again."""
-        self.end(here, result)
+        self._log.end(result is FAILED)
         if here.optimizer is not None and result is not FAILED:
             self._log.begin(Phase(time.perf_counter(), OPTIMIZER, here.optimizer), here.device)
 
     # Backward.
 
-    def begin_backward(self, here: Here, at: float, args: Any, kwargs: Any) -> End | None:
-        if here.is_inside or private.is_traced_or_in_backward():
-            return None
+    def begin_backward(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
+        if private.is_outside_the_loop():
+            return False
         outputs = args[0] if args else kwargs.get("tensors")
         phase, weight, unhook = Phase(at, BACKWARD), None, None
+        is_in_closure = here.optimizer is not None and self._is_in_a_closure(here)
         # `torch.autograd.grad` leaves no gradients on the weights, and so is no sign of training.
         if not kwargs.get("accumulate_grad", True):
             phase.has_gradients = False
         else:
             self._passes += 1
-            if self._passes > self._passes_until_unseen and here.optimizer is None:
+            if self._passes > self._passes_until_unseen and not is_in_closure:
                 weight = private.a_leaf_of(outputs)
                 phase.follows_update = self._has_changed(weight)
-            if private.has_peers():
+            if process_groups:
                 unhook = private.first_after_backward(outputs, self.after_last_layer)
         if not here.follows_forward and (device := tensors.device_among(outputs)) is not HOST:
             here.device = device
-        is_plain = weight is None and unhook is None and here.optimizer is None
-        if not self._begin(here, phase, here.device):
-            return None
-        here.held = (weight, unhook)
-        return self.end if is_plain else self._end_backward
+        if weight is not None or unhook is not None or is_in_closure:
+            here.finish = functools.partial(self._finish_backward, weight, unhook)
+        here.follows_forward = False
+        return self._log.begin(phase, here.device)
 
     def _has_changed(self, weight: Any) -> bool | None:
         if weight is None:
             return None
         return self._weight_after_backward not in (None, private.state_of(weight))
 
-    def _end_backward(self, here: Here, result: object) -> None:
-        weight, unhook = here.held or (None, None)
+    def _finish_backward(self, weight: Any, unhook: Any, here: Here, result: object) -> None:
         self._weight_after_backward = None if weight is None else private.state_of(weight)
         if unhook is not None:
             unhook()
-        self._end_in_closure(here, result)
+        self._finish_in_closure(here, result)
 
     # Waits for other ranks. Each interrupts the phase that it falls in.
 
@@ -168,21 +160,20 @@ class Calls:
         if running is not None and running.kind is BACKWARD:
             self._switch(running, Phase(time.perf_counter(), WAIT))
 
-    def begin_wait(self, here: Here, at: float, only_on_a_device: bool) -> End | None:
-        running = self._log.running()
+    def begin_wait(self, at: float, only_on_a_device: bool) -> Callable[[], object] | None:
+        running, here = self._log.running(), this_thread()
         device = here.device if running is None else running.target
         if (only_on_a_device and device is HOST) or not tensors.is_on_main_stream(device):
             return None
         if running is None:
-            if here.is_inside or private.is_traced_or_in_backward() or private.is_in_a_worker():
-                return None
-            return self.end if self._begin(here, Phase(at, WAIT), device) else None
+            is_ours = not (here.is_inside or private.is_outside_the_loop())
+            return self._log.end if is_ours and self._log.begin(Phase(at, WAIT), device) else None
         if running.kind is WAIT or not self._log.is_innermost(running):
             return None
         self._switch(running, Phase(at, WAIT))
         return functools.partial(self._end_wait, running)
 
-    def _end_wait(self, interrupted: Phase, here: Here, result: object) -> None:
+    def _end_wait(self, interrupted: Phase) -> None:
         running = self._log.running()
         if running is not None and running.kind is WAIT:
             self._switch(running, interrupted.resumed(time.perf_counter()))
@@ -191,19 +182,15 @@ class Calls:
 
     def begin_optimizer(self, here: Here, at: float, optimizer: object) -> None:
         """Its phase hides nothing, since a closure may run forward and backward passes in it."""
-        if private.is_in_backward():  # it steps in a gradient's hook, as a part of that pass
+        if graph_task() != -1:  # it steps in a gradient's hook, as a part of that pass
             if (running := self._log.running()) is not None:
                 running.has_updated = True
-                self._note_optimizer()
         elif here.optimizer is not None and private.optimizer_depth() > 1:
             here.has_nested = True
         elif not here.is_inside:
-            self._note_optimizer()
             here.follows_forward = here.has_nested = False
-            phase = Phase(at, OPTIMIZER, id(optimizer))
-            here.optimizer = phase.source if self._log.begin(phase, here.device) else None
-
-    def _note_optimizer(self) -> None:
+            has_begun = self._log.begin(Phase(at, OPTIMIZER, id(optimizer)), here.device)
+            here.optimizer = id(optimizer) if has_begun else None
         if _PATIENCE + 4 * self._passes > self._passes_until_unseen:
             self._passes_until_unseen = _PATIENCE + 4 * self._passes
         self._passes = 0
@@ -217,33 +204,30 @@ class Calls:
         ):
             return
         here.optimizer = None
-        if self._log.running() is None:  # its closure had no backward pass
+        if not self._log.end(False, True):  # its closure had no backward pass
             self._log.begin(Phase(time.perf_counter(), OPTIMIZER, optimizer), here.device)
-        self._log.end(has_updated=True)
+            self._log.end(has_updated=True)
 
-    def begin_scaled_step(self, here: Here, at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_scaled_step(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
         """A scaler skips the optimizer after an overflow, and that is a step all the same."""
-        if here.is_inside or not args[0].is_enabled():
-            return None
-        self._note_optimizer()
-        phase = Phase(at, OPTIMIZER, id(args[1] if args[1:] else kwargs.get("optimizer")))
-        return self._end_scaled_step if self._begin(here, phase, here.device) else None
+        if not args[0].is_enabled():
+            return False
+        self._passes_until_unseen = max(self._passes_until_unseen, _PATIENCE)
+        here.follows_forward, here.finish = False, self._finish_scaled_step
+        optimizer = args[1] if args[1:] else kwargs.get("optimizer")
+        return self._log.begin(Phase(at, OPTIMIZER, id(optimizer)), here.device)
 
-    def _end_scaled_step(self, here: Here, result: object) -> None:
-        if here.is_inside:
-            self._log.end(result is FAILED, has_updated=result is not FAILED)
-            here.is_inside = False
+    def _finish_scaled_step(self, here: Here, result: object) -> None:
+        self._log.end(result is FAILED, has_updated=result is not FAILED)
 
     # Saving.
 
-    def begin_checkpoint(self, here: Here, at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_checkpoint(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
         # torch itself pickles each storage through `torch.save`.
         is_storage = args and isinstance(args[0], torch.UntypedStorage | torch.TypedStorage)
-        if is_storage or here.is_inside or private.is_in_a_worker():
-            return None
-        if private.is_traced_or_in_backward():
-            return None
-        return self.end if self._begin(here, Phase(at, CHECKPOINT), HOST) else None
+        if is_storage or private.is_outside_the_loop():
+            return False
+        return self._log.begin(Phase(at, CHECKPOINT))
 
 
-private.never_compile(Calls.after_last_layer)
+private.never_compile(PhaseCalls.after_last_layer)

@@ -16,6 +16,7 @@ from typing import Any
 from ..._errors import describe, pass_on_if_from_signal_handler
 from ..._notices import log_now
 from ..._records import HOST
+from ..protocol import PhaseLog
 from .private import is_being_traced, never_compile, set_frame_callback
 
 FAILED = object()
@@ -31,7 +32,7 @@ class Here:
         "follows_forward",
         "optimizer",
         "has_nested",
-        "held",
+        "finish",
     )
 
     def __init__(self, ident: int) -> None:
@@ -41,13 +42,12 @@ class Here:
         self.follows_forward = False  # the last phase was a forward
         self.optimizer: int | None = None  # the id of one whose step has not ended
         self.has_nested = False  # another optimizer's step has begun inside that one's
-        self.held: Any = None  # what the end of the running phase needs from its beginning
+        self.finish: Finish | None = None  # ends the running phase, if it needs more than most
 
 
-# The first gets the time, the arguments and the keywords, and returns None to leave the call alone.
-# The second gets the call's result or FAILED, and may be called twice.
-Begin = Callable[[Here, float, Any, Any], "End | None"]
-End = Callable[[Here, Any], None]
+Finish = Callable[[Here, Any], None]  # it gets the call's result, or FAILED
+# It gets the time, the arguments and the keywords, and returns whether it has begun a phase.
+Begin = Callable[[Here, float, Any, Any], bool]
 
 # Every layer asks this, and a context variable answers more quickly than a `threading.local`.
 _HERE = ContextVar("devtimer_hooks", default=Here(0))  # noqa: B039
@@ -78,25 +78,47 @@ def safely(action: Callable[..., Any], *arguments: object) -> Any:
         set_frame_callback(callback)
 
 
-def wrapper(begin: Begin, recover: End, function: Any) -> Any:
-    """`recover` ends a phase that an interrupt has left without its own end."""
+def as_phase(log: PhaseLog, begin: Begin, function: Any) -> Any:
+    """Wrap a function so that each call outside other phases is a phase."""
+
+    @functools.wraps(function)
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        if is_being_traced() or (here := last_here()).is_inside:
+            return function(*args, **kwargs)
+        at = time.perf_counter()
+        if here.ident != get_ident():
+            here = this_thread()
+        result = FAILED
+        try:
+            here.is_inside = safely(begin, here, at, args, kwargs)
+            result = function(*args, **kwargs)
+        finally:
+            try:
+                if here.is_inside and here.finish is None:
+                    safely(log.end, result is FAILED)
+                elif here.is_inside and here.finish is not None:
+                    safely(here.finish, here, result)
+            finally:
+                here.is_inside, here.finish = False, None
+        return result
+
+    never_compile(followed)
+    return followed
+
+
+def as_wait(begin: Callable[..., Callable[[], object] | None], function: Any) -> Any:
+    """Wrap a function that may interrupt a phase. `begin` returns what ends the interruption."""
 
     @functools.wraps(function)
     def followed(*args: Any, **kwargs: Any) -> Any:
         if is_being_traced():
             return function(*args, **kwargs)
-        at, here, end = time.perf_counter(), this_thread(), None
-        was_inside = here.is_inside
+        end = safely(begin, time.perf_counter(), args, kwargs)
         try:
-            end = safely(begin, here, at, args, kwargs)
-            result = function(*args, **kwargs)
+            return function(*args, **kwargs)
+        finally:
             if end is not None:
-                safely(end, here, result)
-        except BaseException:
-            if end is not None or not was_inside:
-                safely(end or recover, here, FAILED)
-            raise
-        return result
+                safely(end)
 
     never_compile(followed)
     return followed

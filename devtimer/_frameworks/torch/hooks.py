@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,8 +13,8 @@ import torch
 from ..._patches import Patches
 from ..protocol import PhaseLog
 from . import private
-from .calls import Calls
-from .following import Begin, Here, last_here, safely, this_thread, wrapper
+from .calls import PhaseCalls
+from .following import Begin, as_phase, as_wait, last_here, safely, this_thread
 from .private import is_being_traced, never_compile
 
 
@@ -27,15 +28,15 @@ def add_hooks(patches: Patches, log: PhaseLog) -> None:
 
 class _Hooks:
     def __init__(self, patches: Patches, log: PhaseLog) -> None:
-        self._patches, self._log, self._calls = patches, log, Calls(log)
+        self._patches, self._log, self._calls = patches, log, PhaseCalls(log)
 
     def _wrap(self, owner: Any, name: str, begin: Begin) -> None:
-        self._patches.replace(owner, name, functools.partial(wrapper, begin, self._calls.end))
+        self._patches.replace(owner, name, functools.partial(as_phase, self._log, begin))
 
     def modules(self) -> None:
         """Global module hooks would cost more, and would make torch.compile warn and recompile."""
         real = torch.nn.Module.__call__
-        outermost = wrapper(self._calls.begin_forward, self._calls.end, real)
+        outermost = as_phase(self._log, self._calls.begin_forward, real)
 
         # Every layer runs this, so it is torch's own function with one more question.
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -73,11 +74,15 @@ class _Hooks:
             if not is_being_traced():
                 safely(calls.end_optimizer, last_here())
 
+        def note_optimizer(*call: object) -> bool:
+            self._log.note_optimizer()
+            return False
+
         for function in before, after:
             never_compile(function)
         self._patches.on_undo(module.register_optimizer_step_pre_hook(before).remove)
         self._patches.on_undo(module.register_optimizer_step_post_hook(after).remove)
-        self._wrap(module.Optimizer, "_patch_step_function", lambda *_: self._log.note_optimizer())
+        self._wrap(module.Optimizer, "_patch_step_function", note_optimizer)
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         self._wrap(scaler, "step", calls.begin_scaled_step)
 
@@ -106,23 +111,19 @@ class _Hooks:
         """Dynamo knows torch.distributed's functions by identity, so what they call is wrapped."""
         distributed, begin_wait = torch.distributed, self._calls.begin_wait
 
-        def begin_issue(here: Here, at: float, args: Any, kwargs: Any) -> Any:
+        def wrap(owner: Any, name: str, begin: Callable[..., Any]) -> None:
+            self._patches.replace(owner, name, functools.partial(as_wait, begin))
+
+        def begin_issue(at: float, args: Any, kwargs: Any) -> Any:
             """NCCL queues a blocking collective on the caller's stream, with nothing to wait on."""
             options = kwargs.get("opts", args[-1])
-            return None if getattr(options, "asyncOp", True) else begin_wait(here, at, True)
-
-        def begin_plain(here: Here, at: float, args: Any, kwargs: Any) -> Any:
-            return begin_wait(here, at, False)
+            return None if getattr(options, "asyncOp", True) else begin_wait(at, True)
 
         def wrap_fsdp(module: Any) -> None:
-            self._wrap(
-                module.FSDPParamGroup,
-                "wait_for_unshard",
-                lambda here, at, *_: begin_wait(here, at, True),
-            )
+            wrap(module.FSDPParamGroup, "wait_for_unshard", lambda at, *_: begin_wait(at, True))
 
-        self._wrap(distributed.distributed_c10d.Work, "wait", begin_plain)
-        self._wrap(distributed, "_broadcast_coalesced", begin_plain)  # DDP's
+        wrap(distributed.distributed_c10d.Work, "wait", lambda at, *_: begin_wait(at, False))
+        wrap(distributed, "_broadcast_coalesced", lambda at, *_: begin_wait(at, False))  # DDP's
         for name in private.COLLECTIVES:
-            self._wrap(distributed.ProcessGroup, name, begin_issue)
+            wrap(distributed.ProcessGroup, name, begin_issue)
         self._patches.after_import(private.FSDP_GROUPS, wrap_fsdp)

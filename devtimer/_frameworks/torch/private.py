@@ -46,7 +46,7 @@ try:
     getattr(torch.nn.Module, CALL_SLOT)
     _dispatchers = [torch.nn.Module._wrapped_call_impl.__code__]  # the code that reads the slot
     _eval_frame = torch._C._dynamo.eval_frame
-    _graph_task_id = torch._C._current_graph_task_id
+    graph_task = torch._C._current_graph_task_id
     _engine = torch.autograd.Variable._execution_engine
     # TorchScript fails on a module whose slot is set, unless it is told to pass over the slot.
     torch.jit._recursive.ignored_attributes.append(CALL_SLOT)
@@ -140,7 +140,7 @@ def is_compiling_wrapper(module: Any) -> bool:
 
 
 def is_in_backward() -> bool:
-    return bool(_graph_task_id() != -1)
+    return bool(graph_task() != -1)
 
 
 def after_this_backward(callback: Callable[[], None]) -> None:
@@ -181,28 +181,25 @@ FSDP_GROUPS = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 _MOST_NODES = 10_000
 
 
-_is_jit_tracing = torch._C._is_tracing
-_workers, _fx = torch.utils.data._utils.worker, import_module("torch.fx._symbolic_trace")
+loader_workers = torch.utils.data._utils.worker
+process_groups = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_pg_map", {})
+_is_jit_tracing, _fx = torch._C._is_tracing, import_module("torch.fx._symbolic_trace")
 # torch 2.14 has one flag for each thread, where earlier versions have one for the process.
 _is_fx_tracing = getattr(_fx, "_get_is_fx_tracing", None) or partial(
     vars(_fx).get, "_is_fx_tracing_flag"
 )
+_compiler = vars(torch.compiler)
 
 
-def is_in_a_worker() -> bool:
-    return _workers._worker_info is not None
-
-
-def is_traced_or_in_backward() -> bool:
-    """Whether the caller is autograd, or something that traces or compiles."""
-    return bool(_graph_task_id() != -1 or _is_jit_tracing() or _is_fx_tracing() or is_compiling())
-
-
-def has_peers() -> bool:
-    return _groups is not None and _groups._world.default_pg is not None
-
-
-_groups = sys.modules.get("torch.distributed.distributed_c10d")
+def is_outside_the_loop() -> bool:
+    """Whether the caller is a loader's worker, autograd, or something that traces or compiles."""
+    return bool(
+        graph_task() != -1
+        or loader_workers._worker_info is not None
+        or _is_jit_tracing()
+        or _is_fx_tracing()
+        or (_compiler.get("_is_compiling_flag", True) and is_compiling())
+    )
 
 
 def optimizer_depth() -> int:
@@ -217,16 +214,18 @@ def optimizer_depth() -> int:
 _OPTIMIZER_STEP = torch.optim.Optimizer.profile_hook_step(bool).__code__
 
 
-def coming_fetch(iterator: Any) -> tuple[object, int, int | None]:
-    """A DataLoader iterator's data set, its batches so far, and the next one's size if known."""
-    so_far, batches, samples = iterator._num_yielded, iterator._index_sampler, None
-    if type(batches) is _BatchSampler and not iterator._dataset_kind:
-        if batches.drop_last:
-            samples = batches.batch_size
-        elif type(batches.sampler) in _SAMPLERS:  # another's length would be the program's code
-            left = len(batches.sampler) - so_far * batches.batch_size
-            samples = min(left, batches.batch_size) if left > 0 else None
-    return iterator._dataset, so_far, samples
+# The id of a data set, a batch's size, how many batches are known to be full, and the next's size.
+Epoch = tuple[int, int | None, int, int | None]
+
+
+def epoch_of(iterator: Any) -> Epoch:
+    """What a DataLoader's iterator will give. The length of another's sampler may be wrong."""
+    batches, dataset = iterator._index_sampler, id(iterator._dataset)
+    is_plain = type(batches) is _BatchSampler and type(batches.sampler) in _SAMPLERS
+    if not (is_plain and getattr(iterator, "_in_order", True)):
+        return dataset, None, 0, None
+    full, rest = divmod(len(batches.sampler), batches.batch_size)
+    return dataset, batches.batch_size, full, None if batches.drop_last else rest or None
 
 
 _BatchSampler = torch.utils.data.BatchSampler

@@ -75,6 +75,13 @@ class Model:
         self.is_weightless, self.device = weight is None, device_of(weight)
         self.calls_left = _CALLS_BETWEEN_LOOKS
 
+    def device_for(self, module: Any, first_input: Any, inputs: object) -> object:
+        if (device := device_of(first_input)) is not HOST:
+            return device
+        if self.device is not HOST:  # it moves its inputs itself, or has been moved
+            self.look_at_weights(module)
+        return device_among(inputs) if self.device is HOST else self.device
+
 
 class Models:
     def __init__(self) -> None:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from ..._errors import DeviceUnavailableError
-from .base import Call, Framework, host_memory, outputs_of
+from .base import ArrayFramework, BoundCall, host_memory, outputs_of
 from .cupy import Cupy
 from .dpnp import Dpnp
 from .jax import Jax
 from .torch import Torch
 
-__all__ = ["Call", "Framework", "host_memory", "open_framework", "outputs_of"]
+__all__ = ["ArrayFramework", "BoundCall", "host_memory", "open_framework", "outputs_of"]
 
-_CLASSES = {cls.name: cls for cls in (Torch, Cupy, Dpnp, Framework, Jax)}
+_CLASSES = {cls.name: cls for cls in (Torch, Cupy, Dpnp, ArrayFramework, Jax)}
 
 
-def open_framework(name: str, device: str | None) -> Framework:
+def open_framework(name: str, device: str | None) -> ArrayFramework:
     try:
         return _CLASSES[name](device)
     except ImportError as error:

@@ -27,7 +27,7 @@ class Implementation(NamedTuple):
     namespace: Any = None  # the function's first argument, unless it is the framework's own
 
 
-class Call(NamedTuple):
+class BoundCall(NamedTuple):
     """What is timed: `function(*arguments)`."""
 
     function: Callable[..., Any]
@@ -57,7 +57,7 @@ def _look_up(namespace: Any, path: str) -> Any:
     return None
 
 
-class Framework:
+class ArrayFramework:
     """An array library on one device. This class is NumPy, and subclasses are the others."""
 
     name = "numpy"
@@ -116,13 +116,13 @@ class Framework:
         integer = dtype if _dtypes.is_integer(case.dtype) else self.dtype("int32")
         return Context(self.module, self.xp, self.rng, case.shape, dtype, integer, self.on_device)
 
-    def bind(self, implementation: Implementation, case: Case, inputs: list[Any]) -> Call:
+    def bind(self, implementation: Implementation, case: Case, inputs: list[Any]) -> BoundCall:
         function, _, namespace = implementation
         if isinstance(function, Prepared):
-            return Call(*function.build(self.context(case), *inputs, **case.keywords))
+            return BoundCall(*function.build(self.context(case), *inputs, **case.keywords))
         first = self.context(case) if case.op.wants_context else namespace
         leading = () if namespace is None else (first,)
-        return Call(functools.partial(function, *leading, **case.keywords), inputs)
+        return BoundCall(functools.partial(function, *leading, **case.keywords), inputs)
 
     def dtype(self, name: str) -> Any:
         try:
@@ -177,6 +177,6 @@ class Framework:
         """Whether a result that should be on a device is not."""
         return self.label != "cpu" and isinstance(array, sys.modules["numpy"].ndarray)
 
-    def backward(self, call: Call, which: list[bool]) -> Any:
+    def backward(self, call: BoundCall, which: list[bool]) -> Any:
         """A function that runs the backward pass alone, or None."""
         return None

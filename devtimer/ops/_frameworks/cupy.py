@@ -7,10 +7,10 @@ from typing import Any
 
 from ..._benchmarking import devices
 from .._case import Case
-from .base import Framework
+from .base import ArrayFramework
 
 
-class Cupy(Framework):
+class Cupy(ArrayFramework):
     name = "cupy"
     variables = ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE", "CUPY_ACCELERATORS")
 

@@ -12,7 +12,7 @@ from ..._benchmarking import devices
 from .._case import Case
 from .._inputs import Shape
 from .._layouts import Strides
-from .base import Framework, Implementation
+from .base import ArrayFramework, Implementation
 
 
 @contextlib.contextmanager
@@ -34,7 +34,7 @@ def _allocation(array: Any) -> int:
     return int(array.get_array().usm_data.__sycl_usm_array_interface__["data"][0])
 
 
-class Dpnp(Framework):
+class Dpnp(ArrayFramework):
     name = "dpnp"
     variables = ("MKL_BLAS_COMPUTE_MODE",)
 

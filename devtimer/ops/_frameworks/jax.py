@@ -12,7 +12,7 @@ from ..._errors import DeviceUnavailableError
 from .._case import Case
 from .._layouts import CONTIGUOUS
 from .._operator import Prepared
-from .base import Call, Framework, Implementation, host_memory, outputs_of
+from .base import ArrayFramework, BoundCall, Implementation, host_memory, outputs_of
 
 _NEED_X64 = ("float64", "int64", "complex128")
 _KINDS = {"gpu": "cuda", "rocm": "cuda", "sycl": "xpu", "oneapi": "xpu", "metal": "mps"}
@@ -22,7 +22,7 @@ def _kind(platform: str) -> str:
     return _KINDS.get(platform.lower(), platform.lower())
 
 
-class Jax(Framework):
+class Jax(ArrayFramework):
     name = "jax"
     variables = ("NVIDIA_TF32_OVERRIDE", "XLA_FLAGS")
 
@@ -55,7 +55,7 @@ class Jax(Framework):
             raise NotImplementedError("jax's arrays have no strides")
         return found
 
-    def bind(self, implementation: Implementation, case: Case, inputs: list[Any]) -> Call:
+    def bind(self, implementation: Implementation, case: Case, inputs: list[Any]) -> BoundCall:
         jax, body = self.module, implementation.function
         if case.op.wants_context and not isinstance(body, Prepared):
             context = self.context(case)
@@ -65,14 +65,14 @@ class Jax(Framework):
                 return body(context._replace(rng=key), *arrays, **case.keywords)
 
             key = jax.device_put(jax.random.PRNGKey(0), self.place)
-            return Call(functools.partial(jax.jit(draw), key), inputs)
+            return BoundCall(functools.partial(jax.jit(draw), key), inputs)
         eager = super().bind(implementation, case, inputs).function
         compiled = jax.jit(eager)
         try:
             jax.eval_shape(compiled, *inputs)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            return Call(eager, inputs, "run eagerly, as jax.jit cannot trace it")
-        return Call(compiled, inputs)
+            return BoundCall(eager, inputs, "run eagerly, as jax.jit cannot trace it")
+        return BoundCall(compiled, inputs)
 
     def array(self, values: Any, dtype: str) -> Any:
         return self.module.device_put(values.astype(self.dtype(dtype)), self.place)
@@ -106,7 +106,7 @@ class Jax(Framework):
     def peak_memory(self, call: Callable[[], object]) -> None:
         return None
 
-    def backward(self, call: Call, which: list[bool]) -> Any:
+    def backward(self, call: BoundCall, which: list[bool]) -> Any:
         """As in torch, the forward pass runs once, and the timed call is given what it saved."""
         jax, xp, arguments = self.module, self.xp, call.arguments
 

@@ -14,7 +14,7 @@ from ..._errors import DeviceUnavailableError
 from .._case import Case
 from .._inputs import Shape
 from .._layouts import Strides
-from .base import Call, Framework, host_memory, outputs_of
+from .base import ArrayFramework, BoundCall, host_memory, outputs_of
 
 # Attributes of torch.backends. Where there are two, the second is an older torch's name for the
 # setting, and a newer torch raises if it is read after the first was set.
@@ -36,7 +36,7 @@ _SWITCHES = {
 }
 
 
-class Torch(Framework):
+class Torch(ArrayFramework):
     name, bool_name = "torch", "bool"
     variables = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
@@ -124,7 +124,7 @@ class Torch(Framework):
             self.label != "cpu" and getattr(array, "is_cpu", False)
         )
 
-    def backward(self, call: Call, which: list[bool]) -> Any:
+    def backward(self, call: BoundCall, which: list[bool]) -> Any:
         torch = self.module
         inputs = [
             x.detach().requires_grad_(wanted and (x.is_floating_point() or x.is_complex()))
