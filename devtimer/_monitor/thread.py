@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # The mean gap between samples grows with the profile's age, since a long job needs few.
 _FIRST_GAP, _LAST_GAP = 0.010, 0.5
 _QUICK_FOR, _SLOW_AFTER = 10.0, 60.0
+_GAP_WITHOUT_A_DEVICE = 0.2  # there is nothing to sample, and each waking slows the program
 _LATE = 1e-3
 _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
 _STOP_PATIENCE = 1.0
@@ -50,7 +51,7 @@ class Monitor:
         self._wait: Wait | None = None
         self._switching, self._thread = Switching(), 0
         self._bell, self._running = threading.Lock(), threading.Lock()
-        self._stopping = False
+        self._stopping, self._has_device = False, True
 
     def start(self) -> None:
         self._stopping, self._bell = False, threading.Lock()
@@ -110,7 +111,8 @@ class Monitor:
         if not self._has_steps and self._program.log.step_ends:
             self._began, self._has_steps = now, True  # the samples so far will not count
         grown = (now - self._began - _QUICK_FOR) / (_SLOW_AFTER - _QUICK_FOR)
-        return _FIRST_GAP * float((_LAST_GAP / _FIRST_GAP) ** min(max(grown, 0.0), 1.0))
+        gap = _FIRST_GAP * float((_LAST_GAP / _FIRST_GAP) ** min(max(grown, 0.0), 1.0))
+        return gap if self._has_device else max(gap, _GAP_WITHOUT_A_DEVICE)
 
     def _take_one(self, last: float) -> float:
         """Sample at a moment that is chosen before anything is known about it. Return the time."""
@@ -122,7 +124,7 @@ class Monitor:
             self._idle_until(waking, stay_quick=False)
         late_by = time.monotonic() - waking
         try:
-            if not (self._settings.enabled and not self._stopping and self._probes.find()):
+            if not (self._settings.enabled and not self._stopping and self._find_device()):
                 self._wait = None
                 self._idle_until(due, stay_quick=False)
                 return time.monotonic()
@@ -138,6 +140,11 @@ class Monitor:
             if self._settings.enabled:
                 self._sums.add(Sample(time.perf_counter(), now - last, None))
         return now
+
+    def _find_device(self) -> bool:
+        self._has_device = True  # `find` raises only about a device
+        self._has_device = self._probes.find()
+        return self._has_device
 
     def _sample(self, seconds: float, is_late: bool) -> None:
         at, program = time.perf_counter(), self._program

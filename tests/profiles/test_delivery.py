@@ -142,4 +142,4 @@ def test_a_benchmark_leaves_the_reports_conclusion_as_it_was(sim):
     devtimer.bench(lambda: sim.launch(1e-6), "sim", runs=50)
     after = devtimer.snapshot()
     assert (after.diagnosis(), after.rows()) == (before.diagnosis(), before.rows())
-    assert "limits the step" in " ".join(before.split())
+    assert "limits the step" in " ".join(str(before).split())
