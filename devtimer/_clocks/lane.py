@@ -23,7 +23,6 @@ _BUSY_POLL_GAP = 1e-3
 _POLL_GAP = 0.1
 _POLL_COUNT = 192
 _POLL_COUNT_UNPOOLED = 128  # new markers are cheaper if the memory of old ones is still cached
-_SPARSE = 8e-3  # spans further apart than this can each afford a poll
 _NEVER = math.inf
 
 LOCK_PATIENCE = 5.0  # a thread that holds the lock for longer than this is stuck in the runtime
@@ -119,13 +118,8 @@ class Lane:
         except BaseException:
             release_if_held(self.lock)
             raise
-        gap, self.used_at = now - self.used_at, now
-        return (
-            now > self.poll_after
-            or gap > _SPARSE
-            or len(self.pending) > self._poll_beyond
-            or reading.fenced
-        )
+        self.used_at = now
+        return now > self.poll_after or len(self.pending) > self._poll_beyond or reading.fenced
 
     def _wait_for_lock(self) -> bool:
         """Once a wait has been in vain, no span waits again until the lane has moved on."""
