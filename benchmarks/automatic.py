@@ -181,9 +181,9 @@ def measure(name, length, seconds, device):
     with (CASES | {"traceml": traceml})[name](job) as (plain, profiled):
         for _ in range(130 if is_ours else 3):
             plain(), profiled()
-        if state.settings.monitor:  # age it to its rate after a minute
-            state.monitor._monitor._began -= 60
-            state.lifecycle._writer._first_saved -= 60
+        if state.settings.monitor:  # age it to its final rate
+            state.monitor._monitor._began -= 100
+            state.lifecycle._writer._first_saved -= 100
         ratios, lengths, began = [], [], time.perf_counter()
         threads_before = other_threads_time()
         readings.clear()

@@ -110,7 +110,7 @@ def tapes(folder):
 
 
 def cost(rounds=60):
-    """Turns in random order. The monitor is aged to its rate after a minute."""
+    """Turns in random order. The monitor is aged to its final rate."""
     import torch
 
     x = torch.zeros(64, device="cuda")
@@ -144,7 +144,7 @@ def cost(rounds=60):
         with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * (not common.SIMULATED)]):
             return turn(0.05)
 
-    cases = {"plain": plain, "late": lambda: monitored(60), "early": lambda: monitored(0)}
+    cases = {"plain": plain, "late": lambda: monitored(100), "early": lambda: monitored(0)}
     times = {name: [] for name in cases}
     for _ in range(int(rounds)):
         for name in random.sample(list(cases), len(cases)):
@@ -163,7 +163,7 @@ def cost(rounds=60):
     )
     figure = f"{statistics.median(late):+.2%}, from {low:+.2%} to {high:+.2%}"
     met = True if high < 0.005 else False if low > 0.005 else None
-    common.verdict("the monitor after a minute", figure, "0.5%", met)
+    common.verdict("the monitor at its final rate", figure, "0.5%", met)
     # That is near the noise of the machine. The early rate is far above it, and scales.
     scaled = (
         statistics.median(slowdowns["early"]) * monitor_thread._FIRST_GAP / monitor_thread._LAST_GAP

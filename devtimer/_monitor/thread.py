@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # The mean gap between samples grows with the profile's age, since a long job needs few.
 _FIRST_GAP, _LAST_GAP = 0.010, 0.5
-_QUICK_FOR, _SLOW_AFTER = 10.0, 60.0
+_GAPS_IN_ITS_AGE = 200  # this keeps the sampling error within about five points
 _GAP_WITHOUT_A_DEVICE = 0.2  # there is nothing to sample, and each waking slows the program
 _LATE = 1e-3
 _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
@@ -110,8 +110,7 @@ class Monitor:
     def _gap(self, now: float) -> float:
         if not self._has_steps and self._program.log.step_ends:
             self._began, self._has_steps = now, True  # the samples so far will not count
-        grown = (now - self._began - _QUICK_FOR) / (_SLOW_AFTER - _QUICK_FOR)
-        gap = _FIRST_GAP * float((_LAST_GAP / _FIRST_GAP) ** min(max(grown, 0.0), 1.0))
+        gap = min(max(_FIRST_GAP, (now - self._began) / _GAPS_IN_ITS_AGE), _LAST_GAP)
         return gap if self._has_device else max(gap, _GAP_WITHOUT_A_DEVICE)
 
     def _take_one(self, last: float) -> float:
