@@ -37,7 +37,7 @@ class Profile:
 
         A gradual drift is not among them. The report has it.
         """
-        return Analysis(self._processes).changes_and_drift[0]
+        return list(Analysis(self._processes).changes_and_drift[0])
 
     def stragglers(self) -> list[Straggler]:
         """The spans that make a rank late, worst first, with `rank`, `path` and `excess`."""

@@ -53,7 +53,7 @@ class Analysis:
         return self.marked_waits.union(self.ranks.assumed)
 
     @cached_property
-    def changes_and_drift(self) -> tuple[list[changes.Change], changes.Drift | None]:
+    def changes_and_drift(self) -> tuple[dict[changes.Change, int], changes.Drift | None]:
         slow = {straggler.rank for straggler in self.ranks.stragglers}
         return changes.find(self.job, self.names, self.waits, slow)
 

@@ -46,6 +46,7 @@ class Drift(NamedTuple):
 class _Shift(NamedTuple):
     place: int  # in the run, where the program's own numbers may start again
     change: Change
+    rank: int
     seconds: float  # by which the path's own time grew in each step
     cost: float  # by which its cost did
     whole: float  # by which the step did
@@ -53,14 +54,17 @@ class _Shift(NamedTuple):
 
 def find(
     processes: list[Process], names: Names, waits: Collection[str], slow_ranks: Collection[int]
-) -> tuple[list[Change], Drift | None]:
-    """Ranks keep pace with each other, so a few of them and the slow ones show every change."""
+) -> tuple[dict[Change, int], Drift | None]:
+    """Each change comes with the rank on which it is largest.
+
+    Ranks keep pace with each other, so a few of them and the slow ones show every change.
+    """
     ordered = sorted(processes, key=lambda process: process.rank not in slow_ranks)
-    histories = [process.history for process in ordered if process.history]
+    histories = [(process.history, process.rank) for process in ordered if process.history]
     histories = histories[: _MOST_RANKS + min(len(slow_ranks), _MOST_RANKS)]
-    courses = [_Course(steps, names) for steps in histories]
+    courses = [_Course(steps, names, rank) for steps, rank in histories]
     shifts = [each for course in courses for each in course.shifts() if each.change.path != UNTIMED]
-    near = max((_LASTING / 2 * steps.count + 2 for steps in histories), default=0)
+    near = max((_LASTING / 2 * steps.count + 2 for steps, _ in histories), default=0)
     moments: list[list[_Shift]] = []
     for shift in sorted(shifts):
         if not moments or shift.place - moments[-1][0].place > near:
@@ -68,10 +72,10 @@ def find(
         moments[-1].append(shift)
     drifts = filter(None, (course.drift() for course in courses))
     drift = min(drifts, key=lambda each: each.path in waits, default=None)
-    return [change for moment in moments for change in _causes(moment, waits)], drift
+    return {s.change: s.rank for moment in moments for s in _causes(moment, waits)}, drift
 
 
-def _causes(shifts: list[_Shift], waits: Collection[str]) -> list[Change]:
+def _causes(shifts: list[_Shift], waits: Collection[str]) -> list[_Shift]:
     """Of the shifts at one moment, some only follow from the others, as a wait's does."""
     shifts = [each for each in shifts if each.change.path != STEP] or shifts
     shifts = [each for each in shifts if each.change.path not in waits] or shifts
@@ -80,16 +84,17 @@ def _causes(shifts: list[_Shift], waits: Collection[str]) -> list[Change]:
         for each in shifts
         if each.seconds * each.whole > 0 and abs(each.cost) > _LEAST_SHARE * abs(each.whole)
     ] or shifts
-    largest: dict[str, Change] = {}
+    largest: dict[str, _Shift] = {}
     for shift in sorted(shifts, key=lambda each: -abs(each.seconds)):
-        largest.setdefault(shift.change.path, shift.change)
-    return list(largest.values())
+        largest.setdefault(shift.change.path, shift)
+    return sorted(largest.values(), key=lambda each: each.place)
 
 
 class _Course:
     """A history in bins of equal width, so that a periodic span weighs alike in all of them."""
 
-    def __init__(self, steps: Steps, names: Names) -> None:
+    def __init__(self, steps: Steps, names: Names, rank: int) -> None:
+        self._rank = rank
         edges = steps.even_edges(_MOST_BINS)
         self._steps, self._bins = steps, Bins(steps, (e for e in edges if e <= steps.end))
         lasting = max(_LASTING * (steps.end - steps.places[0] + 1), _FEWEST_STEPS)
@@ -149,7 +154,7 @@ class _Course:
                 is_part = any(not is_explained(parent, e) for e in shifts_near(parent, edges[1]))
                 if not (is_part or is_explained(path, edges)):
                     growths = (growth(s, edges) for s in (own[path], cost[path], self._lengths))
-                    yield _Shift(*self._change(path, own[path], edges), *growths)
+                    yield _Shift(*self._change(path, own[path], edges), self._rank, *growths)
 
     def _change(self, path: str, series: list[float], edges: Edges) -> tuple[int, Change]:
         """The bins beside the edge hold a mixture of the two levels, which places the change."""

@@ -60,7 +60,7 @@ class JobRun:
     def warning(self) -> str:
         """What a reader must know first, if the steps are under half of the run."""
         parts, length = self._parts(), self.times.length
-        if not 0 < (steps := parts.pop(_STEPS, 0.0)) < length / 2:
+        if not 0 < (steps := parts.pop(_STEPS, 0.0)) < 0.495 * length:  # it rounds to under 50%
             return ""
         place = max(parts, key=parts.__getitem__)
         return (

@@ -96,7 +96,8 @@ def _over(seconds: Mapping[str, float], whole: float) -> dict[str, float]:
 def _of_totals(processes: list[Process], job: list[Process], step: float | None) -> Shares:
     """They are of the run, unless its length is unknown, or spans overlap and so exceed it."""
     own, usual, totals = (defaultdict[str, float](float) for _ in range(3))
-    is_known = True
+    # A worker's spans run beside the job's time, and so say nothing of its time in no span.
+    is_known = len(processes) == len(job)
     for process in processes:
         is_known &= _add_own_seconds(process, own, usual)
         for (path, _), row in process.rows.items():

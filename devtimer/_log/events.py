@@ -116,6 +116,9 @@ class Phase(Interval):
     has_updated = False  # an optimizer finished its step in it
     # Whether the weights have changed since the last backward pass, if the hooks looked.
     follows_update: bool | None = None
+    step_end: StepEnded | None = None  # if the budget left it untimed, and it may end a step
+    # A hook may miss the end of a call that raises. This then tells whether the call is over.
+    is_over: Callable[[], bool] | None = None
     # The reader sets these.
     name: str | None = None  # of its row; None if it gets none
     counts_samples = False

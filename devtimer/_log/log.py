@@ -71,6 +71,7 @@ class Log:
         self.events: deque[Event] = deque()
         self.is_on = False  # spans are logged only once something will use that
         self.has_phases = False  # a framework has been hooked
+        self.has_optimizer = False  # the program has made one
         self.compiled_graphs = 0  # as of the last moment that may have ended a step
         self.upkeep_at = -math.inf
         self.device_labels: dict[object, str] = {}  # of the devices that phases have named

@@ -176,6 +176,8 @@ class Recorder:
         self, with_trace: bool = True, between_rows: Callable[[], object] = bool
     ) -> Process:
         """What is known now. This calls no runtime and takes no lock, so any thread may ask."""
+        # What the log still holds back is in no row yet, and so must not be in the run either.
+        until = self._reader.read_until if self._log.is_on else time.perf_counter()
         from .._analysis.data import Process
         from .._environment import environment
         from . import snapshot
@@ -184,7 +186,7 @@ class Recorder:
         process = Process({}, self._job.rank(), environment(), snapshot.clocks_of(self._devices))
         process.saved_at = time.time()
         process.epoch = process.saved_at - time.perf_counter()
-        snapshot.add_steps(process, self._reader, self._log.earlier_own_work)
+        snapshot.add_steps(process, self._reader, until, self._log.earlier_own_work)
         snapshot.add_rows(process, self._table, between_rows)
         process.size, process.is_helper = self._job.size(), self._job.is_helper()
         process.stalls, process.samples = self._monitor.stalls(), self._monitor.samples()

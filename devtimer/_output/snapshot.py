@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Callable
 
@@ -32,11 +31,12 @@ def add_rows(process: Process, table: Table, between_rows: Callable[[], object])
         between_rows()
 
 
-def add_steps(process: Process, reader: Reader, earlier_own_work: float) -> None:
+def add_steps(process: Process, reader: Reader, until: float, earlier_own_work: float) -> None:
+    """`until` is where the run is taken to end."""
     counts, all_series = reader.counts, reader.all_series[:]
     process.steps, process.untimed_steps = reader.count, reader.sampling.untimed_steps
     process.counts, process.memory = counts.as_reported(counts.totals), reader.memory.copy()
-    length = max(0.0, time.perf_counter() - reader.began)
+    length = max(0.0, until - reader.began)
     own = min(length, earlier_own_work + reader.stretches.own_seconds)
     process.run = Run(length, after=length - own, devtimer=own)
     if all_series:

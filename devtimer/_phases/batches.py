@@ -17,12 +17,13 @@ _MOST_HELD = 1024
 
 
 class _ForwardPass:
-    __slots__ = ("calls", "models", "learning")
+    __slots__ = ("calls", "models", "learning", "is_differentiated")
 
     def __init__(self) -> None:
         self.calls: list[Phase] = []
         self.models: dict[int, Phase] = {}  # the calls of those that have weights
         self.learning: list[Phase] = []  # those of them that can lead to a backward pass
+        self.is_differentiated = False  # the program asked for gradients, as an attack does
 
 
 class Batches:
@@ -71,7 +72,7 @@ class Batches:
 
     def add_fetch(self, fetch: Phase) -> None:
         if self._passes:
-            self.end_batch()
+            self.end_batch(next_fetch=fetch)
         elif self._fetches and (len(self._fetches) > _MOST_HELD or self._starts_again(fetch)):
             self.end_batch(is_whole=False)
         if not self._only_fetches:
@@ -118,6 +119,10 @@ class Batches:
     def _has_a_batch(self) -> bool:
         return any(fetch.samples != 0 for fetch in self._fetches)
 
+    def note_differentiation(self) -> None:
+        if self._passes:
+            self._passes[-1].is_differentiated = True
+
     def end_training_batch(self, is_backward: bool) -> None:
         self._runs_models, self._only_fetches = True, False
         if self._passes:
@@ -136,7 +141,9 @@ class Batches:
                 self._learning[-1].samples = None
             self._learning = []
 
-    def end_batch(self, is_trained: bool = False, is_whole: bool = True) -> None:
+    def end_batch(
+        self, is_trained: bool = False, is_whole: bool = True, next_fetch: Phase | None = None
+    ) -> None:
         """A batch that is not whole has been held for too long, and may yet be trained on."""
         fetches, passes, self._fetches, self._passes = self._fetches, self._passes, [], []
         if not self._runs_models:
@@ -145,7 +152,12 @@ class Batches:
         earlier = self._evaluated
         for fetch in reversed(fetches):
             if fetch.samples != 0:
-                is_evaluation = self._is_evaluation(fetch, passes, is_trained, is_whole)
+                # A teacher's batch is followed by one from the student's loader.
+                loaders = {each.source for each in fetches if each.samples != 0}
+                is_alone = next_fetch is not None and next_fetch.source not in loaders
+                is_evaluation = self._is_evaluation(
+                    fetch, passes, is_trained, is_whole and not is_alone
+                )
                 self._evaluated = fetch.signature if is_evaluation else None
                 break
         for fetch in fetches:
@@ -156,8 +168,10 @@ class Batches:
             else:
                 fetch.counts_samples = bool(passes) or self._evidence.has_trained
                 self._name(fetch, DATA)
+        # One such pass alone may be a part of training, as when it picks a policy's next actions.
+        is_series = self._evaluation is not None or sum(map(self._is_like_evaluation, passes)) > 1
         for each in passes:
-            self._name_pass(each, fetches)
+            self._name_pass(each, fetches, is_series)
             fetches = []
 
     def _is_evaluation(
@@ -173,7 +187,11 @@ class Batches:
             return not any(each.learning for each in passes)
         return not fetch.has_gradients
 
-    def _name_pass(self, present: _ForwardPass, fetches: list[Phase]) -> None:
+    def _is_like_evaluation(self, present: _ForwardPass) -> bool:
+        is_like = any(map(self._evidence.is_like_evaluation, present.models.values()))
+        return is_like and not present.is_differentiated
+
+    def _name_pass(self, present: _ForwardPass, fetches: list[Phase], is_series: bool) -> None:
         evidence, calls = self._evidence, present.calls
         for call in calls[1:]:
             call.joins = True
@@ -189,7 +207,7 @@ class Batches:
                 self._learning = [*self._learning[:1], first]
             else:
                 self._end_inference((fetches or calls)[0].at, calls[-1])
-        elif self._evaluated or any(map(evidence.is_like_evaluation, present.models.values())):
+        elif self._evaluated or (is_series and self._is_like_evaluation(present)):
             for call in calls:
                 self._evaluate(call)
         else:

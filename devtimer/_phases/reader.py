@@ -72,6 +72,8 @@ class PhaseReader:
                 batches.end_evaluation()
             elif kind is not WAIT and phase.has_gradients and not phase.is_resumed:
                 self._add_training(phase, batches, updates)
+            elif kind is BACKWARD and not phase.has_gradients:
+                batches.note_differentiation()
             self._name_plainly(phase)
 
     def _add_training(self, phase: Phase, batches: Batches, updates: Updates) -> None:
@@ -80,6 +82,7 @@ class PhaseReader:
             evidence.trains = evidence.has_trained = True
             evidence.seen.clear()
             self._ends.offer_start(min(batches.training_since, phase.at), phase.thread, True)
+        phase.counts_samples = phase.kind is BACKWARD
         batches.end_training_batch(phase.kind is BACKWARD)
         if phase.kind is OPTIMIZER:
             self._optimizer_is_due = False

@@ -17,6 +17,7 @@ _MOST_CALLS_IN_A_RUN = 32  # of one optimizer; a longer run is a loop whose pass
 _MOST_HELD = 4096
 _LONGEST_LOOKAHEAD, _MOST_REPEATS = 64, 8  # in all, and of one optimizer
 _MOST_COMPANIONS = 64
+_LARGEST_ROUND = 4  # optimizers; if so few have each stepped once, they are taken for one round
 
 
 class Updates:
@@ -27,10 +28,12 @@ class Updates:
         self._latest: Phase | None = None  # it may turn out to have updated, once it has ended
         self._run: list[Phase] = []
         self._follows_backward = False
+        self._calls_so_far = 0  # of an update that had to be decided before it was over
         self._undecided: deque[Phase] = deque()
         self._closing: tuple[int | None] | None = None
         self._companions: set[int | None] = set()  # optimizers that have stepped within its steps
         self._in_this_step: set[int | None] = set()
+        self._closings_in_a_row = 0
         # These serve a program whose optimizer cannot be seen.
         self._last_backward: Phase | None = None
         self._awaits_weights = False  # the next pass may show that a step ended with the last
@@ -67,6 +70,7 @@ class Updates:
         else:
             if self._run:
                 self.end_run()
+            self._calls_so_far = 0
             if kind is BACKWARD:
                 self._latest, self._follows_backward = phase, True
 
@@ -80,7 +84,10 @@ class Updates:
 
     def end_run(self) -> None:
         run, self._run = self._run, []
-        if self._follows_backward and _is_one_update(run):
+        if 0 < self._calls_so_far <= _MOST_CALLS_IN_A_RUN - len(run):
+            self._calls_so_far, run = self._calls_so_far + len(run), []
+        elif self._follows_backward and _is_one_update(run):
+            self._calls_so_far = len(run)
             del run[:-1]
         self._follows_backward = False
         for update in run:
@@ -116,14 +123,20 @@ class Updates:
             is_usual = optimizer in self._companions and optimizer not in self._in_this_step
             if (optimizer,) != self._closing and not is_usual:
                 ahead = [update.source for update in undecided]
-                if self._is_enough(ahead):
+                if self._closings_in_a_row > 1 and ahead[1:2] == ahead[:1]:
+                    self._closing, self._companions = (optimizer,), set()  # each has a burst
+                elif self._is_enough(ahead):
                     self._choose_closing(ahead, least_recurrences=2)
                 elif not is_last_chance:
                     return
+                elif self._closing is None and len({*ahead}) == len(ahead) <= _LARGEST_ROUND:
+                    self._closing, self._companions = (ahead[-1],), set(ahead[:-1])
                 elif optimizer not in self._companions:
                     self._choose_closing(ahead, least_recurrences=1)
             update = undecided.popleft()
-            if (optimizer,) == self._closing:
+            is_closing = (optimizer,) == self._closing
+            self._closings_in_a_row = self._closings_in_a_row + 1 if is_closing else 0
+            if is_closing:
                 self._in_this_step.clear()
                 self._end_step(update)
             elif len(self._companions) < _MOST_COMPANIONS:

@@ -67,8 +67,13 @@ class ObservedSpan(BaseSpan):
             thread = thread_worked_for()
         interval.parent = outer = None if parent is None else interval_of(parent)
         interval.phase = None if outer is None else outer.phase
-        if thread.phase is not None and thread.phase is not interval.phase:
-            interval.parent = interval.phase = thread.phase
+        running = thread.phase
+        if (
+            running
+            and running is not interval.phase
+            and not (running.is_over and running.is_over())
+        ):
+            interval.parent = interval.phase = running
             above = state.table.in_phase
         self._interval, interval.is_fetch = interval, self._is_fetch
         if not (state.reader.sampling.untimed and self._enter_untimed(above)):
@@ -86,8 +91,11 @@ class ObservedSpan(BaseSpan):
 
     def _enter_untimed(self, above: Row) -> bool:
         """Nest and count, and do no more. Return False if the span must be timed after all."""
-        row = above.children.get(self._name)
-        if row is None or row not in state.reader.sampling.untimed or not self._may_go_untimed:
+        row, sampling = above.children.get(self._name), state.reader.sampling
+        at, phase = self._interval.at, self._interval.phase
+        if row is None or not (self._may_go_untimed and sampling.skips(row, at)):
+            return False
+        if phase is not None and not sampling.skips(phase.signature, at):
             return False
         if self._options is not None and self._options.drain:
             return False

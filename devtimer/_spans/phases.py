@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 
 from .._errors import DeviceUnavailableError
-from .._log.events import BACKWARD, OptimizerMade, Phase
+from .._log.events import BACKWARD, OptimizerMade, Phase, StepEnded
 from .._log.log import ThreadLog
 from .._process.state import state
 from .._records import HOST
 from .device_timing import DeviceTiming
 from .nesting import ON_DEVICE, SKIPPED, open_span, open_spans
 from .observed import LONGEST_OWN_WORK, interval_of, thread_worked_for
-from .steps import note_step_end
+from .steps import mark_on_device, note_step_end
 from .upkeep import give_notices, upkeep
 
 
@@ -64,8 +64,9 @@ def _find_parent(phase: Phase, thread: ThreadLog) -> bool:
 
 
 def _start_markers(thread: ThreadLog, phase: Phase, device: object) -> None:
-    untimed = state.reader.sampling.untimed
-    if untimed and phase.signature in untimed and device in state.log.device_labels:
+    sampling = state.reader.sampling
+    is_skipped = sampling.untimed and sampling.skips(phase.signature, phase.at)
+    if is_skipped and device in state.log.device_labels:
         phase.device, phase.is_timed = state.log.device_labels[device], False
         return
     if state.log.device_labels.get(device) is HOST:
@@ -118,7 +119,12 @@ def end(
         _end_markers_and_range(owner, phase, is_failing)
     if has_updated:
         phase.has_updated = True
+    if is_failing:
+        phase.samples = None
     if phase.has_updated or (phase.source and phase.source == state.reader.usual_ender):
+        if not phase.is_timed:  # it has no markers to show when the device finished the step
+            phase.step_end = StepEnded(ended, phase.thread, None, None)
+            mark_on_device(phase.step_end)
         note_step_end(phase.ended, phase.source)
     if state.subscribers.wants_spans and phase.is_timed:
         state.subscribers.take_span(phase, phase.kind)
@@ -144,5 +150,6 @@ def _end_markers_and_range(thread: ThreadLog, phase: Phase, is_failing: bool) ->
 
 
 def note_optimizer() -> None:
-    if state.log.is_on:
+    if not state.log.has_optimizer:
+        state.log.has_optimizer = True
         state.log.add(OptimizerMade(time.perf_counter()))

@@ -37,15 +37,20 @@ def end_step(number: int | None, loop: Loop | None) -> None:
     call.is_enabled = state.settings.enabled
     if call.is_enabled:
         log.stepping_thread = thread.ident
-        needs_mark = not state.reader.sampling.untimed or state.reader.stretches.lagging
-        if state.devices.lanes and needs_mark:
-            call.lane = lane = state.recorder.main_lane()
-            call.mark = lane and state.guard.call(lane.mark_step)
+        mark_on_device(call)
         note_step_end(at, None if loop is None else loop.loader)
     call.left = now = time.perf_counter()
     log.add(call)
     upkeep(now, ends_step=True)
     give_notices()
+
+
+def mark_on_device(end: StepEnded) -> None:
+    """An untimed step needs no marker while the device keeps up with the host."""
+    reader = state.reader
+    if state.devices.lanes and (reader.stretches.lagging or not reader.sampling.untimed):
+        end.lane = lane = state.recorder.main_lane()
+        end.mark = lane and state.guard.call(lane.mark_step)
 
 
 def note_step_end(at: float, ender: Hashable) -> None:

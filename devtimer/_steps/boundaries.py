@@ -144,7 +144,9 @@ class Boundaries:
         if source in self.overruled or phase.left == NOT_YET:
             return
         if not (self._loops and self._has_a_leading_loop()):
-            self._offer(Boundary(phase.left, phase.thread, source, phase.source), source)
+            boundary = Boundary(phase.left, phase.thread, source, phase.source)
+            boundary.call = phase.step_end
+            self._offer(boundary, source)
 
     def _has_a_leading_loop(self) -> bool:
         return any(

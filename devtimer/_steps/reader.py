@@ -182,8 +182,7 @@ class Reader:
         elif isinstance(interval, Phase):
             self._filing.file_phase(interval)
             if interval.counts_samples:
-                way = self.counts.samples.way_for(interval, not self.phases.evidence.trains)
-                self.counts.add(self.step, way, interval.samples or 0)
+                self.counts.samples.add(interval, not self.phases.evidence.trains)
 
     def _file_those_ended(self) -> None:
         unfiled, self._unfiled = self._unfiled, []
@@ -225,7 +224,8 @@ class Reader:
         self.stretches.cut(boundary.at, self._thread, step, call)
         self._recent_ends.append(boundary.at)
         self._filing.end_step()
-        self.counts.samples.end_step(not self.phases.evidence.trains)
+        for way, samples in self.counts.samples.end_step(not self.phases.evidence.trains).items():
+            self.counts.add(step, way, samples)
         self.sampling.label(step)
         if step.place and step.has_start:
             self._note_period(step)

@@ -57,6 +57,7 @@ class Sampling:
         self._settings = settings
         # The signatures of what is only counted now. It is empty in a timed step.
         self.untimed: frozenset[Hashable] = frozenset()
+        self._untimed_until = 0.0  # a step that goes on for longer is unlike the others
         self.untimed_steps = 0
         self.is_on = False  # it has made a choice
         self._ends: Counter[Hashable] = Counter()
@@ -65,6 +66,7 @@ class Sampling:
         self._regular: frozenset[Hashable] = frozenset()
         self._regular_paths: set[str] = set()
         self._width, self._offset = 1, 0
+        self._offset_moved_at = 0  # it moves if a step has several calls of what ends it
         self._mean = math.inf
         self._recent: deque[_Timed] = deque(maxlen=_KEPT_STEPS)
         self._lengths: deque[float] = deque(maxlen=4 * _KEPT_STEPS)
@@ -87,8 +89,13 @@ class Sampling:
             self._group_end = place + width if is_wanted else 0
         is_timed = place == self._chosen
         self.untimed = frozenset() if is_timed else self._regular
+        self._untimed_until = now + _FAR_SLOWER * self._mean
         group = self._group if self._group_end - self._group > 1 else None
         return StepChosen(now, self._ends[ender], group, is_timed)
+
+    def skips(self, signature: Hashable, now: float) -> bool:
+        """Whether an interval that begins now is only counted."""
+        return signature in self.untimed and now < self._untimed_until
 
     def note_choice(self, choice: StepChosen) -> None:
         self._choices.append(choice)
@@ -100,7 +107,8 @@ class Sampling:
             choices.popleft()
         if choices and choices[0].at <= middle:
             step.group, step.is_timed = choices[0].group, choices[0].is_timed
-            self._offset = step.place - choices[0].index
+            if (offset := step.place - choices[0].index) != self._offset:
+                self._offset, self._offset_moved_at = offset, step.place
             self.untimed_steps += not step.is_timed
 
     def add_to(self, history: History, step: Step) -> None:
@@ -171,7 +179,7 @@ class Sampling:
         cost += self._mean / 2 if self._recent[-1].waits else 0.0
         needed = cost / max(1e-12, _FOR_TIMED_STEPS * self._settings.budget * self._mean)
         # A width stays while it is near enough, since each change is one at which ranks can part.
-        if not (cost and self._regular):
+        if not (cost and self._regular) or step.place - self._offset_moved_at < _REVIEW_EVERY:
             self._width = 1
         elif not self._width / 3 < needed <= self._width:
             self._width = min(_WIDEST, 2 ** max(0, math.ceil(math.log2(needed))))

@@ -1,19 +1,24 @@
 """Loops whose steps, samples or evaluations are easy to get wrong, on the real torch."""
 
 import collections
+import contextlib
+import contextvars
 import functools
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import pytest
 import torch
 from programs import counts, each, loader, model, sgd, train
 from support import rows
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, IterableDataset
 
 import devtimer
+from devtimer._process.state import state
 
 pytestmark = pytest.mark.usefixtures("phases")
 X = torch.ones(2, 4)
@@ -106,6 +111,10 @@ LOADERS = {
     "a stream": (DataLoader(Stream(), 4), 10),
     "batches of any size": (DataLoader(torch.ones(10, 4), batch_sampler=[[0], [1, 2, 3]]), 4),
     "ready batches": (DataLoader([Pair(X, X[:, 0])] * 3, batch_size=None), 6),
+    "sequences of any number": (
+        DataLoader(range(4), batch_sampler=[[0], [1, 2, 3]], collate_fn=lambda _: (X, X)),
+        None,
+    ),
     "single images": (DataLoader([(torch.ones(3, 2, 4), 1)] * 3, batch_size=None), None),
 }
 
@@ -232,3 +241,120 @@ def test_torchscript_still_knows_torch_save(tmp_path, monkeypatch):
     assert torch.jit.script(dump)(X).shape == X.shape
     torch.save(X, "a.pt"), torch.save(X, io.BytesIO(), _use_new_zipfile_serialization=False)
     assert counts() == {"checkpoint": 1, "steps": 0}
+
+
+def test_clipping_each_micro_batch_is_no_update():
+    optimizer = sgd(net := model())
+    for number, (x, _) in enumerate(loader(16), 1):
+        net(x).sum().backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+        devtimer.snapshot()
+        if not number % 8:
+            optimizer.step()
+    assert counts()["steps"] == 2
+
+
+def test_passes_over_different_weights_before_an_unseen_update():
+    nets = [model(), model()]
+    for x, _ in loader(6):
+        for net in nets:
+            net(x).sum().backward()
+        for weight in (weight for net in nets for weight in net.parameters()):
+            weight.data.sub_(weight.grad)
+            weight.grad = None
+    assert (counts()["steps"], process().counts) == (6, {"samples": 12})
+
+
+def test_a_model_inside_a_reentrant_checkpoint_is_trained():
+    optimizer = sgd(net := model())
+    for x, _ in loader(5):
+        checkpoint(net, x.requires_grad_(), use_reentrant=True).sum().backward()
+        optimizer.step()
+    assert counts() == each(5)
+
+
+def test_an_attack_inside_each_step_is_no_evaluation():
+    optimizer = sgd(net := model())
+    for x, y in loader(5):
+        for _ in range(3):
+            torch.autograd.grad(net.eval()(x.requires_grad_()).sum(), x)
+        train(net.train(), optimizer, [(x, y)])
+    assert (counts()["inference"], "eval" in counts()) == (15, False)
+
+
+def test_a_closure_that_takes_its_batch_again_has_no_count_of_samples():
+    net = model()
+    optimizer = torch.optim.LBFGS(net.parameters(), lr=0.01, max_iter=3)
+    for _ in range(3):
+        optimizer.step(lambda: ((loss := net(X).square().sum()).backward(), loss)[1])
+    assert (counts()["steps"], process().counts) == (3, {})
+
+
+def test_a_batch_that_vmap_hides_has_no_count_of_samples():
+    optimizer = sgd(net := nn.Linear(4, 1))
+    for _ in range(3):
+        torch.func.vmap(lambda x: net(x[None]))(X).sum().backward()
+        optimizer.step()
+    assert (counts()["steps"], process().counts) == (3, {})
+
+
+def test_a_fetch_that_fails_gives_no_samples():
+    def collate(rows):
+        return torch.stack(rows) if rows[0][0] else 1 / 0
+
+    optimizer, batches = sgd(net := model()), DataLoader(torch.eye(4), 2, collate_fn=collate)
+    for _ in range(3):
+        iterator = iter(batches)
+        for _ in range(2):
+            with contextlib.suppress(ZeroDivisionError):
+                train(net, optimizer, [(next(iterator), X[:, :1])])
+    assert process().counts == {"samples": 6}
+
+
+def test_spans_after_an_optimizer_has_raised_are_not_inside_it():
+    optimizer = sgd(net := model())
+    train(net, optimizer, loader(2))
+    with pytest.raises(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    with devtimer.timed("cpu", "export"):
+        pass
+    assert "export" in rows()
+
+
+def test_a_thread_with_a_copied_context_has_its_own_phases():
+    optimizer = sgd(net := model())
+    train(net, optimizer, loader(1))
+    save = functools.partial(contextvars.copy_context().run, torch.save, X, io.BytesIO())
+    with ThreadPoolExecutor(1) as pool:
+        net.register_forward_hook(lambda *_: pool.submit(save).result())
+        train(net, optimizer, loader(1))
+    assert counts()["checkpoint"] == 1
+
+
+def test_a_models_call_can_be_sent_to_another_process():
+    net = nn.Linear(4, 1)
+    assert cloudpickle.loads(cloudpickle.dumps(net.__call__))(X).equal(net(X))
+
+
+def test_a_function_mode_sees_only_the_programs_calls(phases):
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen[-1].append(function)
+            return function(*args, **kwargs or {})
+
+    seen, net = [], model()
+    for _ in range(2):
+        seen.append([])
+        batches = DataLoader([(X[0], X[0, :1])] * 3, 2)
+        with Noting():
+            for x, _ in batches:
+                net(x).sum().backward()
+        phases.remove()
+    assert seen[0] == seen[1]
+
+
+def test_optimizers_that_are_made_while_timing_is_off_leave_nothing_behind():
+    devtimer.disable()
+    for _ in range(20):
+        sgd(model())
+    assert len(state.log.events) < 5

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections import Counter
 
 import pytest
@@ -9,7 +10,9 @@ from support import count_calls, rows, work
 
 import devtimer
 from devtimer import Profile
+from devtimer._log.events import BACKWARD, FORWARD, OPTIMIZER, Phase
 from devtimer._process.state import state
+from devtimer._spans import observed, phases
 from devtimer._steps.sampling import timed_step
 
 
@@ -168,3 +171,31 @@ def test_a_median_is_not_that_of_the_first_steps_which_are_all_timed(clock, tmp_
     assert [row["p50"], row["p90"], row["p99"], row["total"]] == pytest.approx(
         [0.002, 0.002, 0.010, 6.8], rel=0.02
     )
+
+
+@pytest.mark.parametrize("sync_every", [1, 20])
+@pytest.mark.parametrize("optimizer_calls", [1, 3])
+def test_phases_keep_their_shares_when_the_host_runs_ahead(sim, sync_every, optimizer_calls):
+    devtimer.configure(budget=0.01)
+    observed.start_the_log()
+    calls = [(FORWARD, 0.002), (BACKWARD, 0.003)]
+    calls += [(OPTIMIZER, 0.003 / optimizer_calls)] * optimizer_calls
+    for number in range(1, 801):
+        for source, (kind, seconds) in enumerate(calls):
+            phases.begin(Phase(time.perf_counter(), kind, 1 + min(source, 2)), "sim")
+            sim.launch(seconds)
+            phases.end(has_updated=kind is OPTIMIZER)
+        if not number % sync_every:
+            sim.synchronize()
+    found = rows()
+    shares = [found[path]["share"] for path in (FORWARD, BACKWARD, OPTIMIZER)]
+    assert shares == pytest.approx([0.25, 0.375, 0.375], abs=0.02)
+    assert (found[FORWARD]["untimed"] > 400) == (optimizer_calls == 1)
+    assert not devtimer.snapshot().changes()
+
+
+def test_spans_after_the_last_step_are_timed(clock):
+    assert 599 not in timed_steps(clock, 600, lambda _: 0.001)
+    for _ in range(100):
+        spend(clock, "work", 0.02)
+    assert rows()["work"]["total"] == pytest.approx(2.6, rel=0.02)

@@ -217,3 +217,44 @@ def test_without_a_history_or_a_clue_the_ranks_are_taken_to_meet_as_a_step_ends(
 )
 def test_names_that_hint_at_a_wait(paths, waits):
     assert likeliest_waits(paths.split()) == waits.split()
+
+
+def test_a_slow_rank_is_named_though_another_evaluates_now_and_then():
+    rng = random.Random(0)
+
+    def work(rank, step):
+        forward = (0.05 + 0.03 * rank) * rng.lognormvariate(0, 0.14) * (1 + step // 15 % 2)
+        return {
+            "forward": forward,
+            "eval": 0.15 * (not rank and step % 20 == 19),
+            "all_reduce": 0.0,
+        }
+
+    [found] = job(2, work, 60, "all_reduce").stragglers()
+    assert found == (1, "forward", pytest.approx(0.045, rel=0.1))
+
+
+def test_an_imbalance_names_the_only_rank_that_has_the_span():
+    steps = [{"forward": 0.02, "eval": 0.2 * (step % 20 == 19)} for step in range(60)]
+    first = process_of([each | {"all_reduce": 0.0} for each in steps])
+    second = process_of([{"forward": 0.02, "all_reduce": each["eval"]} for each in steps], 1)
+    assert "Only rank 0 runs that span." in words(Profile([first, second]))
+
+
+def test_a_change_names_its_rank():
+    def work(rank, step):
+        return {"forward": 0.06 if rank and step >= 100 else 0.02, "all_reduce": 0.0}
+
+    found = words(job(2, work, 200, "all_reduce"))
+    assert "the code in 'forward' on rank 1 takes 3.00x as long" in found
+
+
+def test_a_slow_step_says_how_much_its_span_does_not_explain():
+    steps = [dict.fromkeys("abc", 0.1 if step == 30 else 0.01) for step in range(60)]
+    assert "90.0 ms extra in 'a' and 180 ms elsewhere" in words(Profile([process_of(steps)]))
+
+
+def test_a_first_call_is_not_singled_out_if_later_ones_are_as_slow():
+    for later, is_named in (0.3, False), (0.01, True):
+        steps = [{"data": {0: 0.2, 30: later}.get(step, 0.01)} for step in range(60)]
+        assert ("Slow first calls" in words(Profile([process_of(steps)]))) == is_named

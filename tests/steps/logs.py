@@ -66,6 +66,7 @@ class MadeUpLog:
         elif kind in "Ffe":
             phase = Phase(self.now, events.FORWARD, source)
             phase.samples, phase.has_gradients, phase.is_training = size, kind == "F", kind != "e"
+            phase.shape = (size, 2)
         else:
             kinds = {"B": events.BACKWARD, "O": events.OPTIMIZER, "s": events.CHECKPOINT}
             is_optimizer = kind == "O"

@@ -42,6 +42,7 @@ def test_a_plain_loop(read):
             id="a rare second",
         ),
         pytest.param("".join(f"F B O:{n} " * 3 for n in range(50)), [3] * 150, id="a search"),
+        pytest.param("".join(f"F B O:{n} " * 5 for n in "abcabcabc"), [3] * 45, id="in bursts"),
         pytest.param("".join(f"F B O:{n} " for n in range(200)), [3] * 200, id="one step each"),
         pytest.param("F B O " + "O " * 99, [3] + [1] * 99, id="passes that cannot be seen"),
     ],
@@ -193,3 +194,41 @@ def test_any_log_keeps_every_second_and_every_backward_pass(seed):
     assert [step.number for step in log.steps] == list(range(log.reader.count))
     for step in log.steps:
         assert sum(step.division.cost.values()) == pytest.approx(step.seconds)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [["F:d B O:d F:g B O:g"], ["F B O", "O", "O"]],
+    ids=["after each round of a GAN", "between the calls of one update"],
+)
+def test_snapshots_add_no_steps(parts):
+    log = MadeUpLog()
+    for part in parts * 20:
+        log.run(part, seconds=TICK).finish()
+    assert log.counts()["steps"] == 20
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["e:net e:target F:net B O ", "data:other e:teacher data F B O "],
+    ids=["picking the next actions", "labelling a batch"],
+)
+def test_a_lone_pass_in_each_step_is_no_evaluation(read, step):
+    counts = read("iter:other iter " + step * 20).counts()
+    assert "eval" not in counts
+    assert counts["inference"] == 20
+
+
+@pytest.mark.parametrize(
+    ("script", "samples"),
+    [
+        pytest.param("data " * 50 + TRAIN * 10, 40, id="batches that a resumed job skips"),
+        pytest.param((TRAIN * 5 + "data:all " * 50) * 2, 40, id="a pass that feeds no model"),
+        pytest.param("data " + TRAIN * 10, 40, id="a batch fetched ahead"),
+        pytest.param("data F B F B O " * 10, 40, id="each batch twice"),
+        pytest.param("data F::2 B F::2 B O " * 10, 40, id="each batch in halves"),
+        pytest.param("data " * 50 + "data F::9 B O " * 10, None, id="skipped, with other rows"),
+    ],
+)
+def test_only_samples_that_were_trained_on_count(read, script, samples):
+    assert read(script).samples() == samples

@@ -88,3 +88,13 @@ def test_a_span_that_an_interrupt_left_open_takes_no_later_time(clock):
         clock.advance(0.03)
         devtimer.step()
     assert rows()["work"]["share"] == pytest.approx(0.25, abs=0.01)
+
+
+def test_a_save_in_passing_ends_the_run_where_the_log_has_been_read(clock):
+    clock.advance(1)
+    for _ in devtimer.steps(range(20)):
+        clock.advance(0.1)
+        state.recorder.read()
+        saved = state.recorder.this_process()
+    assert saved.steps == 0  # they are still on trial
+    assert saved.run.length == pytest.approx(1.1, abs=0.01)

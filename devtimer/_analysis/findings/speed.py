@@ -13,6 +13,7 @@ from ..throughput import counted_in, memory_of
 
 _MOST_NAMED, _MOST_SLOW_STEPS = 5, 3
 _SLOW, _LEAST_SECONDS = 1.5, 1e-3  # a slow step takes so many times the usual, and this much more
+_LEAST_OF_THE_RUN = 0.001  # for a slow first call
 _LEAST_GROWTH = 0.01  # of the peak of memory
 
 
@@ -31,10 +32,14 @@ def stragglers(analysis: Analysis) -> Iterator[str]:
 
 def imbalance(analysis: Analysis) -> Iterator[str]:
     if found := analysis.ranks.imbalance:
+        ranks = {p.rank for p in analysis.job if any(path == found.path for path, _ in p.rows)}
+        cause = "No one rank could be shown to cause it."
+        if len(ranks) == 1:
+            cause = f"Only rank {min(ranks)} runs that span."
         yield (
             f"Imbalance: each step's slowest rank works {duration(found.seconds)} longer than "
             f"the mean, mostly {where(found.path)}. That costs {found.share:.0%} of the "
-            "step. No one rank could be shown to cause it."
+            f"step. {cause}"
         )
 
 
@@ -48,9 +53,9 @@ def drift(analysis: Analysis) -> Iterator[str]:
 
 
 def changes(analysis: Analysis) -> Iterator[str]:
-    found = analysis.changes_and_drift[0]
-    for step, path, ratio in found[-_MOST_NAMED:]:
-        subject = "a step" if path == STEP else f"the code {where(path)}"
+    found = list(analysis.changes_and_drift[0].items())
+    for (step, path, ratio), rank in found[-_MOST_NAMED:]:
+        subject = "a step" if path == STEP else f"the code {where(path)}{analysis.on_rank(rank)}"
         if 0 < ratio < math.inf:
             yield f"Change: from about step {step}, {subject} takes {ratio:.2f}x as long."
         else:
@@ -107,22 +112,29 @@ def slow_steps(analysis: Analysis) -> Iterator[str]:
             events.append(f"{duration(slow.collecting)} of garbage collection")
         if slow.compiles > 0:
             events.append("a recompile")
+        rest = slow.seconds - slow.usual - slow.excess
+        elsewhere = f" and {duration(rest)} elsewhere" if rest > slow.excess / 2 else ""
         words = (
             f"Slow step {slow.step}: {duration(slow.seconds)}, with {duration(slow.excess)} "
-            f"extra {where(slow.path)}{analysis.on_rank(slow.rank)}."
+            f"extra {where(slow.path)}{analysis.on_rank(slow.rank)}{elsewhere}."
         )
         yield f"{words} It had {' and '.join(events)}." if events else words
 
 
 def slow_first_calls(analysis: Analysis) -> Iterator[str]:
+    """Each is held against the table's median, and is named only if no later call was slower."""
     worst: dict[str, tuple[float, float]] = {}
+    length = analysis.run.times.length if analysis.run else 0.0
+    least = max(_LEAST_SECONDS, _LEAST_OF_THE_RUN * length)
     for process in analysis.processes:
-        for (path, _), row in process.rows.items():
+        for (path, device), row in process.rows.items():
             if path in analysis.anchor_of:  # calls at different depths of a recursion differ anyway
                 continue
-            if row.measured > 1 and row.first > _LEAST_SECONDS + 2 * row.minimum:
-                usual = row.minimum if row.measured == 2 else row.quantiles(0.5)[0]
-                if row.first > _LEAST_SECONDS + 3 * usual:
+            if row.measured > 1 and row.first >= row.maximum > least + 2 * row.minimum:
+                on_any = f"{device.rpartition(':')[0] or device}:*"
+                shown = analysis.table.get((path, device)) or analysis.table[path, on_any]
+                usual = row.minimum if row.measured == 2 else shown.quantiles(0.5)[0]
+                if row.first > least + 3 * usual:
                     worst[path] = max(worst.get(path, (0.0, 0.0)), (row.first, usual))
     if worst:
         ordered = sorted(worst.items(), key=lambda item: item[1][1] - item[1][0])

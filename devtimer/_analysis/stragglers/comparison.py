@@ -20,7 +20,7 @@ _FEWEST_WHOLE_STEPS = 8
 
 
 class Straggler(NamedTuple):
-    """A span that makes a rank late, by `excess` seconds a step."""
+    """A span that makes a rank late. It takes `excess` seconds a step more than on the others."""
 
     rank: int
     path: str
@@ -66,10 +66,8 @@ def compare(processes: list[Process], roles: Roles) -> RankComparison:
     slow = [] if unclear else significance.slow_ranks(ranks, own, list(work), least)
     others = sorted(set(range(len(ranks))) - set(slow))
     usual = {path: median(each[index] for index in others) for path, each in work.items()}
-    totals = [sum(each) for each in zip(*work.values(), strict=True)]
-    usual_total = median(totals[index] for index in others)
     for index in slow:
-        found.stragglers += _causes(ranks[index], usual, totals[index] - usual_total, least)
+        found.stragglers += _causes(ranks[index], usual, least)
     found.stragglers.sort(key=lambda straggler: -straggler.excess)
     if waits and len(others) > 1:
         healthy = [ranks[index] for index in others]
@@ -77,12 +75,12 @@ def compare(processes: list[Process], roles: Roles) -> RankComparison:
     return found
 
 
-def _causes(rank: Rank, usual: dict[str, float], late: float, least: float) -> Iterator[Straggler]:
+def _causes(rank: Rank, usual: dict[str, float], least: float) -> Iterator[Straggler]:
     excess = {path: rank.means.get(path, 0.0) - seconds for path, seconds in usual.items()}
     worst = max(excess, key=excess.__getitem__)
     for path, seconds in excess.items():
         if path == worst or seconds > max(least, excess[worst] / 5):
-            yield Straggler(rank.process.rank, path, min(seconds, late))
+            yield Straggler(rank.process.rank, path, seconds)
 
 
 def _imbalance(

@@ -19,6 +19,7 @@ _SHORT_RUN = 10  # windows; fewer cannot pass the permutation test
 # Of two equal ranks whose speeds wander, one is slower in nearly every step in 5 to 12% of short
 # runs. So such a rank must also be much slower, or be steadily so in one span, or stay so for long.
 _NEARLY_ALL, _MUCH_SLOWER, _WANDERS_OF_A_SPAN, _LONG_RUN = 0.9, 1.25, 25.0, 200
+_MOST_STEPS = 0.8  # in the rest, another rank may evaluate or save
 _WORST_TO_LEAST = 5
 _STANDARD_ERRORS = 3.2  # for ranks that have only totals
 _MANY_RANKS = 6  # with fewer, their spread says too little
@@ -81,9 +82,13 @@ def _is_nearly_always_slower(
     series: Series, others: list[Series], pair: tuple[Rank, Rank], work: list[str]
 ) -> bool:
     """`pair` is the rank, and the slowest of the others."""
-    if len(series) < _SHORT_RUN or _slower(series, others) < _NEARLY_ALL:
+    if len(series) < _SHORT_RUN:
         return False
-    if len(series) >= _LONG_RUN or _slower(series, others, _MUCH_SLOWER) >= _NEARLY_ALL:
+    if _slower(series, others, _MUCH_SLOWER) >= _MOST_STEPS:
+        return True
+    if _slower(series, others) < _NEARLY_ALL:
+        return False
+    if len(series) >= _LONG_RUN:
         return True
     excess = {path: pair[0].means.get(path, 0.0) - pair[1].means.get(path, 0.0) for path in work}
     path = max(excess, key=excess.__getitem__)

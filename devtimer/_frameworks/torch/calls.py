@@ -22,7 +22,7 @@ from .following import FAILED, Here, safely, this_thread
 from .private import graph_task, loader_workers, process_groups
 
 _PATIENCE = 64  # backward passes; a program may compile its optimizer after a few eager steps
-_MOST_ITERATORS = 64
+_MOST_ITERATORS = _MOST_WEIGHTS = 64
 
 
 class PhaseCalls:
@@ -31,7 +31,8 @@ class PhaseCalls:
         self._epochs: dict[int, private.Epoch] = {}  # by the id of a loader's iterator
         # Without an optimizer that can be seen, a weight shows when it has been updated.
         self._passes = self._passes_until_unseen = 0  # backward passes since an optimizer's step
-        self._weight_after_backward: object = None
+        self._versions: dict[int, tuple[int, int | None]] = {}  # of weights, after their last pass
+        self._has_optimizer = False
 
     # Data.
 
@@ -80,12 +81,15 @@ class PhaseCalls:
             phase = Phase(at, FORWARD)
         else:
             phase = Phase(at, FORWARD, id(module))
-            phase.has_gradients, phase.is_training = is_grad_enabled(), module.training
+            phase.has_gradients = is_grad_enabled() or private.is_in_a_custom_function()
+            phase.is_training = module.training
             is_plain = len(args) > 1 and type(args[1]) is Tensor
             first = args[1] if is_plain else tensors.first_input(args, kwargs)
             shape: tuple[int, ...] = () if first is None or first.is_nested else first.shape
             phase.shape = shape
-            phase.samples = shape[0] if shape[1:] and model.is_batch_first else None
+            is_repeat = here.optimizer is not None and self._passes  # of its closure
+            has_rows = shape[1:] and model.is_batch_first and not private.is_transformed()
+            phase.samples = shape[0] if has_rows and not is_repeat else None
             if first is not None and first.is_cpu and model.device is HOST:
                 here.device = HOST
             else:
@@ -133,12 +137,24 @@ class PhaseCalls:
         return self._log.begin(phase, here.device)
 
     def _has_changed(self, weight: Any) -> bool | None:
+        """Whether it has been updated since its last pass, or has had its gradient cleared."""
         if weight is None:
             return None
-        return self._weight_after_backward not in (None, private.state_of(weight))
+        before, now = self._versions.get(id(weight)), private.versions_of(weight)
+        if before is None:  # weights that are no parameters are made anew by each update
+            is_new = not isinstance(weight, torch.nn.Parameter) and self._versions
+            has_changed = bool(is_new) or len(self._versions) >= _MOST_WEIGHTS
+        elif self._has_optimizer:  # clipping changes a gradient too
+            has_changed = now[0] != before[0] or now[1] is None
+        else:
+            has_changed = now != before
+        if has_changed:
+            self._versions.clear()
+        return has_changed
 
     def _finish_backward(self, weight: Any, unhook: Any, here: Here, result: object) -> None:
-        self._weight_after_backward = None if weight is None else private.state_of(weight)
+        if weight is not None:
+            self._versions[id(weight)] = private.versions_of(weight)
         if unhook is not None:
             unhook()
         self._finish_in_closure(here, result)
@@ -161,7 +177,7 @@ class PhaseCalls:
             self._switch(running, Phase(time.perf_counter(), WAIT))
 
     def begin_wait(self, at: float, only_on_a_device: bool) -> Callable[[], object] | None:
-        running, here = self._log.running(), this_thread()
+        running, here = self._log.running(), this_thread.here
         device = here.device if running is None else running.target
         if (only_on_a_device and device is HOST) or not tensors.is_on_main_stream(device):
             return None
@@ -180,6 +196,11 @@ class PhaseCalls:
 
     # The optimizer.
 
+    def note_optimizer(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
+        self._has_optimizer = True
+        self._log.note_optimizer()
+        return False
+
     def begin_optimizer(self, here: Here, at: float, optimizer: object) -> None:
         """Its phase hides nothing, since a closure may run forward and backward passes in it."""
         if graph_task() != -1:  # it steps in a gradient's hook, as a part of that pass
@@ -189,8 +210,9 @@ class PhaseCalls:
             here.has_nested = True
         elif not here.is_inside:
             here.follows_forward = here.has_nested = False
-            has_begun = self._log.begin(Phase(at, OPTIMIZER, id(optimizer)), here.device)
-            here.optimizer = id(optimizer) if has_begun else None
+            phase = Phase(at, OPTIMIZER, id(optimizer))
+            phase.is_over = private.is_outside_optimizers
+            here.optimizer = id(optimizer) if self._log.begin(phase, here.device) else None
         if _PATIENCE + 4 * self._passes > self._passes_until_unseen:
             self._passes_until_unseen = _PATIENCE + 4 * self._passes
         self._passes = 0

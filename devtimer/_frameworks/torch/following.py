@@ -7,17 +7,16 @@ While it runs, Dynamo skips its frame, and its frame callback is unset for devti
 from __future__ import annotations
 
 import functools
+import threading
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
-from threading import get_ident
 from typing import Any
 
 from ..._errors import describe, pass_on_if_from_signal_handler
 from ..._notices import log_now
 from ..._records import HOST
 from ..protocol import PhaseLog
-from .private import is_being_traced, never_compile, set_frame_callback
+from .private import is_being_traced, never_compile, set_frame_callback, unseen_by_tensors
 
 FAILED = object()
 
@@ -26,7 +25,6 @@ class Here:
     """What the hooks remember about one thread."""
 
     __slots__ = (
-        "ident",
         "is_inside",
         "device",
         "follows_forward",
@@ -35,8 +33,7 @@ class Here:
         "finish",
     )
 
-    def __init__(self, ident: int) -> None:
-        self.ident = ident
+    def __init__(self) -> None:
         self.is_inside = False  # a phase is running, and the calls within it are its own
         self.device: object = HOST  # that of the last model
         self.follows_forward = False  # the last phase was a forward
@@ -49,18 +46,14 @@ Finish = Callable[[Here, Any], None]  # it gets the call's result, or FAILED
 # It gets the time, the arguments and the keywords, and returns whether it has begun a phase.
 Begin = Callable[[Here, float, Any, Any], bool]
 
-# Every layer asks this, and a context variable answers more quickly than a `threading.local`.
-_HERE = ContextVar("devtimer_hooks", default=Here(0))  # noqa: B039
-last_here = _HERE.get  # it may be another thread's, if the caller's context was copied from there
 
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.here = Here()
+
+
+this_thread = _ThisThread()
 logged_errors: set[type] = set()
-
-
-def this_thread() -> Here:
-    here = last_here()
-    if here.ident != get_ident():
-        _HERE.set(here := Here(get_ident()))
-    return here
 
 
 def safely(action: Callable[..., Any], *arguments: object) -> Any:
@@ -83,14 +76,12 @@ def as_phase(log: PhaseLog, begin: Begin, function: Any) -> Any:
 
     @functools.wraps(function)
     def followed(*args: Any, **kwargs: Any) -> Any:
-        if is_being_traced() or (here := last_here()).is_inside:
+        if is_being_traced() or (here := this_thread.here).is_inside:
             return function(*args, **kwargs)
-        at = time.perf_counter()
-        if here.ident != get_ident():
-            here = this_thread()
-        result = FAILED
+        at, result = time.perf_counter(), FAILED
         try:
-            here.is_inside = safely(begin, here, at, args, kwargs)
+            with unseen_by_tensors():
+                here.is_inside = safely(begin, here, at, args, kwargs)
             result = function(*args, **kwargs)
         finally:
             try:
@@ -125,4 +116,5 @@ def as_wait(begin: Callable[..., Callable[[], object] | None], function: Any) ->
 
 
 never_compile(safely)
-never_compile(this_thread)
+never_compile(_ThisThread.__init__)
+never_compile(Here.__init__)

@@ -14,7 +14,7 @@ from ..._patches import Patches
 from ..protocol import PhaseLog
 from . import private
 from .calls import PhaseCalls
-from .following import Begin, as_phase, as_wait, last_here, safely, this_thread
+from .following import Begin, as_phase, as_wait, safely, this_thread
 from .private import is_being_traced, never_compile
 
 
@@ -40,18 +40,19 @@ class _Hooks:
 
         # Every layer runs this, so it is torch's own function with one more question.
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if not last_here().is_inside:
+            if not this_thread.here.is_inside:
                 return outermost(self, *args, **kwargs)
             if self._compiled_call_impl is not None:
                 return self._compiled_call_impl(*args, **kwargs)
             return self._call_impl(*args, **kwargs)
 
         def call_anothers(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_being_traced() or last_here().is_inside:
+            if is_being_traced() or this_thread.here.is_inside:
                 return real(self, *args, **kwargs)
             return outermost(self, *args, **kwargs)
 
         ours = functools.wraps(real)(call if private.is_dispatcher(real) else call_anothers)
+        ours.__qualname__ = "Module.__call__"  # so that cloudpickle refers to it by name
         never_compile(ours)
         private.add_dispatcher(call)
         private.trace_instead(call, real)  # or Dynamo would guard on `is_inside`
@@ -68,21 +69,17 @@ class _Hooks:
 
         def before(optimizer: object, args: Any, kwargs: Any) -> None:
             if not is_being_traced():
-                safely(calls.begin_optimizer, this_thread(), time.perf_counter(), optimizer)
+                safely(calls.begin_optimizer, this_thread.here, time.perf_counter(), optimizer)
 
         def after(optimizer: object, args: Any, kwargs: Any) -> None:
             if not is_being_traced():
-                safely(calls.end_optimizer, last_here())
-
-        def note_optimizer(*call: object) -> bool:
-            self._log.note_optimizer()
-            return False
+                safely(calls.end_optimizer, this_thread.here)
 
         for function in before, after:
             never_compile(function)
         self._patches.on_undo(module.register_optimizer_step_pre_hook(before).remove)
         self._patches.on_undo(module.register_optimizer_step_post_hook(after).remove)
-        self._wrap(module.Optimizer, "_patch_step_function", note_optimizer)
+        self._wrap(module.Optimizer, "_patch_step_function", calls.note_optimizer)
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         self._wrap(scaler, "step", calls.begin_scaled_step)
 

@@ -202,6 +202,20 @@ def is_outside_the_loop() -> bool:
     )
 
 
+# Inside it, no subclass of Tensor and no `TorchFunctionMode` sees what the hooks ask of tensors.
+unseen_by_tensors = torch._C.DisableTorchFunction
+is_transformed = torch._C._are_functorch_transforms_active  # by `vmap`, which hides the batch
+
+
+def is_in_a_custom_function() -> bool:
+    """Its forward runs without gradients and yet gets them, as a reentrant checkpoint's does."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def is_outside_optimizers() -> bool:
+    return not optimizer_depth()
+
+
 def optimizer_depth() -> int:
     """How many optimizers' steps the caller is inside. A subclass's `super().step()` is one."""
     depth, frame = 0, sys._getframe().f_back
@@ -235,11 +249,10 @@ _SAMPLERS = frozenset(
 )
 
 
-def batching_of(iterator: Any) -> tuple[int | None, bool]:
-    """Its batch size if it has one, and whether each of its tensors has a row for each sample."""
+def batching_of(iterator: Any) -> tuple[int | None, object]:
+    """Its batch size if it has one, and the function that puts its batches together."""
     size = getattr(iterator._index_sampler, "batch_size", None)
-    is_stacked = iterator._collate_fn is torch.utils.data.default_collate
-    return size if isinstance(size, int) else None, is_stacked
+    return size if isinstance(size, int) else None, iterator._collate_fn
 
 
 def _roots(outputs: Any) -> list[Any]:
@@ -276,9 +289,10 @@ def a_leaf_of(outputs: Any) -> Any:
     return found
 
 
-def state_of(leaf: Any) -> tuple[int, int, int | None]:
-    """It changes when a tensor is updated in place, and when its gradient is cleared."""
-    return id(leaf), leaf._version, None if leaf.grad is None else leaf.grad._version
+def versions_of(leaf: Any) -> tuple[int, int | None]:
+    """Of a tensor and of its gradient. Each rises with a change in place."""
+    with unseen_by_tensors():
+        return leaf._version, None if leaf.grad is None else leaf.grad._version
 
 
 def is_no_model(module: Any) -> bool:

@@ -39,13 +39,15 @@ def is_on_main_stream(device: Any) -> bool:
     )
 
 
-def samples_in(batch: object, size: int | None, is_stacked: bool) -> int | None:
+def samples_in(batch: object, size: int | None, collate: object) -> int | None:
     """How many samples a batch has, or None if that is not plain. `size` is the loader's."""
-    tensors = (each for each in tensors_in(batch) if each.ndim)
-    lengths = [each.size(0) for each in islice(tensors, _MOST_TENSORS)]
+    with private.unseen_by_tensors():
+        tensors = (each for each in tensors_in(batch) if each.ndim)
+        lengths = [each.size(0) for each in islice(tensors, _MOST_TENSORS)]
     if len(set(lengths)) != 1 or not lengths[0]:
         return None
-    if is_stacked or lengths[0] == size or (lengths[1:] and size is None):
+    is_ready_made = collate is torch.utils.data.default_convert and lengths[1:]
+    if collate is torch.utils.data.default_collate or lengths[0] == size or is_ready_made:
         return int(lengths[0])
     return None
 
