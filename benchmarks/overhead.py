@@ -117,6 +117,16 @@ def cpu():
         codetiming.Timer.timers.clear()
 
     race(f"cpu{with_torch()}, against codetiming.Timer", spans_on(typed("cpu")), peer, 1.25)
+    ratio = median_ratio(*interleave(functools.partial(spans_in_steps, typed("cpu")), peer))
+    print(f"         in a program with steps: {ratio:.2f}x")
+
+
+def spans_in_steps(device):
+    for _ in range(SPANS // 50):
+        for _ in range(50):
+            with devtimer.timed(device, "span"):
+                pass
+        devtimer.step()
 
 
 def disabled():
@@ -332,14 +342,7 @@ def host_spellings():
 
 def listeners():
     """A span on the host while something listens, with a step after every 50 spans."""
-    device = typed("cpu")
-
-    def steps():
-        for _ in range(SPANS // 50):
-            for _ in range(50):
-                with devtimer.timed(device, "span"):
-                    pass
-            devtimer.step()
+    steps = functools.partial(spans_in_steps, typed("cpu"))
 
     def with_trace():
         devtimer.configure(trace=100_000)
@@ -571,12 +574,12 @@ def available():
     if installed("codetiming"):
         yield cpu
     yield from (disabled, host_spellings, listeners)
-    if devtimer.devices("dpctl"):
-        yield sycl
     yield cuda
     if installed("torch") and installed("codetiming") and not SIMULATED:
         importlib.import_module("torch")
         yield from (cpu, disabled, host_spellings, listeners, training_step)
+    if devtimer.devices("dpctl"):
+        yield sycl  # last, since its device then becomes that of spans that name none
 
 
 if __name__ == "__main__":
@@ -588,4 +591,5 @@ if __name__ == "__main__":
         globals()[n] for n in parser.parse_args(namespace=limits).cases
     ] or available():
         run_case()
+        state.renew()  # or one case's steps would have all later spans logged
     common.finish()

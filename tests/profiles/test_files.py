@@ -63,8 +63,12 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
     Profile.load(sample).report(text := io.StringIO(), format="json")
     now = json.loads(text.getvalue())
     then = json.loads(sample.with_suffix(".report.json").read_bytes())
-    for key in "rows", "stragglers", "changes", "memory":
+    for key in "rows", "changes", "memory":
         assert now[key] == [pytest.approx(each) for each in then[key]]
+    # That release capped a span's excess at the rank's whole delay, so the file gives this figure.
+    fast, slow = (each["history"] for each in json.loads(sample.read_bytes())["processes"])
+    excess = (slow["cost"]["data"] - fast["cost"]["data"]) / sum(slow["counts"])
+    assert now["stragglers"] == [pytest.approx(s | {"excess": excess}) for s in then["stragglers"]]
     assert (now["counts"], now["rates"]) == (then["counts"], pytest.approx(then["rates"]))
     for key, value in then["diagnosis"].items():
         assert now["diagnosis"][key] == (pytest.approx(value) if type(value) is float else value)
