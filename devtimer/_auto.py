@@ -16,12 +16,6 @@ from ._process.state import state
 from ._spans import phases
 from ._spans.overhead import aside
 
-# How a spawned worker starts. One that cannot import devtimer runs as it would have.
-_START = (
-    "__import__('importlib.util').util.find_spec('devtimer') and "
-    "__import__('devtimer._auto')._auto.start_in_worker(*request)"
-)
-
 
 def _end_cell(result: object = None) -> None:
     """The time between a notebook's cells belongs to no step."""
@@ -67,7 +61,7 @@ class Auto:
         state.settings.check_environment()
         _hooks.add_user()
         self._is_on = True
-        self._turned_monitor_on = monitor and wants_monitor()
+        self._turned_monitor_on = monitor and _wants_monitor()
         if self._turned_monitor_on:
             configure(monitor=True)
 
@@ -99,38 +93,11 @@ def auto(*, monitor: bool = True) -> Auto:
     return Auto(monitor)
 
 
-def wants_monitor() -> bool:
+def _wants_monitor() -> bool:
     """Whether the monitor is off, and the environment has not asked for that."""
     return not (state.settings.monitor or "monitor" in state.settings.given)
 
 
-def start(has_phases: bool) -> None:
-    """For `devtimer run`, which also starts each worker that `multiprocessing` spawns."""
-    if has_phases:
-        _hooks.add_user()
-    patches, request = Patches(), (has_phases, state.settings.monitor)
-    patches.after_import("multiprocessing.spawn", functools.partial(_pass_on, patches, request))
-
-
-def start_in_worker(has_phases: bool, monitor: bool) -> None:
-    state.monitor.is_held_back, state.settings.monitor = True, monitor
-    start(has_phases)
-
-
-class _Request:
-    """Unpickling it starts a worker's phases."""
-
-    def __init__(self, request: tuple[object, ...]) -> None:
-        self._request = request
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return eval, (_START, {"request": self._request})
-
-
-def _pass_on(patches: Patches, request: tuple[object, ...], spawn: Any) -> None:
-    """A spawned worker is a new interpreter, which first unpickles what its parent has prepared."""
-
-    def wrap(prepare: Any) -> Any:
-        return lambda name: prepare(name) | {"devtimer": _Request(request)}
-
-    patches.replace(spawn, "get_preparation_data", wrap)
+def add_hooks_for_good() -> None:
+    """For `devtimer run`."""
+    _hooks.add_user()

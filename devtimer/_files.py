@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import itertools
 import os
-import platform
 import re
 import stat
 import zlib
 from typing import Any, TypeVar
 
+from . import _processes
 from ._text import encodable
 
 T = TypeVar("T")
@@ -32,8 +33,10 @@ MOST_COUNT = 2**62
 
 _SIGNATURE = re.compile(rb'"format"\s*:\s*"devtimer"')
 _SEARCHED_BYTES = 1 << 20
-_HOST_NAME = re.sub(r"[^A-Za-z0-9.-]", "_", platform.node())[:64]
 _draft_numbers = itertools.count()
+# Mounts of object stores cannot rename, and FAT has no links. Files there are written in place.
+_UNSUPPORTED = {errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EPERM, errno.EINVAL}
+_unable: set[tuple[str, object]] = set()  # each such folder, with the call that it lacks
 
 
 def envelope(kind: str) -> dict[str, object]:
@@ -66,26 +69,40 @@ def _without_surrogates(value: object) -> object:
     return list(map(_without_surrogates, value)) if isinstance(value, list | tuple) else value
 
 
-def write(path: PathLike, data: bytes) -> None:
+def write(
+    path: PathLike, data: bytes, is_new: bool = False, like: os.stat_result | None = None
+) -> None:
     """Write a file atomically: a reader finds the old file or the new one, even after a kill.
 
     The data goes to a *draft*, a hidden file in the same folder, which is then renamed. Each call
     has its own draft, so threads and signal handlers may write one path at the same time. This
     function also runs while Python exits, so it must not import anything.
+
+    With `is_new`, it raises FileExistsError if there is a file already. The file keeps its
+    permissions or, if it is new, gets those of `like`.
     """
-    if _is_special(path):  # a pipe or a device cannot be replaced by renaming
+    if is_special(path):  # a pipe or a device cannot be replaced by renaming
         with open(path, "wb") as file:
             file.write(data)
         return
     folder, name = os.path.split(target := os.path.realpath(path))
     draft = os.path.join(folder, f"{_draft_prefix(name)}{os.getpid()}.{next(_draft_numbers)}.tmp")
+    move = os.link if is_new else os.replace
     try:
-        os.makedirs(folder, exist_ok=True)
-        with open(draft, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        with contextlib.suppress(FileExistsError):  # the write names the fault better
+            os.makedirs(folder, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            like = os.stat(target)
+        if (folder, move) not in _unable:
+            _fill(draft, "wb", data, like)
+            try:
+                move(draft, target)
+                return
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                _unable.add((folder, move))
+        _fill(target, "xb" if is_new else "wb", data, like)
     except OSError as error:
         raise OSError(error.errno, f"cannot write ({error.strerror})", os.fspath(path)) from error
     finally:
@@ -93,7 +110,21 @@ def write(path: PathLike, data: bytes) -> None:
             os.remove(draft)
 
 
-def _is_special(path: PathLike) -> bool:
+def _fill(path: str, mode: str, data: bytes, like: os.stat_result | None) -> None:
+    permissions = 0o600 if like else 0o666  # nobody else may open it before it has its own
+    with open(path, mode, opener=lambda name, flags: os.open(name, flags, permissions)) as file:
+        if like and hasattr(os, "chown"):
+            with contextlib.suppress(OSError):
+                os.chown(path, -1, like.st_gid)
+        if like:
+            with contextlib.suppress(OSError):  # some file systems have no permissions
+                os.chmod(path, stat.S_IMODE(like.st_mode))
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def is_special(path: PathLike) -> bool:
     """Whether the path exists and is something other than a regular file."""
     try:
         return not stat.S_ISREG(os.stat(path).st_mode)
@@ -102,14 +133,9 @@ def _is_special(path: PathLike) -> bool:
 
 
 def _draft_prefix(name: str) -> str:
-    """How the names of this host's drafts of one file begin. A process id follows it."""
-    try:
-        # Containers can share a host's name and yet be unable to see each other's processes.
-        namespace = os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
-        namespace = 0
+    """How the names of this machine's drafts of one file begin. A process id follows it."""
     # The name is cut so that the draft's fits in 255 bytes. The checksum tells cut names apart.
-    return f".{name[:30]}.{zlib.crc32(os.fsencode(name)):08x}.{_HOST_NAME}-{namespace}."
+    return f".{name[:30]}.{zlib.crc32(os.fsencode(name)):08x}.{_processes.machine()}."
 
 
 def remove_abandoned_drafts(path: PathLike) -> None:
@@ -117,37 +143,31 @@ def remove_abandoned_drafts(path: PathLike) -> None:
 
     A draft that cannot be listed or removed stays, without an error.
     """
-    if os.name != "posix":  # on Windows, os.kill cannot ask about a process without harming it
-        return
     with contextlib.suppress(OSError):
         folder, name = os.path.split(os.path.realpath(path))
         prefix = _draft_prefix(name)
         for entry in os.listdir(folder):
             found = re.fullmatch(re.escape(prefix) + r"([0-9]{1,9})\.[0-9]+\.tmp", entry)
-            if found and not process_exists(int(found[1])):
+            if found and _processes.has_ended(int(found[1])):
                 with contextlib.suppress(OSError):
                     os.remove(os.path.join(folder, entry))
 
 
-def process_exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)  # signal 0 only asks
-    except (OSError, OverflowError) as error:
-        return isinstance(error, PermissionError)  # it is another user's
-    return True
+def nearest_existing_folder(path: PathLike) -> str:
+    """It may turn out to be a file or, on a drive that is missing, a root that does not exist."""
+    folder = os.path.dirname(os.path.realpath(path))
+    while not os.path.exists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return folder
 
 
 def check_writable(path: PathLike) -> None:
     """Refuse now a path that `write` would refuse only after the work is done."""
-    existing = os.path.realpath(path)
-    if os.path.isdir(existing):
+    if os.path.isdir(path):
         raise ValueError(f"cannot write {path}: it is a folder; name a file in it")
-    if _is_special(path):
-        return
-    while not os.path.exists(existing := os.path.dirname(existing)):
-        pass
-    if not (os.path.isdir(existing) and os.access(existing, os.W_OK)):
-        raise ValueError(f"cannot write {path}: {existing} is not a folder that can be written to")
+    folder = nearest_existing_folder(path)
+    if not (is_special(path) or (os.path.isdir(folder) and os.access(folder, os.W_OK))):
+        raise ValueError(f"cannot write {path}: {folder} is not a folder that can be written to")
 
 
 def read(path: PathLike) -> Document:

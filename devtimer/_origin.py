@@ -30,8 +30,15 @@ def has_process_group() -> bool:
     return getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)()
 
 
+def can_read_frames() -> bool:
+    """Without the GIL, another thread's frames can be freed while they are being read."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
 def all_stacks() -> "dict[int, FrameType]":
     """Each thread's innermost frame. Clear the result after use, since it holds the caller's."""
+    if not can_read_frames():
+        return {}
     if sys.version_info[:2] != (3, 11):
         return sys._current_frames()  # noqa: SLF001
     # Python 3.11 can deadlock if a collection starts inside this call. The collector is turned off
@@ -87,7 +94,7 @@ def _let_our_imports_finish() -> None:
     """A child would wait for ever for a module that another thread had half imported."""
     for _ in range(round(_IMPORT_PATIENCE / 0.01)):
         stacks = all_stacks()
-        del stacks[get_ident()]
+        stacks.pop(get_ident(), None)
         if not any(map(_imports_for_us, stacks.values())):
             return
         time.sleep(0.01)

@@ -16,7 +16,6 @@ _COLLECTIVE = re.compile(
 )
 # These words have other meanings too, as in `send_email`, so they count only among those below.
 _EXCHANGES = frozenset({"send", "isend", "recv", "irecv", "barrier", "broadcast", "nccl", "rccl"})
-_MPI_METHODS = frozenset({"reduce", "gather", "gatherv", "scatter", "scatterv"})
 _COMPANY = {
     *("forward", "backward", "fwd", "bwd", "prev", "next", "p2p", "pp", "tp", "dp", "mpi"),
     *("dist", "comm", "global", "final", "step", "epoch", "sync", "wait", "grad", "grads"),
@@ -52,11 +51,6 @@ def means_peers(name: str) -> bool:
     if parts[1:] and not _COMPANY.union(["distributed"]).intersection(words_in(parts[-2])):
         return False  # it is some object's `send`
     return bool(_EXCHANGES.intersection(words)) and set(words) <= _EXCHANGES | _COMPANY
-
-
-def is_collective_call(method: str) -> bool:
-    """As a span's name, `gather` could mean anything. On a stuck line, it is MPI's."""
-    return means_peers(method) or method.lower() in _MPI_METHODS
 
 
 def likeliest_waits(paths: list[str]) -> list[str]:

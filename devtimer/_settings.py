@@ -9,6 +9,7 @@ from typing import Any
 from ._notices import Notices
 from ._text import suggestion
 
+RUN_VARIABLE = "_DEVTIMER_RUN"  # `devtimer run` gives its instructions in this
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 

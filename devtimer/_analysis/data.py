@@ -88,6 +88,10 @@ class Process:
     run: Added[Run | None] = None
     # How many of `steps` are of another kind than the history's, by what ended them.
     other_steps: Added[dict[str, Count]] = field(default_factory=dict)
+    active_at: Added[Seconds] = 0.0  # when the monitor last saw it progress or compute, since 1970
+    died: Added[bool] = False  # `devtimer run` saw it end without a last save
+    other_workers: Added[Count] = 0  # how many more workers' figures have been added to this one's
+    saved_by: Added[str] = ""  # the machine and the process that wrote the file
 
     @property
     def is_empty(self) -> bool:
@@ -99,6 +103,10 @@ class Process:
 def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:
     """`Process.names` for all of the processes together."""
     return {path: names for process in processes for path, names in process.names.items()}
+
+
+def count_of(processes: list[Process]) -> int:
+    return sum(1 + process.other_workers for process in processes)
 
 
 def steps_by_rank(processes: list[Process]) -> Counter[int]:

@@ -111,7 +111,7 @@ class _Evidence:
             return None
         if dry >= _MOST:
             return "host", f"the device's {figure}"
-        if sampled.host_never_waits and dry > _LITTLE:
+        if sampled.host_never_waits and dry - sampled.error > _LITTLE:
             return "host", f"it seldom waits, and the device's {figure}"
         if self.watched < _MOST:
             return None, f"while the monitor watched, the device's {figure}"
@@ -216,6 +216,12 @@ class _Evidence:
             yield (
                 "The monitor saw next to no work on the streams that it watched. If the program "
                 "uses another stream or device, open a span on that one."
+            )
+        elif sampled.was_too_busy and sampled.was_late_for_the_gil:
+            yield (
+                f"For {sampled.late:.0%} of the time, long calls held the GIL, as garbage "
+                "collection does. The monitor could look only after each, so the queue may have "
+                f"been dry for less than the {sampled.dry:.0%} that it saw."
             )
         elif sampled.was_too_busy:
             yield (

@@ -56,11 +56,21 @@ def standing_stall(process: Process) -> Stall | None:
 def is_silent(process: Process, now: float) -> bool:
     """Whether a process has missed the saves that it promised."""
     promised = process.saved_at + _MISSED_SAVES * process.saves_every + _SLACK
-    return process.periodic and process.saves_every > 0 and now > promised
+    return process.died or (process.periodic and process.saves_every > 0 and now > promised)
+
+
+def at_work(processes: list[Process]) -> list[Process]:
+    """The ranks that have been seen to work well after the last of the others' stalls began."""
+    latest = latest_of_each_rank(processes).values()
+    stalls = [each for each in map(standing_stall, latest) if each and not each.is_unclear]
+    since = max((stall.began + stall.seconds / 2 for stall in stalls), default=0.0)
+    now = max((process.saved_at for process in latest), default=0.0)
+    running = [each for each in latest if state_of(each, now).state == "running"]
+    return [each for each in running if each.active_at > since or standing_stall(each)]
 
 
 def state_of(process: Process, now: float) -> RankState:
-    if stall := standing_stall(process):
+    if (stall := standing_stall(process)) and not stall.is_unclear:
         waits = stall.device_waits or (stall.waiting == "yes" and not stall.device_span)
         return RankState(process.rank, "waiting" if waits else "hung", stall)
     if process.periodic:
@@ -70,7 +80,9 @@ def state_of(process: Process, now: float) -> RankState:
 
 def find(processes: list[Process]) -> Hang | None:
     latest = latest_of_each_rank(processes)
-    has_stall = any(map(standing_stall, latest.values()))
+    has_stall = any(s and not s.is_unclear for s in map(standing_stall, latest.values()))
+    if has_stall and at_work(processes):
+        return None
     has_failed = any(process.cut_short for process in latest.values())
     # A rank is dead if others saved after it should have. If they have ended, only the time shows.
     now = max((process.saved_at for process in latest.values()), default=0.0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass
 
 from .._text import duration
-from .data import Process, Run
+from .data import Process, Run, count_of
 
 NEGLIGIBLE = 0.005  # a smaller share would be shown as 0%
 _STEPS = "in the steps after the first"
@@ -40,7 +40,7 @@ class JobRun:
         return parts | {"in devtimer's own work": run.devtimer}
 
     def text(self, names_the_rank: bool) -> str:
-        count, length = len(self.processes), self.times.length
+        count, length = count_of(self.processes), self.times.length
         kind = "workers" if self.processes[0].is_helper else "runs"
         subject = f"The {count} {kind}" if count > 1 else "The run"
         if names_the_rank:
@@ -48,7 +48,7 @@ class JobRun:
         words = f"{subject} took {duration(length)}"
         if count > 1:
             words += " in all"
-        if self.processes[-1].periodic:
+        if self.processes[-1].periodic and not self.processes[-1].died:
             words += " so far"
         parts = [
             f"{duration(seconds)} ({seconds / length:.0%}) {place}"

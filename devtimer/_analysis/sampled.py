@@ -65,6 +65,10 @@ class Sampled:
         return self.share(sum(part.late for part in self._parts))
 
     @property
+    def was_late_for_the_gil(self) -> bool:
+        return self.share(sum(part.late_for_the_gil for part in self._parts)) > self.late / 2
+
+    @property
     def was_too_busy(self) -> bool:
         return self.late > _MOST_LATE
 

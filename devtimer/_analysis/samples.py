@@ -44,3 +44,4 @@ class Samples:
     by_path: dict[str, Seen] = field(default_factory=dict)  # by the innermost open span
     lines: list[SeenAt] = field(default_factory=list)
     waits_elsewhere: Added[bool] = False  # the host mostly waited for a stream that was not watched
+    late_for_the_gil: Added[Seconds] = 0.0  # the part of `late` in which another thread held it

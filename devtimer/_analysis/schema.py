@@ -19,7 +19,7 @@ from .. import _files
 from .._statistics import LAST_BUCKET, ZERO_BUCKET, Statistics
 from .data import Clock, Memory, Process, Run
 from .samples import Samples, Seen, SeenAt
-from .stalls import Frame, Stall
+from .stalls import Frame, Stall, Worker
 from .steps import Column, SlowStep, Steps
 
 _MOST_WINDOWS, _MOST_COLUMNS = 4096, 1024
@@ -142,7 +142,7 @@ _KEY = (("path", Annotated[str, Meta(min_length=1)]), ("device", str))
 _Row: Any = _declare(Statistics, _row, *_KEY, *_HISTOGRAM)
 _TYPES["Rows"] = list[_Row]
 _declare(Statistics, _statistics, *_HISTOGRAM)
-for _class in Clock, Memory, Run, Seen, SeenAt, Samples, Frame, Stall, SlowStep:
+for _class in Clock, Memory, Run, Seen, SeenAt, Samples, Frame, Worker, Stall, SlowStep:
     _declare(_class)
 _declare(Steps, _steps)
 _Process: Any = _declare(Process, _process)

@@ -61,11 +61,15 @@ def encode(processes: list[Process], history_values: int = _HISTORY_VALUES) -> b
     return _files.encode(KIND, processes=stored)
 
 
-def save(processes: list[Process], path: _files.PathLike) -> None:
+def encode_for_a_file(processes: list[Process]) -> bytes:
     data = encode(processes)
     if len(data) > _files.MOST_BYTES:
-        raise ValueError(f"{path} would be too large to load again; save ranks to separate files")
-    _files.write(path, data)
+        raise ValueError("the file would be too large to load again; save ranks to separate files")
+    return data
+
+
+def save(processes: list[Process], path: _files.PathLike) -> None:
+    _files.write(path, encode_for_a_file(processes))
 
 
 def processes_in(document: _files.Document, origin: _files.PathLike) -> list[Process]:

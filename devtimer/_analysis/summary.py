@@ -10,7 +10,7 @@ from .._statistics import merged
 from .._text import duration, some
 from . import overview
 from .analysis import Analysis
-from .data import Process, rows_by_rank
+from .data import Process, count_of, rows_by_rank
 from .diagnosis import diagnose
 from .findings import Urgency, findings_of
 from .lines import TableLine, check_limit, lines_of, pruned
@@ -55,8 +55,8 @@ class Summary(Analysis):
             parts.append("On " + some(dict.fromkeys(device for _, device in self.table)))
         if self.has_several_ranks:
             parts.append(f"{len({process.rank for process in processes})} ranks")
-        elif len(processes) > 1:
-            parts.append(f"{len(processes)} processes")
+        elif count_of(processes) > 1:
+            parts.append(f"{count_of(processes)} processes")
         elif processes and processes[0].size > 1:
             parts.append(f"rank {processes[0].rank} of {processes[0].size}")
         if (lengths := merged(process.step_times for process in self.job)).measured:

@@ -35,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="devtimer", description="Time work on accelerators, with checked clocks."
     )
     parser.add_argument("--version", action="version", version=f"devtimer {__version__}")
+    # DeepSpeed puts this before the arguments of the module that it starts. It is the program's.
+    parser.add_argument("--local_rank", help=argparse.SUPPRESS)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in _COMMANDS.items():
         module.declare(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
@@ -50,4 +52,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    return int(outcome() if callable(outcome) else outcome)
+    return int(outcome)

@@ -23,6 +23,11 @@ class Sample(NamedTuple):
     innermost: Interval | None = None
     is_dry: bool = False
     is_late: bool = False
+    lacked_the_gil: bool = False  # that is why it was late
+
+    def while_blocked(self, seconds: float) -> Sample:
+        """The next sample, if the driver blocked the monitor from this one until that was due."""
+        return Sample(self.at + seconds, seconds, self.place, self.innermost)
 
 
 class SamplesInSteps:
@@ -70,7 +75,7 @@ class SamplesInSteps:
             tally_for(self._open_at).absorb(self._in_open_step)
             self._in_open_step, self._open_at = SampleSums(), None
         while self._recent and self._recent[0].at <= read_until:
-            at, seconds, place, innermost, is_dry, is_late = self._recent.popleft()
+            at, seconds, place, innermost, is_dry, is_late, lacked_the_gil = self._recent.popleft()
             if at >= open_since:
                 tally, self._open_at = self._in_open_step, at
             else:
@@ -79,6 +84,7 @@ class SamplesInSteps:
                 tally.blind += seconds
             else:
                 tally.add(_path_of(innermost), place, seconds, is_dry, is_late)
+                tally.late_for_the_gil += seconds * lacked_the_gil
         for tally in self._in_steps, self._in_no_step, self._in_open_step:
             tally.trim()
 

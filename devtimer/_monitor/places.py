@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import sysconfig
-import threading
+from _thread import get_ident  # gevent replaces the one in `threading`
 from types import FrameType
 from typing import NamedTuple
 
 from .._frameworks.torch.distributed import is_collective
-from .._origin import all_stacks
+from .._origin import all_stacks, can_read_frames
 
 # These are libraries even when they are installed from a checkout.
 _FRAMEWORKS = {
@@ -71,6 +71,8 @@ def _place(frame: FrameType | None) -> Place | None:
 
 def place_of(thread: int) -> Place | None:
     """None if the thread has ended, or is not running the program's loop."""
+    if not can_read_frames():
+        return NOWHERE
     stacks = all_stacks()
     try:
         return _place(stacks.get(thread))
@@ -82,21 +84,21 @@ def instructions_besides(thread: int) -> dict[int, object]:
     """Where every thread is, except that one and the caller."""
     stacks, others = all_stacks(), {}
     try:
-        for other in stacks.keys() - {thread, threading.get_ident()}:
+        for other in stacks.keys() - {thread, get_ident()}:
             others[other] = (id(stacks[other].f_code), stacks[other].f_lasti)
         return dict(others)
     finally:
         stacks.clear()
 
 
-def working_thread(preferred: int | None) -> int:
+def working_thread(preferred: int | None, main: int) -> int:
     """The preferred thread or else the main one or, if that waits for others, one of those."""
-    stacks, main = all_stacks(), threading.main_thread().ident or 0
+    stacks = all_stacks()
     try:
-        if preferred in stacks:
+        if preferred in stacks or not can_read_frames():
             return preferred or main
         if _waits_for_a_thread(stacks.get(main)):
-            for thread in sorted(stacks.keys() - {main, threading.get_ident()}):
+            for thread in sorted(stacks.keys() - {main, get_ident()}):
                 if not _waits_for_a_thread(stacks[thread]) and (
                     (_place(stacks[thread]) or NOWHERE).file
                 ):
@@ -110,7 +112,7 @@ def is_idle(thread: int) -> bool:
     """Whether the thread has ended, or is waiting for another."""
     stacks = all_stacks()
     try:
-        return thread not in stacks or _waits_for_a_thread(stacks[thread])
+        return can_read_frames() and (thread not in stacks or _waits_for_a_thread(stacks[thread]))
     finally:
         stacks.clear()
 

@@ -18,14 +18,16 @@ from .._records import HOST
 from ..backends import Backend
 from ..backends._captures import Captures
 from ..backends._selection import ON_HOST, Selector
+from .delays import Delays
+from .streams import QueriedStream, WatchedStream
 from .stuck import Front, front_of
 
 T = TypeVar("T")
 
-DRY = 100e-6  # a stream with less than this queued counts as dry
 _MOST_STREAMS = 4
 _STREAM_LIFE = 10.0  # how much longer than the latest stream's, another's last span may lie back
 _MOST_ERRORS = 8
+_STUCK_CALL = 0.25  # seconds
 _CHOICE_LIFE = 0.1  # choosing the streams costs a quarter as much as a sample
 _CAPTURING = "a graph was being captured"
 _UNANNOUNCED = "a library captures graphs on the watched stream without notice"
@@ -33,18 +35,6 @@ _UNANNOUNCED = "a library captures graphs on the watched stream without notice"
 
 class LeftAloneError(Exception):
     """The device may not be asked just now. The message is a clause that gives the cause."""
-
-
-class _Stream:
-    def __init__(self, device: Device, stream: Any) -> None:
-        self.device, self.stream = device, stream
-        self.pending: Any = None  # the last marker, until it is seen done
-
-    def is_done(self, marker: Any) -> bool:
-        return bool(self.device.calls.is_done(marker))
-
-    def patience(self) -> float:
-        return DRY + self.device.calibration.trip
 
 
 def _has_open_span(lane: Lane) -> bool:
@@ -64,11 +54,11 @@ class Probes:
     ) -> None:
         self._guard, self._devices, self._routes, self._selector = guard, devices, routes, selector
         self._on_first_use = on_first_use
-        self.captures = Captures()
-        self._streams: dict[tuple[Device, Hashable], _Stream] = {}
+        self.captures, self.delays = Captures(), Delays()
+        self._streams: dict[tuple[Device, Hashable, bool], WatchedStream] = {}
         self._refusals: dict[Device, str] = {}  # "" for a device that may be asked
         self._errors = 0
-        self._busy: _Stream | None = None
+        self._busy: WatchedStream | None = None
         self._latest: Any = None  # the last marker that was queued while the first was pending
         self.guessed_stream = False
         self.backlogs_ended = 0  # how often work that a probe had found queued was seen to be done
@@ -117,14 +107,19 @@ class Probes:
             if device.label != HOST and default[:2] not in [each[:2] for each in found]:
                 found = [*found[: _MOST_STREAMS - 1], default]
         fit = [each for each in found[:_MOST_STREAMS] if not self._refusal(each[0])]
-        self._streams = {
-            (device, key): self._streams.get((device, key)) or _Stream(device, stream)
-            for device, key, stream in fit
-        }
+        self._streams = dict(self._watched(*each) for each in fit)
         if found and not fit:
             raise LeftAloneError(self._refusal(found[0][0]))
         self.guessed_stream = bool(found) and not lanes
         return bool(found)
+
+    def _watched(
+        self, device: Device, key: Hashable, stream: Any
+    ) -> tuple[tuple[Device, Hashable, bool], WatchedStream]:
+        calls = device.calls.for_the_monitor(stream)
+        kind = WatchedStream if calls.record else QueriedStream
+        name = (device, key, kind is QueriedStream)
+        return name, self._streams.get(name) or kind(device, stream, calls, self.delays)
 
     def _refusal(self, device: Device) -> str:
         if device not in self._refusals:
@@ -136,10 +131,7 @@ class Probes:
             )
         return "its markers do not wait" if device.bridge_is_broken else self._refusals[device]
 
-    def _record(self, each: _Stream) -> Any:
-        return each.device.backend.record(each.stream)
-
-    def _check_for_a_capture(self, each: _Stream) -> None:
+    def _check_for_a_capture(self, each: WatchedStream) -> None:
         """Such a capture can begin between this question and the next call, so one is enough."""
         if each.device.backend.is_capturing(each.stream):
             self._refusals[each.device], self._chosen_at = _UNANNOUNCED, 0.0
@@ -153,25 +145,20 @@ class Probes:
         self._busy = next((each for each in self._streams.values() if self._has_work(each)), None)
         return self._busy is None
 
-    def _has_work(self, each: _Stream) -> bool:
+    def _has_work(self, each: WatchedStream) -> bool:
         self._check_for_a_capture(each)
-        if each.pending is not None and not each.is_done(each.pending):
+        if each.pending is not None and not each.has_reached(each.pending):
             return True
         self.backlogs_ended += each.pending is not None
-        each.pending = self._record(each)
-        if not self._runs_soon(each, each.pending):
-            return True
-        each.pending = None
-        return False
+        each.pending = None if each.is_surely_idle() else each.mark()
+        if each.pending is not None and each.reaches_soon(each.pending):
+            each.pending = None
+        return each.pending is not None
 
-    def _runs_soon(self, each: _Stream, marker: Any) -> bool:
-        deadline = time.perf_counter() + each.patience()
-        while True:
-            is_last = time.perf_counter() > deadline
-            if each.is_done(marker):
-                return True
-            if is_last:
-                return False
+    def blocking_device(self) -> str:
+        """The device whose driver has long blocked the monitor, if any. Any thread may ask."""
+        since, device = self.delays.call_under_way or (0.0, "")
+        return device if time.monotonic() - since > _STUCK_CALL else ""
 
     def front(self, running: list[Interval]) -> Front | None:
         """Where the first busy stream stands. None if none had work at the last probe."""
@@ -181,10 +168,10 @@ class Probes:
             if each is None:
                 return None
             self._check_for_a_capture(each)
-            if each.pending is None or each.is_done(each.pending):
+            if each.pending is None or each.has_reached(each.pending):
                 return None
             lane = self._devices.known_lane(each.device, each.stream)
-            return front_of(lane, each.device.label, running)
+            return front_of(lane, each, running)
 
         return self._safely(look)
 
@@ -197,8 +184,8 @@ class Probes:
             each = self._busy
             assert each is not None
             self._check_for_a_capture(each)
-            marker = self._record(each) if add_marker else None
-            if each.is_done(each.pending):
+            marker = each.mark() if add_marker else None
+            if each.has_reached(each.pending):
                 return False
             self._latest = self._latest if marker is None else marker
             return True
@@ -212,9 +199,14 @@ class Probes:
             each = self._busy
             assert each is not None
             self._check_for_a_capture(each)
-            return self._runs_soon(each, each.pending if self._latest is None else self._latest)
+            return each.reaches_soon(each.pending if self._latest is None else self._latest)
 
         return self._safely(look)
 
     def has_new_work(self) -> bool:
         return self._safely(lambda: self._busy is not None and self._has_work(self._busy))
+
+    def watch_for(self, seconds: float) -> None:
+        """This returns at once if the stream need not be watched between looks."""
+        if (each := self._busy) is not None:
+            self._safely(lambda: each.watch_for(seconds))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 from .._log.events import Interval
@@ -15,10 +16,10 @@ class WatchedProgram:
         log: Log,
         reader: Reader,
         read: Callable[[bool], None],
-        rank: Callable[[], int],
     ) -> None:
         """`read` has the log read. Its argument says that nothing may wait for hindsight."""
-        self.log, self.reader, self.read, self.rank = log, reader, read, rank
+        self.log, self.reader, self.read = log, reader, read
+        self.main_thread = threading.main_thread().ident or 0  # gevent would change it later
 
     def running(self, thread: int) -> list[Interval]:
         """The thread's open spans and its phase, innermost first."""
@@ -30,3 +31,11 @@ class WatchedProgram:
         log, found = self.log, self.log.threads.get(thread)
         latest = (found.latest, found.last_phase_end) if found else (None, 0.0)
         return log.step_ends, log.counts, *latest, len(self.running(thread))
+
+    def has_spans(self, thread: int) -> bool:
+        return thread in self.log.threads
+
+    def signs_besides(self, thread: int) -> list[object]:
+        """It changes with every span of any other thread."""
+        others = (ref() for ref in self.log.threads.valuerefs() if ref.key != thread)
+        return [(each.latest, each.last_phase_end) for each in others if each]

@@ -1,83 +1,130 @@
-"""A stalled thread's Python stack, as plain data."""
+"""What a thread's Python stack shows that it is doing. No variable's name counts as evidence."""
 
 from __future__ import annotations
 
-import linecache
-import re
+import dis
+import functools
+import os
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 
 from .._analysis.stalls import Frame, Waiting
 from .._frameworks.torch.distributed import may_be_waiting
 from .._origin import all_stacks
-from .._roles import is_collective_call
 from . import places
 
-_MOST_FRAMES, _LONGEST_LINE = 64, 200
-_CALL = re.compile(r"\b(?:dist|distributed|comm|\w*_comm|COMM_WORLD|world|hvd)\.(\w+)\(", re.I)
+_MOST_FRAMES = 64
+_DEBUGGERS = {"pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle"}
+_DEBUGGER_PROMPTS = {"interaction", "do_wait_suspend"}
+_INTERPRETERS = {"ipykernel", "IPython", "_pyrepl", "code"}
+# A thread whose innermost frame is in one of these only waits, even if it wakes now and then.
+_WAITING_MODULES = {
+    *("threading", "queue", "selectors", "subprocess", "multiprocessing", "concurrent", "filelock"),
+}
 _WAITS_FOR_WORKERS = {
     *(("multiprocessing.process", "join"), ("torch.multiprocessing.spawn", "join")),
     *(("subprocess", "wait"), ("subprocess", "communicate"), ("torch.distributed.run", "run")),
     *(("multiprocessing.pool", "wait"), ("multiprocessing.pool", "next")),
+    *(("concurrent.futures._base", name) for name in ("result", "wait", "as_completed")),
 }
-_WAITS_FOR_CHILDREN = re.compile(r"\bos\.(system|wait\w*)\(")
+_WAITS_FOR_A_TASK = {("multiprocessing.queues", "get"), ("multiprocessing.connection", "recv")}
+_WAITS_FOR_CHILDREN = {"system", "waitpid", "waitid", "wait3", "wait4"}
+_MPI_CLASSES = ("Intracomm", "Intercomm", "Topocomm", "Request", "Message", "Win", "File")
+_LOADS = ("LOAD_METHOD", "LOAD_ATTR", "LOAD_GLOBAL", "LOAD_NAME")
 
 
-def _frames(thread: int) -> list[tuple[str, Frame]]:
-    """Each frame's module and place, outermost first."""
-    stacks, found = all_stacks(), []
-    try:
-        frame: FrameType | None = stacks.get(thread)
+class Stack:
+    """A copy, which keeps no frame alive."""
+
+    def __init__(self, thread: int) -> None:
+        self.place = places.place_of(thread)
+        self._frames: list[tuple[str, Frame]] = []  # with each one's module, outermost first
+        self.is_worker = False
+        stacks = all_stacks()
+        try:
+            frame = stacks.get(thread)
+            self._instruction = frame and (frame.f_code, frame.f_lasti, frame.f_lineno)
+            self._copy(frame)
+        finally:
+            stacks.clear()
+        self._calls = {(module, frame.function) for module, frame in self._frames}
+        self._packages = [module.partition(".")[0] for module, _ in self._frames]
+
+    def _copy(self, frame: FrameType | None) -> None:
         while frame is not None:
             code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-            found.append((module, Frame(code.co_filename, frame.f_lineno or 0, code.co_name)))
+            if (module, code.co_name) == ("multiprocessing.process", "_bootstrap"):
+                self.is_worker = True
+                break  # a forked worker has its parent's frames below this one
+            self._frames.append(
+                (module, Frame(code.co_filename, frame.f_lineno or 0, code.co_name))
+            )
             frame = frame.f_back
-    finally:
-        stacks.clear()
-    return found[::-1]
+        self._frames.reverse()
+
+    def _native_callees(self) -> frozenset[str]:
+        return _callees(*self._instruction) if self._instruction else frozenset()
+
+    def is_at_a_prompt(self) -> bool:
+        """Whether a debugger, a notebook, an interpreter or `input` is waiting for its user."""
+        functions = {function for _, function in self._calls}
+        if _DEBUGGERS.intersection(self._packages) and functions & _DEBUGGER_PROMPTS:
+            return True
+        if _INTERPRETERS.intersection(self._packages):
+            at = [frame.function for _, frame in self._frames]
+            if not {"run_code", "runcode"} & set(at) or at[-1] == "raw_input":
+                return True
+        return os.isatty(0) and ("getpass" in self._packages or "input" in self._native_callees())
+
+    def is_in_a_wait(self) -> bool:
+        return not _WAITING_MODULES.isdisjoint(self._packages[-1:])
+
+    def awaits_a_task(self) -> bool:
+        """Whether it is a worker that waits on a queue or a pipe from its parent."""
+        return self.is_worker and bool(self._calls & _WAITS_FOR_A_TASK)
+
+    def awaits_workers(self) -> bool:
+        return bool(
+            self._calls & _WAITS_FOR_WORKERS or self._native_callees() & _WAITS_FOR_CHILDREN
+        )
+
+    def waits_for_peers(self) -> Waiting:
+        callees = self._native_callees()
+        is_in_mpi = not self.is_in_a_wait() and callees & _mpi_methods()
+        if is_in_mpi or (self.place and self.place.in_collective):
+            return "yes"
+        modules = [module for module, _ in reversed(self._frames)]
+        return "maybe" if may_be_waiting(modules, callees) else "no"
+
+    def frames(self) -> tuple[list[Frame], int | None]:
+        """The frames, outermost first, and which of them has the program's own line."""
+        shown = [f for module, f in self._frames if not module.startswith("devtimer._frameworks")]
+        shown = shown[-_MOST_FRAMES:]
+        line = self.place and self.place[:3]
+        own = [at for at, f in enumerate(shown) if (f.file, f.line, f.function) == line]
+        return shown, own[-1] if own else None
 
 
-def is_at_a_prompt(thread: int) -> bool:
-    """Whether a notebook or an interpreter is waiting for its user."""
-    if not (hasattr(sys, "ps1") or sys.flags.interactive or "IPython" in sys.modules):
-        return False
-    frames = _frames(thread)
-    modules = {module.partition(".")[0] for module, _ in frames}
-    if modules & {"ipykernel", "IPython", "_pyrepl", "code"}:
-        return not any(frame.function in ("run_code", "runcode") for _, frame in frames)
-    return not frames
+@functools.lru_cache(maxsize=256)
+def _callees(code: CodeType, offset: int, line: int) -> frozenset[str]:
+    """The name of the method or function that an instruction calls.
+
+    Python 3.10 knows only an instruction's line, and so this gives every name on that.
+    """
+    done = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    loads = [each for each in done if each.opname in _LOADS]
+    if sys.version_info < (3, 11):
+        starts = [at for at, number in dis.findlinestarts(code) if number == line]
+        return frozenset(each.argval for each in loads if each.offset >= min(starts, default=0))
+    if not (done and "CALL" in done[-1].opname and (call := done[-1].positions)):
+        return frozenset()
+    start = (call.lineno, call.col_offset)
+    at_start = [e for e in loads if (at := e.positions) and (at.lineno, at.col_offset) == start]
+    return frozenset(each.argval for each in at_start[-1:])
 
 
-def waits_for_its_workers(thread: int) -> bool:
-    """A launcher does nothing while other processes do its work."""
-    frames = _frames(thread)
-    calls = {(module, frame.function) for module, frame in frames}
-    has_pool = "concurrent.futures.process" in sys.modules
-    lines = (linecache.getline(frame.file, frame.line) for _, frame in frames[-1:])
-    return bool(
-        calls & _WAITS_FOR_WORKERS
-        or (has_pool and any(module == "concurrent.futures._base" for module, _ in calls))
-        or any(map(_WAITS_FOR_CHILDREN.search, lines))
-    )
-
-
-def describe(thread: int) -> tuple[list[Frame], int | None, Waiting]:
-    """The frames, which of them has the program's own line, and whether it waits for peers."""
-    place, frames = places.place_of(thread), _frames(thread)
-    while frames and frames[0][0].partition(".")[0] in ("runpy", "devtimer", "__main__"):
-        if not any(module == "devtimer._cli.run" for module, _ in frames):
-            break
-        del frames[0]  # what `devtimer run` has below the program
-    stack = [frame for module, frame in frames if not module.startswith("devtimer._frameworks")]
-    stack = stack[-_MOST_FRAMES:]
-    for frame in stack:
-        frame.text = linecache.getline(frame.file, frame.line).strip()[:_LONGEST_LINE]
-    own = [at for at, f in enumerate(stack) if place and (f.file, f.line, f.function) == place[:3]]
-    modules = [module for module, _ in frames]
-    calls = _CALL.findall(stack[-1].text) if stack else []
-    waiting: Waiting = "no"
-    if (place and place.in_collective) or any(map(is_collective_call, calls)):
-        waiting = "yes"
-    elif stack and may_be_waiting(reversed(modules), stack[-1].text):
-        waiting = "maybe"
-    return stack, own[-1] if own else None, waiting
+def _mpi_methods() -> set[str]:
+    """mpi4py's methods are native, and so have no frame. Their names are all that shows."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    classes = filter(None, (getattr(mpi, name, None) for name in _MPI_CLASSES))
+    return {name for cls in classes for name in dir(cls)} | ({"Finalize"} if mpi else set())

@@ -9,6 +9,7 @@ from .._clocks.lane import Lane
 from .._clocks.locks import holding
 from .._clocks.reading import END
 from .._log.events import Interval
+from .streams import WatchedStream
 
 
 class Front(NamedTuple):
@@ -23,9 +24,10 @@ class Front(NamedTuple):
         return self.submitted > earlier.submitted > 0
 
 
-def front_of(lane: Lane | None, device: str, running: list[Interval]) -> Front:
+def front_of(lane: Lane | None, stream: WatchedStream, running: list[Interval]) -> Front:
     """The stream is known to be busy. The markers are only polled, and are judged by others."""
-    unfinished = (lane and holding(lane.lock, 0.05, lambda: _unfinished(lane))) or []
+    device = stream.device.label
+    unfinished = (lane and holding(lane.lock, 0.05, lambda: _unfinished(lane, stream))) or []
     not_reached = set(unfinished)
     ended = [(getattr(mark, "row", None), mark) for mark in unfinished if mark.kind is END]
     still_open = [
@@ -38,8 +40,8 @@ def front_of(lane: Lane | None, device: str, running: list[Interval]) -> Front:
     return Front(device, submitted=submitted)
 
 
-def _unfinished(lane: Lane) -> list[Any]:
-    pending, is_done = lane.pending[:], lane.device.calls.is_done
+def _unfinished(lane: Lane, stream: WatchedStream) -> list[Any]:
+    pending, is_done = lane.pending[:], stream.is_marker_done
     first = bisect.bisect_left(
         pending, True, key=lambda m: not (m.marker is None or is_done(m.marker))
     )

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .._analysis.samples import Samples
     from .._analysis.stalls import Stall
     from .._monitor.thread import Monitor
+    from .._monitor.watchdog import Watchdog
 
 
 class MonitorSwitch:
@@ -20,7 +21,7 @@ class MonitorSwitch:
         self._monitor: Monitor | None = None
         self._is_running = False
         # Most forked children are a loader's workers. One that steps, or asks, gets a monitor.
-        self.is_held_back = is_child
+        self.is_held_back, self.has_finished = is_child, False
 
     def refresh(self) -> None:
         if not self._settings.monitor or self.is_held_back:
@@ -54,12 +55,23 @@ class MonitorSwitch:
             self._monitor.clear()
 
     def look_for_a_stall(self) -> None:
-        if self._is_running and self._monitor is not None:
+        """A monitor that is held back takes no samples, and can still do this."""
+        if self._settings.monitor and not self.has_finished:
+            self._monitor = self._monitor or self._make()
             self._monitor.watchdog.look(may_poll=False)
+
+    def finish(self) -> None:
+        self.is_held_back = self.has_finished = True
+        self.stop()
+        if self._monitor is not None:
+            self._monitor.watchdog.finish()
+
+    def watchdog(self) -> Watchdog | None:
+        return self._monitor.watchdog if self._settings.monitor and self._monitor else None
 
     def stalls(self) -> list[Stall]:
         monitor = self._monitor
-        return [] if monitor is None else monitor.watchdog.stalls
+        return [] if monitor is None else monitor.watchdog.alarm.stalls
 
     def samples(self) -> Samples | None:
         monitor = self._monitor

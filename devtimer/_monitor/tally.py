@@ -44,7 +44,7 @@ class SampleSums:
     def __init__(self) -> None:
         self.seconds: dict[tuple[str, Place], tuple[float, float]] = {}  # dry, and busy
         self.count = 0
-        self.squares = self.late = self.blind = 0.0
+        self.squares = self.late = self.late_for_the_gil = self.blind = 0.0
 
     def add(self, path: str, place: Place, seconds: float, is_dry: bool, is_late: bool) -> None:
         self._add((path, place), seconds * is_dry, seconds * (not is_dry))
@@ -59,7 +59,7 @@ class SampleSums:
     def absorb(self, other: SampleSums) -> None:
         for key, (dry, busy) in other.seconds.copy().items():
             self._add(key, dry, busy)
-        for name in "count", "squares", "late", "blind":
+        for name in "count", "squares", "late", "late_for_the_gil", "blind":
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def trim(self) -> None:
@@ -93,6 +93,7 @@ class SampleSums:
             self.blind,
             by_path=dict(by_path),
             lines=lines,
+            late_for_the_gil=self.late_for_the_gil,
             waits_elsewhere=self._waits_elsewhere(),
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import threading
 import time
+from time import sleep  # gevent replaces the one in the module
 from typing import TYPE_CHECKING
 
 from .._notices import Notices
@@ -52,6 +53,7 @@ class Monitor:
         self._switching, self._thread = Switching(), 0
         self._bell, self._running = threading.Lock(), threading.Lock()
         self._stopping, self._has_device = False, True
+        self._last_sample: Sample | None = None
 
     def start(self) -> None:
         self._stopping, self._bell = False, threading.Lock()
@@ -82,7 +84,7 @@ class Monitor:
     def clear(self) -> None:
         self._sums = SamplesInSteps(self._program)
         self._began, self._has_steps = time.monotonic(), False
-        self.watchdog.stalls = []
+        self.watchdog.alarm.stalls = []
 
     def samples(self) -> Samples:
         samples = self._sums.total().as_samples(self._votes)
@@ -115,13 +117,14 @@ class Monitor:
 
     def _take_one(self, last: float) -> float:
         """Sample at a moment that is chosen before anything is known about it. Return the time."""
-        switching = self._switching
-        gap = max(self._gap(last), 1.5 * switching.usual_lead())
-        due = time.monotonic() + gap * self._random.uniform(0.7, 1.3)
+        switching, delays = self._switching, self._probes.delays
+        gap = max(self._gap(last), 1.5 * switching.usual_lead()) * self._random.uniform(0.7, 1.3)
+        # When a blocked call returns depends on the program, so the gap must not start from then.
+        due = (last if last < delays.blocked_until else time.monotonic()) + gap
         waking = max(time.monotonic(), due - switching.lead())
         if switching.lead() < gap:  # otherwise the interval stays short
             self._idle_until(waking, stay_quick=False)
-        late_by = time.monotonic() - waking
+        late_by = time.monotonic() - max(waking, delays.blocked_until)
         try:
             if not (self._settings.enabled and not self._stopping and self._find_device()):
                 self._wait = None
@@ -130,14 +133,19 @@ class Monitor:
             switching.note_waking(late_by, self._thread)
             self._idle_until(due, stay_quick=True)
             now = time.monotonic()
+            if due < delays.blocked_until and self._last_sample:
+                self._last_sample = self._last_sample.while_blocked(due - last)
+                self._sums.add(self._last_sample)
+                return due
             if not self._stopping:
-                self._sample(now - last, is_late=now - due > _LATE)
+                self._sample(now - last, now - due)
         except LeftAloneError as cause:
             self._wait, self._why_blind = None, str(cause)
             self._idle_until(due, stay_quick=False)
             now = time.monotonic()
             if self._settings.enabled:
                 self._sums.add(Sample(time.perf_counter(), now - last, None))
+        delays.start_over()
         return now
 
     def _find_device(self) -> bool:
@@ -145,17 +153,31 @@ class Monitor:
         self._has_device = self._probes.find()
         return self._has_device
 
-    def _sample(self, seconds: float, is_late: bool) -> None:
-        at, program = time.perf_counter(), self._program
-        thread = self._thread = places.working_thread(program.log.stepping_thread)
+    def _sample(self, seconds: float, late_by: float) -> None:
+        at, program, delays = time.perf_counter(), self._program, self._probes.delays
+        thread = places.working_thread(program.log.stepping_thread, program.main_thread)
         place, running = places.place_of(thread), program.running(thread)
+        self._thread, blocked_before = thread, delays.blocked_until
         if place is None:
             return
         # While a wait is being followed, its last look has just found the stream busy.
         is_dry = not (self._wait and self._follow()) and self._probes.is_dry()
-        self._sums.add(Sample(at, seconds, place, next(iter(running), None), is_dry, is_late))
+        # A driver blocks one thread because another is waiting for the device.
+        was_blocked = delays.blocked_until != blocked_before
+        is_late = late_by > _LATE
+        sample = Sample(
+            *(at, seconds, place, next(iter(running), None)),
+            is_dry=is_dry and not was_blocked,
+            is_late=is_late,
+            lacked_the_gil=is_late and delays.was_for_the_gil(late_by),
+        )
+        self._last_sample = sample
+        self._sums.add(sample)
         wants_vote = not self._votes.are_enough(place) or self._random.random() < _RECHECK
-        if not (is_dry or self._wait) and wants_vote:
+        if was_blocked:
+            self._wait = None
+            self._votes.add(place, 1)
+        elif not (is_dry or self._wait) and wants_vote:
             self._wait = Wait(self._probes, thread, place)
 
     def _follow(self) -> bool:
@@ -180,7 +202,10 @@ class Monitor:
             left = moment - time.monotonic()
             if left <= 0:
                 return
-            is_last = self._wait is None or left <= self._wait.gap
-            self._bell.acquire(timeout=left if is_last or not self._wait else self._wait.gap)
-            if self._wait and not self._stopping:
+            if self._wait:
+                self._wait.pause(min(left, self._wait.gap))
                 self._follow()
+            elif stay_quick:
+                sleep(left)  # on Windows, a lock wakes only on a tick of 15.6 ms
+            else:
+                self._bell.acquire(timeout=left)

@@ -6,11 +6,13 @@ found the stream busy, the monitor looks again and again, until the host or the 
 
 from __future__ import annotations
 
+import contextlib
 import time
+from time import sleep  # gevent replaces the one in the module
 
 from . import places
 from .places import Place
-from .probes import Probes
+from .probes import LeftAloneError, Probes
 
 SHORTEST_GAP = 200e-6  # between looks
 _GAP_SHARE = 0.01  # of the time waited so far
@@ -36,6 +38,13 @@ class Wait:
     @property
     def gap(self) -> float:
         return min(max(SHORTEST_GAP, _GAP_SHARE * (self._looked - self._began)), _LONGEST_GAP)
+
+    def pause(self, seconds: float) -> None:
+        until = time.perf_counter() + seconds
+        with contextlib.suppress(LeftAloneError):  # the next look finds that too
+            if self.is_busy:
+                self._probes.watch_for(seconds)
+        sleep(max(0.0, until - time.perf_counter()))
 
     def look(self) -> int | None:
         now, probes = time.perf_counter(), self._probes

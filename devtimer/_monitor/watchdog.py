@@ -5,46 +5,49 @@ The monitor's thread and the writer's both call it, since a driver may block the
 
 from __future__ import annotations
 
+import os
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._analysis.stalls import Stall
-from .._notices import log_now
+from .. import _processes
+from .._analysis.stalls import Activity, Stall, Standstill, Waiting
 from .._settings import Settings
-from . import places, stacks
+from . import main_thread, places
+from .alarm import Alarm
 from .probes import LeftAloneError, Probes
 from .program import WatchedProgram
+from .stacks import Stack
 from .stuck import Front
 
-_KEPT_STALLS = 4
 _MOST_PLACES = 4096
 _LOOKS = 20  # in each `hang_after`, but at least one a second
+_OVERDUE, _FEWEST_PRECEDENTS = 10, 3  # so many times the longest of at least so many spans
 
 
 class Watchdog:
     def __init__(
-        self, settings: Settings, probes: Probes, program: WatchedProgram, save: Callable[[], None]
+        self, settings: Settings, probes: Probes, program: WatchedProgram, alarm: Alarm
     ) -> None:
-        self._settings, self._probes, self._program, self._save = settings, probes, program, save
-        self.stalls: list[Stall] = []
+        self._settings, self._probes, self._program, self.alarm = settings, probes, program, alarm
         self._turn = threading.Lock()
         self.restart()
 
     def restart(self) -> None:
         self._since = self._looked_at = time.monotonic()
         self._sign: Any = None
+        self._others_sign: Any = None
         self._places: set[object] = set()  # where the program has been since its last progress
         self._place: object = None
         self._front: Front | None = None
-        self._markers_seen = 0
-        self._used = self._ran_at = 0.0  # the thread's processor time, and when that last grew
+        self._backlogs_ended, self._usage = 0, _own_usage()
+        # When it last did each of the two things that may or may not be progress.
+        self._did = {Activity.COMPUTING: 0.0, Activity.LOOPING: 0.0}
 
-    @property
-    def _is_stalled(self) -> bool:
-        return bool(self.stalls) and not self.stalls[-1].is_over
+    def active_at(self) -> float:
+        """When the program last made progress, or may have, in seconds since 1970."""
+        return time.time() - time.monotonic() + max(self._since, *self._did.values())
 
     def look(self, may_poll: bool) -> None:
         now, patience = time.monotonic(), self._settings.hang_after
@@ -53,26 +56,21 @@ class Watchdog:
         if now - self._looked_at < min(1.0, patience / _LOOKS) or not self._turn.acquire(False):
             return
         try:
+            gap, self._looked_at = now - self._looked_at, now
             # If nobody has looked for long, the whole process was suspended.
-            was_away, self._looked_at = now - self._looked_at > max(10.0, patience / 2), now
+            was_away = gap > max(10.0, patience / 2) and not self.alarm.is_raised
             thread = self._working_thread()
-            if self._has_moved(thread) or (was_away and not self._is_stalled):
+            stack, last_place = Stack(thread), self._place
+            if self._has_moved(thread, stack) or was_away:
                 self._note_progress(now)
                 return
-            if self._is_stalled or now - self._since < patience:
+            is_held = self._note_activity(thread, stack, last_place, now, gap)
+            if now - self._since < patience:
                 return
-            stall = self._describe(thread, now)
-            # Without spans or steps, a loop that spends its time in one call looks as if it stood.
-            is_working = not any(self._sign) and now - self._ran_at < patience / 2
-            is_held_up = stall.device or stall.waiting != "no"
-            if (is_working and not is_held_up) or stacks.waits_for_its_workers(thread):
-                self._note_progress(now)
-                return
-            self.stalls = [*self.stalls[1 - _KEPT_STALLS :], stall]
+            standstill = self._standstill(thread, stack, is_held, now)
         finally:
             self._turn.release()
-        self._save()  # first, since the stuck thread may hold a lock that logging needs
-        log_now("ERROR", stall.message(self._program.rank()))
+        self.alarm.consider(standstill)
 
     def finish(self) -> None:
         """The program has got as far as stopping the monitor."""
@@ -81,42 +79,56 @@ class Watchdog:
     def _working_thread(self) -> int:
         stepping = self._program.log.stepping_thread
         is_idle = stepping is None or places.is_idle(stepping)
-        thread = places.working_thread(None if is_idle else stepping)
-        # Only the main thread is sure to last, and asking about one that has ended can crash.
-        if thread != threading.main_thread().ident or not hasattr(time, "pthread_getcpuclockid"):
-            self._ran_at = time.monotonic()
-        elif (used := time.clock_gettime(time.pthread_getcpuclockid(thread))) != self._used:
-            self._used, self._ran_at = used, time.monotonic()
-        return thread
+        return places.working_thread(None if is_idle else stepping, self._program.main_thread)
 
-    def _has_moved(self, thread: int) -> bool:
+    def _has_moved(self, thread: int, stack: Stack) -> bool:
         """A span or a step is progress, and so is reaching code that is new since the last one.
 
         A long compile or preparation is therefore no stall, and a loop that polls is one.
         """
-        place, program = places.place_of(thread), self._program
-        if place is None or not self._settings.enabled or stacks.is_at_a_prompt(thread):
+        place, program = stack.place, self._program
+        if place is None or not self._settings.enabled:
             return True
         sign, before = program.sign_of_life(thread), self._sign
-        here, last = (place.file, place.line, place.instruction[:2]), self._place
-        self._sign, self._place = sign, here
-        is_new = here not in self._places and len(self._places) < _MOST_PLACES
-        markers, self._markers_seen = self._markers_seen, self._probes.backlogs_ended
+        others, others_before = program.signs_besides(thread), self._others_sign
+        here = (place.file, place.line, place.instruction[:2])
+        self._sign, self._others_sign, self._place = sign, others, here
         if sign != before:
             self._places = {here}
-        elif is_new:
+            return True
+        if here not in self._places and len(self._places) < _MOST_PLACES:
             self._places.add(here)
-        # A program without spans and steps has only its movement and its device's to show.
-        is_plain = not any(sign)
-        return (
-            sign != before or is_new or (is_plain and (here, markers) != (last, self._markers_seen))
-        )
+            return True
+        if stack.is_at_a_prompt():
+            return True
+        # A thread that only logs or prefetches must not hide that the main work has stopped.
+        depends_on_others = stack.is_in_a_wait() or not program.has_spans(thread)
+        return others != others_before and depends_on_others and not self._is_overdue(thread)
+
+    def _note_activity(
+        self, thread: int, stack: Stack, last_place: object, now: float, gap: float
+    ) -> bool:
+        """Return whether the thread is held in one call that waits for a device or for peers."""
+        is_main = thread == self._program.main_thread
+        has_run = main_thread.has_run_python() if is_main else None
+        if self._place != last_place:
+            has_run = True
+        usage, self._usage = self._usage, _own_usage()
+        backlogs, self._backlogs_ended = self._backlogs_ended, self._probes.backlogs_ended
+        if backlogs != self._backlogs_ended:
+            self._did[Activity.COMPUTING] = now
+            return False
+        if not has_run and (self._stuck_device() or self._waits_for_peers(thread, stack) != "no"):
+            return True
+        if self._usage.is_work(usage, gap):
+            self._did[Activity.COMPUTING] = now
+        elif has_run is not False and not any(self._sign) and not stack.is_in_a_wait():
+            self._did[Activity.LOOPING] = now
+        return False
 
     def _note_progress(self, now: float) -> None:
-        if self._is_stalled:
-            ended = replace(self.stalls[-1], seconds=now - self._since, is_over=True)
-            self.stalls = [*self.stalls[:-1], ended]
-        self._since, self._front = now, None
+        self.alarm.end(now - self._since)
+        self._since, self._front, self._usage = now, None, _own_usage()
 
     def _look_at_the_device(self) -> None:
         """This is done well before the stall is reported, so a blocked poll cannot delay that."""
@@ -130,20 +142,60 @@ class Watchdog:
             self._note_progress(time.monotonic())  # it is working through a long backlog
         self._front = front
 
-    def _describe(self, thread: int, now: float) -> Stall:
-        program, front = self._program, self._front
+    def _stuck_device(self) -> Front | None:
+        device = self._probes.blocking_device()
+        return self._front or (Front(device) if device else None)
+
+    def _waits_for_peers(self, thread: int, stack: Stack) -> Waiting:
+        row = next((each.row for each in self._program.running(thread) if each.row), None)
+        return "yes" if row and row.waits_for_peers() else stack.waits_for_peers()
+
+    def _is_overdue(self, thread: int) -> bool:
+        for innermost in self._program.running(thread)[:1]:
+            if (
+                innermost.row
+                and (past := innermost.row.statistics()).measured >= _FEWEST_PRECEDENTS
+            ):
+                return time.monotonic() - self._since > _OVERDUE * past.maximum
+        return False
+
+    def _standstill(
+        self, thread: int, stack: Stack, is_held: bool, now: float
+    ) -> Standstill | None:
+        """None while it has stopped working, and not yet for long enough."""
+        program, patience = self._program, self._settings.hang_after
         program.read(True)
+        is_overdue = self._is_overdue(thread)
+        lately = [each for each, at in self._did.items() if now - at < patience / 2]
+        if not (lately or is_overdue) and now - max(self._did.values()) < patience:
+            return None
+        if lately:
+            activity = lately[0]
+        elif is_held:
+            activity = Activity.HELD
+        elif stack.awaits_a_task():
+            activity = Activity.AWAITS_TASK
+        else:
+            activity = Activity.AWAITS_WORKERS if stack.awaits_workers() else Activity.BLOCKED
+        front = None if lately else self._stuck_device()
         rows = [each.row for each in program.running(thread) if each.row]
-        stack, own, waiting = stacks.describe(thread)
-        return Stall(
-            began=time.time() - (now - self._since),
-            seconds=now - self._since,
-            step=program.reader.step.number,
-            spans=[row.path for row in reversed(rows)],
-            stack=stack,
-            own=own,
-            waiting="yes" if rows and rows[0].waits_for_peers() else waiting,
-            device=front.device if front else "",
-            device_span=front.path if front else "",
-            device_waits=bool(front and front.waits_for_peers),
+        stall = Stall(
+            time.time() - (now - self._since),
+            now - self._since,
+            program.reader.step.number,
+            [row.path for row in reversed(rows)],
+            *stack.frames(),
+            waiting=self._waits_for_peers(thread, stack),
         )
+        if front:
+            stall = replace(
+                stall,
+                device=front.device,
+                device_span=front.path,
+                device_waits=front.waits_for_peers,
+            )
+        return Standstill(stall, activity, any(self._sign), stack.is_worker, is_overdue)
+
+
+def _own_usage() -> _processes.Usage:
+    return _processes.Usage(time.process_time(), _processes.bytes_moved(os.getpid()))

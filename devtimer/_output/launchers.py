@@ -41,6 +41,11 @@ def _size_of_mpi_world() -> int | None:
     return int(mpi.COMM_WORLD.Get_size()) if mpi and is_running else None
 
 
+def is_spawned() -> bool:
+    """Whether `multiprocessing` started this interpreter. That is known before it is imported."""
+    return "--multiprocessing-fork" in sys.orig_argv
+
+
 class Job:
     def __init__(self) -> None:
         # The rank and the size are remembered, since programs destroy their group before they exit.
@@ -74,4 +79,4 @@ class Job:
         if self.look_at_group() and not origin.inherited_process_group:
             return False
         parent_process = getattr(sys.modules.get("multiprocessing"), "parent_process", bool)
-        return bool(origin.inherited_modules or parent_process())
+        return bool(origin.inherited_modules or parent_process() or is_spawned())

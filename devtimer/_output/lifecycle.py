@@ -8,6 +8,8 @@ import sys
 import threading
 from _signal import SIGTERM, getsignal  # type: ignore[import-not-found]
 from collections.abc import Callable
+from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from .._clocks.guard import Guard
@@ -15,6 +17,7 @@ from .._errors import is_from_signal_handler, pass_on_if_from_signal_handler
 from .._monitor.switch import MonitorSwitch
 from .._notices import Notices, log_now
 from .._settings import Settings
+from .._threads import start_without_signals
 from .recorder import Recorder
 from .saver import Saver
 
@@ -22,12 +25,12 @@ if TYPE_CHECKING:
     from .sigterm import Trap
     from .writer import Writer
 
-# Seconds to wait, at exit and at SIGTERM, for each thing that might be stuck.
-EXIT_PATIENCE = 5.0  # the devices
-_SIGTERM_PATIENCE = 2.0
-_DELIVERY_PATIENCE = 30.0  # the subscribers
-_DISK_PATIENCE = 30.0
-_REPORT_PATIENCE = 5.0  # `devtimer run`'s report, at SIGTERM
+# Schedulers kill a job soon after SIGTERM, so neither that nor an exit is delayed by over 3 s.
+_LONGEST_DELAY = 2.8
+EXIT_PATIENCE = 2.0  # the part of that which the devices may take
+_SIGTERM_PATIENCE = 1.5  # the same at SIGTERM
+_FIRST_SAVE_PATIENCE = 0.5  # at SIGTERM, before a device that is stuck can hold anything up
+_DELIVERY_PATIENCE = 30.0  # for the subscribers, which are the program's own code
 
 
 class Lifecycle:
@@ -43,8 +46,7 @@ class Lifecycle:
         self._settings, self._notices, self._guard = settings, notices, guard
         self._recorder, self._saver, self._monitor = recorder, saver, monitor
         self.is_due = False  # saving is wanted, and `start` has yet to be called
-        self.last_words: list[Callable[[], None]] = []  # they are run after the last save
-        self.before_handler: list[Callable[[], None]] = []  # and these before the program's handler
+        self._exit_delay_left = _LONGEST_DELAY
         self.cut_short = False  # the process has got SIGTERM, or is failing
         self._starter: dict[str, object] = {}
         self._writer: Writer | None = None
@@ -74,24 +76,29 @@ class Lifecycle:
             log_now("ERROR", f"devtimer will save only at exit: {error}")
 
     def _start(self) -> None:
-        from .writer import Writer
-
-        if utilities := sys.modules.get("multiprocessing.util"):
-            utilities.Finalize(None, self._finish_worker, exitpriority=100)
-        self._saver.prepare()
-        self._writer = writer = Writer(self._saver, self._settings, self._look_for_a_stall)
+        self.start_writer()
         if os.name == "posix":
             from .sigterm import Trap
 
-            self._trap = Trap(self._save_for_handler, lambda: self._guard.this_thread.caller.inside)
-            writer.watch(self._trap.pipe, self._end_if_signalled)
-        writer.start(at_end=self._remove_trap)
-        self.keep_sigterm_caught(thorough=True)
+            trap = Trap(self._save_for_handler, lambda: self._guard.this_thread.caller.inside)
+            self._trap = trap
+            start_without_signals(lambda: trap.listen(self._save_at_sigterm))
+            self.keep_sigterm_caught(thorough=True)
 
-    def stop(self) -> None:
+    def start_writer(self) -> None:
+        from .writer import Writer
+
+        if self._writer is None:
+            if utilities := sys.modules.get("multiprocessing.util"):
+                utilities.Finalize(None, self._finish_worker, exitpriority=100)
+            self._saver.prepare()
+            self._writer = Writer(self._saver, self._settings, self._look_for_a_stall)
+            self._writer.start(at_end=self._remove_trap)
+
+    def stop(self, patience: float = _LONGEST_DELAY) -> None:
         writer, trap, self._writer, self._trap = self._writer, self._trap, None, None
         if writer is not None:
-            writer.stop(EXIT_PATIENCE)
+            writer.stop(patience)
         if trap is not None:
             trap.remove()
         self._starter.clear()
@@ -112,12 +119,13 @@ class Lifecycle:
             if threading.current_thread() is threading.main_thread():
                 self._handler_seen = getsignal(SIGTERM)
 
-    def write(self, errand: Callable[[], object]) -> None:
-        """Run something that uses the saver. The writer thread does it, if there is one."""
+    def _save(self, patience: float, periodic: bool) -> None:
+        """The writer thread does it, if there is one."""
+        errand = partial(self._saver.save, periodic, self.cut_short and not periodic)
         if self._writer is None:
             errand()
         else:
-            self._writer.do(errand, _DISK_PATIENCE)
+            self._writer.do(errand, max(0.0, patience))
 
     def _look_for_a_stall(self) -> None:
         try:
@@ -127,32 +135,25 @@ class Lifecycle:
 
     def save_now(self) -> None:
         """For a stall. The program may never have opened the span that starts the saving."""
-        if self.is_due:
+        if self.is_due and self._writer is None:
             self.start()
-        self.write(lambda: self._saver.save(periodic=True))
+        if self._writer is None or self._writer.periodic:
+            self._save(_LONGEST_DELAY, periodic=True)
 
     def _save_for_handler(self) -> None:
         """The program's own handler comes next. It may end the process at once, or go on."""
+        deadline = monotonic() + _LONGEST_DELAY
         self._recorder.settle(_SIGTERM_PATIENCE)
-        self.write(lambda: self._saver.save(periodic=True))
+        self._save(deadline - monotonic(), periodic=True)
         self.cut_short = True
-        for errand in self.before_handler:
-            self.write(errand)
 
-    def _end_if_signalled(self) -> None:
-        """This runs on the writer thread, and leaves whatever might get stuck to other threads."""
-        trap = self._trap
-        if trap is None or not trap.has_sprung():
-            return
-        try:
-            self.cut_short = True
-            self._saver.save(periodic=False, cut_short=True)
-            _within(_SIGTERM_PATIENCE + 1, lambda: self._recorder.conclude(_SIGTERM_PATIENCE))
-            self._saver.save(periodic=False, cut_short=True)
-            self._writer = None  # it is busy here, so the last words do their own saving
-            _within(_REPORT_PATIENCE, self._say_last_words)
-        finally:
-            trap.end_the_process()
+    def _save_at_sigterm(self) -> None:
+        deadline, self.cut_short = monotonic() + _LONGEST_DELAY, True
+        if self._writer is not None:
+            self._writer.periodic = False
+        self._save(_FIRST_SAVE_PATIENCE, periodic=False)
+        _within(_SIGTERM_PATIENCE + 0.2, lambda: self._recorder.conclude(_SIGTERM_PATIENCE))
+        self._save(deadline - monotonic(), periodic=False)
 
     def finish(self) -> None:
         """At exit, before the frameworks shut down: settle, save and deliver."""
@@ -160,34 +161,32 @@ class Lifecycle:
             self.cut_short = "IPython" not in sys.modules
         if self._writer is not None:
             self._writer.periodic = False
-        self.is_due = False
+        self.is_due, began = False, monotonic()
         self._recorder.conclude(EXIT_PATIENCE)
+        self._exit_delay_left -= min(monotonic() - began, EXIT_PATIENCE)
         self._save_for_good()
         self._recorder.deliver_the_rest(_DELIVERY_PATIENCE)
-        self._save_for_good()  # it is written only if records were dropped, or callbacks timed
 
     def _save_for_good(self) -> None:
-        self.write(lambda: self._saver.save(periodic=False, cut_short=self.cut_short))
+        began = monotonic()
+        self._save(self._exit_delay_left, periodic=False)
+        self._exit_delay_left -= monotonic() - began
 
     def leave(self) -> None:
         """The last thing at exit."""
         self._recorder.read(decide_all=True)
-        self._save_for_good()  # other exit hooks may have timed something
-        self._say_last_words()
+        self._save_for_good()  # subscribers and other exit hooks may have timed something
         if self._trap is not None:
             self._trap.wait_for_the_end()
-        self.stop()
+        self.stop(max(0.0, self._exit_delay_left))
         if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             _leave_through_ctrl_c()
         self._notices.give()
 
-    def _say_last_words(self) -> None:
-        while self.last_words:
-            self.last_words.pop()()
-
     def _finish_worker(self) -> None:
         """A worker of multiprocessing ends without running the hooks of atexit."""
         if sys.modules["multiprocessing"].parent_process():
+            self._monitor.finish()
             self.finish()
             self.leave()
 

@@ -190,6 +190,8 @@ class Recorder:
         snapshot.add_rows(process, self._table, between_rows)
         process.size, process.is_helper = self._job.size(), self._job.is_helper()
         process.stalls, process.samples = self._monitor.stalls(), self._monitor.samples()
+        if watchdog := self._monitor.watchdog():
+            process.active_at = watchdog.active_at()
         if self._log.has_phases:
             process.automatic, process.unseen = True, self._reader.phases.unseen()
         process.host_only = self._uses_device is False and not self._devices.lanes

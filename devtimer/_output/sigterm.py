@@ -4,8 +4,8 @@ A handler written in Python would not do. It runs only when the main thread retu
 a process that is stuck in native code would never end. Libraries would also find it with
 `signal.getsignal`, and call it from their own handlers. So three things are set up in its place:
 
-- faulthandler's native handler writes to a pipe, which wakes the writer thread. That thread saves,
-  and then sends the signal again with its default action.
+- faulthandler's native handler writes to a pipe, which wakes a thread that only listens. That
+  thread has the profile saved, and then sends the signal again with its default action.
 - That handler passes the signal on to the C library's `alarm`. Its argument is then the signal's
   number, 15, so SIGALRM ends the process 15 seconds later even if no thread can get the GIL.
 - On Linux the write to the pipe raises SIGURG, whose handler holds the main thread still in the
@@ -26,10 +26,10 @@ import copy
 import faulthandler
 import fcntl
 import os
-import select
 import signal
 import threading
 from collections.abc import Callable, Container
+from select import POLLIN, poll  # gevent replaces the one in the module
 from time import monotonic, sleep
 from types import BuiltinFunctionType, FrameType
 from typing import Any
@@ -38,7 +38,7 @@ from .._pickling import pickled_as
 from .descriptors import Ownership
 from .native_signals import ALARM, change_fingerprint, fingerprint, get_handler, set_handler
 
-_HOLD = 13.0  # the main thread ends the process itself after this long, just before the alarm
+_HOLD = 2.9  # after this long, the main thread ends the process itself
 
 
 class _SaveFirst:
@@ -91,7 +91,7 @@ class Trap:
                 if getattr(handler, "trap", None) is not self:
                     signal.signal(signal.SIGTERM, _SaveFirst(theirs, self))
         elif not get_handler(signal.SIGTERM):  # it has its default action
-            self._as_installed = b""  # or the writer thread could take what follows for a clue
+            self._as_installed = b""  # or the listener could take what follows for a clue
             faulthandler.unregister(signal.SIGTERM)
             set_handler(signal.SIGTERM, ALARM)
             faulthandler.register(signal.SIGTERM, self._inlet, all_threads=False, chain=True)
@@ -99,7 +99,7 @@ class Trap:
             as_installed = fingerprint(signal.SIGTERM)
             change_fingerprint(signal.SIGTERM)
             self._as_changed, self._as_installed = fingerprint(signal.SIGTERM), as_installed
-        # Under gevent the writer runs on the main thread, which must therefore not be held.
+        # Under gevent the listener runs on the main thread, which must therefore not be held.
         has_real_threads = isinstance(_thread.start_new_thread, BuiltinFunctionType)
         if on_main_thread and has_real_threads and self._is_native():
             self._hear_of_writes()
@@ -140,9 +140,7 @@ class Trap:
             if self._sprung or not self._ownership.holds_all():
                 return self._sprung
             now = fingerprint(signal.SIGTERM)
-            poll = select.poll()
-            poll.register(self.pipe, select.POLLIN)
-            written = any(events & select.POLLIN for _, events in poll.poll(0))
+            written = self._is_written(0)
             alarm = 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= signal.SIGTERM
             # The second look rules out that `set` was at work during the first.
             renewed = now == self._as_installed == fingerprint(signal.SIGTERM)
@@ -158,6 +156,21 @@ class Trap:
             self._empty_the_pipe()
         return self._sprung
 
+    def _is_written(self, patience: float) -> bool:
+        poller = poll()
+        poller.register(self.pipe, POLLIN)
+        return any(events & POLLIN for _, events in poller.poll(1e3 * patience))
+
+    def listen(self, last_words: Callable[[], None]) -> None:
+        """Run this on a thread that never touches a disk. It ends once the trap is removed."""
+        while self._save is not None and self._ownership.holds_all():
+            self._is_written(1.0)
+            if self._save is not None and self.has_sprung():
+                try:
+                    last_words()
+                finally:
+                    self.end_the_process()
+
     def _empty_the_pipe(self) -> None:
         with contextlib.suppress(OSError):
             while os.read(self.pipe, 1 << 16):
@@ -167,9 +180,12 @@ class Trap:
         """If SIGTERM has come, do not return: the program would have ended by now."""
         deadline = monotonic() + _HOLD
         while self.has_sprung():
-            if monotonic() > deadline:
-                self.end_the_process()
-            sleep(0.01)
+            # Another signal's handler may raise, as a DataLoader's does when its workers end.
+            with contextlib.suppress(BaseException):
+                while self._sprung and monotonic() < deadline:
+                    sleep(0.01)
+                if self._sprung:
+                    self.end_the_process()
 
     def end_the_process(self) -> None:
         set_handler(signal.SIGTERM, None)

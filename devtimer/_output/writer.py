@@ -33,18 +33,12 @@ class Writer:
         # An epoll object would be shared with forked children.
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         self._selector.register(self._bell, selectors.EVENT_READ)
-        self._on_waking: Callable[[], object] = bool
         self._running = threading.Lock()  # held from the thread's start to its end
         self._ident: int | None = None
         self._first_saved: float | None = None
         self._stretch_began = 0.0
         self.periodic = True  # false once the last save has been made
         self._stopping = False
-
-    def watch(self, descriptor: int, action: Callable[[], object]) -> None:
-        """Before `start`: have the thread run `action` each second, or when there is input."""
-        self._selector.register(descriptor, selectors.EVENT_READ)
-        self._on_waking = action
 
     def start(self, at_end: Callable[[], object]) -> None:
         self._at_end = at_end
@@ -94,8 +88,7 @@ class Writer:
                 ready = self._selector.select(min(max(0.0, wait), _LONGEST_SLEEP))
                 if not self._ownership.holds_all():
                     break
-                self._on_waking()
-                if any(key.fileobj is self._bell for key, _ in ready):
+                if ready:
                     self._bell.recv(4096)
                     self._run_errands()
                 if wait <= 0 and not self._stopping:

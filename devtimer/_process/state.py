@@ -15,14 +15,14 @@ from .._log.log import Log, main_thread_label
 from .._monitor.switch import MonitorSwitch
 from .._notices import Notices
 from .._origin import origin
-from .._output.launchers import Job
+from .._output.launchers import Job, is_spawned
 from .._output.lifecycle import Lifecycle
 from .._output.recorder import Recorder
 from .._output.saver import Saver
 from .._output.subscribers import Subscribers
 from .._rows.call_sites import CallSites
 from .._rows.table import Table
-from .._settings import Settings
+from .._settings import RUN_VARIABLE, Settings
 from .._steps.collector import Collections
 from .._steps.reader import Reader
 from ..backends import Backend
@@ -34,6 +34,7 @@ from .threads import Threads
 
 if TYPE_CHECKING:
     from .._monitor.thread import Monitor
+    from .._spool import Spool
 
 
 class State:
@@ -42,7 +43,7 @@ class State:
         *("notices", "settings", "selector", "job", "ranges"),
         *("guard", "this_thread", "devices", "routes", "table", "log", "reader", "subscribers"),
         *("monitor", "recorder", "saver", "lifecycle", "current", "threads", "is_observed"),
-        "_exiting_before",
+        *("_exiting_before", "_spool"),
     )
 
     def __init__(self) -> None:
@@ -53,7 +54,7 @@ class State:
             Collections(),
         )
         self._configure()
-        self._start_recording(origin.began, set())
+        self._start_recording(origin.began, set(), is_child=bool(self._spool) and is_spawned())
 
     def renew(self) -> None:
         """Start afresh, as a new process would. Tests do this."""
@@ -69,6 +70,11 @@ class State:
         self.settings.read_environment(os.environ, origin.folder)
         self.selector = Selector(Registry(), self.notices)
         self.job, self.ranges = Job(), Ranges()
+        self._spool: Spool | None = None
+        if os.environ.get(RUN_VARIABLE):
+            from .._spool import from_environment
+
+            self._spool = from_environment()
 
     def _start_recording(
         self, began: float, unusable: set[type[Backend]], is_child: bool = False
@@ -97,7 +103,7 @@ class State:
             monitor,
             self.job,
         )
-        self.saver = Saver(settings, recorder, self.job)
+        self.saver = Saver(settings, recorder, monitor, self.job, self._spool)
         self.lifecycle = Lifecycle(settings, notices, guard, recorder, self.saver, monitor)
         self.current: ContextVar[Any] = ContextVar("devtimer_span", default=None)
         self.threads = Threads(self.current)
@@ -105,17 +111,17 @@ class State:
         self.refresh()
 
     def _new_monitor(self) -> Monitor:
-        import ctypes  # noqa: F401  # the monitor's thread must import nothing
-
+        from .._monitor.alarm import Alarm
         from .._monitor.probes import Probes
         from .._monitor.program import WatchedProgram
         from .._monitor.thread import Monitor
         from .._monitor.watchdog import Watchdog
 
         self.selector.registry.adapters()
-        program = WatchedProgram(self.log, self.reader, self.recorder.read, self.job.rank)
+        program = WatchedProgram(self.log, self.reader, self.recorder.read)
         probes = Probes(self.guard, self.devices, self.routes, self.selector, self.exit_before)
-        watchdog = Watchdog(self.settings, probes, program, self.lifecycle.save_now)
+        alarm = Alarm(self._spool, self.job.rank, self.lifecycle.save_now)
+        watchdog = Watchdog(self.settings, probes, program, alarm)
         return Monitor(self.settings, self.notices, probes, program, watchdog)
 
     def refresh(self) -> None:
@@ -142,8 +148,7 @@ class State:
             atexit.register(self.finish)  # the last hook to be registered runs first
 
     def finish(self) -> None:
-        self.monitor.is_held_back = True
-        self.monitor.stop()
+        self.monitor.finish()
         self.lifecycle.finish()
 
     def leave(self) -> None:
@@ -169,7 +174,10 @@ class State:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(holders))
         self.notices.waiting.clear()
         self.finalisers.collecting.clear()
-        has_phases = self.log.has_phases
+        has_phases, self._spool = (
+            self.log.has_phases,
+            self._spool and self._spool.for_a_forked_child(),
+        )
         self._start_recording(origin.began, self.devices.mark_as_inherited(), is_child=True)
         if has_phases:
             self.log.has_phases = True

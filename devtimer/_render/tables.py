@@ -92,16 +92,18 @@ def code_lines(diagnosis: Diagnosis, most: int) -> Iterator[Rows]:
 
 
 def stacks(hang: Hang) -> Iterator[Rows]:
-    """The first culprit's stack or, without a culprit, that of the first rank with a stall."""
+    """The stacks of the first culprit, or else the first stalled rank, and of its workers."""
     for rank, _, stall in (hang.culprits or [each for each in hang.ranks if each.stall])[:1]:
         if stall is not None and stall.stack:
-            frames = [
-                frame
-                for at, frame in enumerate(stall.stack)
-                if at >= len(stall.stack) - _MOST_FRAMES or at == stall.own
-            ]
-            heading = [f"rank {rank}'s stack, innermost last", "code"]
-            yield [heading, *([_place(frame), frame.text] for frame in frames)]
+            yield _stack(f"rank {rank}'s stack", stall.stack, stall.own)
+            for worker in stall.workers:
+                if worker.stack:
+                    yield _stack(f"its worker {worker.pid}'s stack", worker.stack, worker.own)
+
+
+def _stack(title: str, stack: list[Frame], own: int | None) -> Rows:
+    shown = [f for at, f in enumerate(stack) if at >= len(stack) - _MOST_FRAMES or at == own]
+    return [[f"{title}, innermost last", "code"], *([_place(each), each.text] for each in shown)]
 
 
 def spreads(summary: Summary) -> Rows:

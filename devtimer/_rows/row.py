@@ -36,6 +36,10 @@ class _Sum(Statistics):
             setattr(twin, name, getattr(self, name))
         return twin
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It leaves the process as plain statistics."""
+        return Statistics, (), (None, {name: getattr(self, name) for name in Statistics.__slots__})
+
 
 class Row:
     """Each span gives its row's ledger one entry.

@@ -1,5 +1,5 @@
 """Adapters: the contract, the registry and one module per runtime."""
 
-from ._contract import Backend
+from ._contract import Backend, MonitorCalls
 
-__all__ = ["Backend"]
+__all__ = ["Backend", "MonitorCalls"]

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._patches import Patches
+from ._driver import loaded_functions
 
 T = TypeVar("T")
 
@@ -30,7 +30,6 @@ _WAYS = (
     ("cupy.cuda.stream", "Stream", "begin_capture", "end_capture"),
     ("cupy.cuda.stream", "ExternalStream", "begin_capture", "end_capture"),
 )
-_RUNTIMES = ("libcuda.so.1", *(f"libamdhip64.so{version}" for version in ("", ".5", ".6", ".7")))
 _RELAXED = 2
 _PATIENCE = 5.0  # for the thread to come out of the runtime
 
@@ -99,9 +98,5 @@ class Captures:
         """Tell the runtimes that the caller's polls do not concern other libraries' captures."""
         import ctypes
 
-        for name in _RUNTIMES if hasattr(os, "RTLD_NOLOAD") else ("nvcuda.dll",):
-            with contextlib.suppress(OSError):
-                library = ctypes.CDLL(name, getattr(os, "RTLD_NOLOAD", 0))
-                for prefix in "cu", "cuda", "hip":
-                    if call := getattr(library, f"{prefix}ThreadExchangeStreamCaptureMode", None):
-                        call(ctypes.byref(ctypes.c_int(_RELAXED)))
+        for exchange in loaded_functions("ThreadExchangeStreamCaptureMode"):
+            exchange(ctypes.byref(ctypes.c_int(_RELAXED)))

@@ -5,9 +5,17 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from .._errors import DeviceUnavailableError
+
+
+class MonitorCalls(NamedTuple):
+    """How the monitor's thread watches one stream. None of these may keep the GIL if it blocks."""
+
+    record: Callable[[], Any] | None  # None if a marker would make other streams wait
+    is_done: Callable[[Any], object]  # for any of the adapter's markers
+    is_idle: Callable[[], object] | None = None  # it queues nothing; needed without `record`
 
 
 class Backend(ABC):
@@ -276,4 +284,8 @@ class Backend(ABC):
 
         It is asked for before each batch of readings, by the thread that will read them.
         """
+        return None
+
+    def quick_monitor_calls(self, stream: Any) -> MonitorCalls | None:
+        """`record` and `is_done` for the monitor's thread, which asks for them again and again."""
         return None

@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import DeviceUnavailableError, describe
-from . import _cupy_devices, _place_keys
+from . import _cupy_devices, _driver, _place_keys
 from ._caches import flush_size
-from ._contract import Backend
+from ._contract import Backend, MonitorCalls
 
 _NOT_READY = 600
-_PER_THREAD_STREAM = 2
+_LEGACY_STREAMS, _PER_THREAD_STREAM = (0, 1), 2
 _MOST_RELAYS = 64
 _TEST_BYTES = 64 << 20
 
@@ -147,10 +147,14 @@ class CupyBackend(Backend):
         )
 
     def record(self, stream: Any) -> _Event:
+        marker = self._new_marker()
+        self.record_again(marker, stream)
+        return marker
+
+    def _new_marker(self) -> _Event:
         event = self._on_device(self._cuda.Event)
         marker = _Event(event.ptr)
         marker.owner = event
-        self.record_again(marker, stream)
         return marker
 
     def record_again(self, marker: _Event, stream: Any) -> None:
@@ -237,6 +241,25 @@ class CupyBackend(Backend):
     def prepare_monitor_thread(self) -> bool:
         self._runtime.setDevice(self.index)  # or switching back would start device 0
         return True
+
+    def quick_monitor_calls(self, stream: Any) -> MonitorCalls:
+        def call(name: str, *handles: int, otherwise: Callable[[], object]) -> bool:
+            if self._get_device() != self.index:
+                self._runtime.setDevice(self.index)
+            return _driver.call(name, self._is_hip, *handles, otherwise=otherwise)
+
+        def record() -> _Event:
+            marker = self._new_marker()
+            otherwise = functools.partial(self.record_again, marker, stream)
+            call("EventRecord", marker, stream.ptr, otherwise=otherwise)
+            return marker
+
+        # Every blocking stream waits for a marker on the legacy one, and that marker for them all.
+        return MonitorCalls(
+            None if stream.ptr in _LEGACY_STREAMS else record,
+            lambda marker: call("EventQuery", marker, otherwise=lambda: self.is_done(marker)),
+            lambda: call("StreamQuery", stream.ptr, otherwise=lambda: stream.done),
+        )
 
     def launch_trivial(self, stream: Any) -> None:
         # A fill by the runtime, because a CuPy kernel would need the compiler.

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ._contract import Backend
+from ._contract import Backend, MonitorCalls
 from ._place_keys import PlaceKey
 from ._registry import definer
 
@@ -22,6 +22,7 @@ _STANDS_FOR = {
     "quick_record_again": ("record", "record_again"),
     "quick_is_done": ("record", "is_done"),
     "quick_elapsed": ("record", "elapsed"),
+    "quick_monitor_calls": ("record", "is_done"),
     "markers_finish_in_order": ("record", "is_done"),
 }
 
@@ -77,6 +78,10 @@ class Calls:
         backend = self.backend
         quick: Callable[[], object] | None = self._short_cut("quick_is_capturing", stream)
         return quick or (lambda: backend.is_capturing(stream))
+
+    def for_the_monitor(self, stream: Any) -> MonitorCalls:
+        quick: MonitorCalls | None = self._short_cut("quick_monitor_calls", stream)
+        return quick or MonitorCalls(lambda: self.backend.record(stream), self.is_done)
 
     def whereabouts(self, any_device: bool) -> Callable[[], Hashable]:
         """A function that gives a key for the current stream, or None if that is on another device.

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import DeviceUnavailableError
+from . import _driver
+from ._contract import MonitorCalls
 from ._torch import TorchBackend
 
 _BINDINGS = {
@@ -15,6 +17,8 @@ _BINDINGS = {
     "_current_is_capturing": "_cuda_isCurrentStreamCapturing",
     "_event_class": "_CudaEventBase",
 }
+# The streams of these libraries, unlike torch's, wait for the default stream, and it for them.
+_MAKE_BLOCKING_STREAMS = ("cupy", "numba.cuda", "pycuda", "warp", "tensorrt")
 
 
 def _is_started(index: int) -> bool:
@@ -125,6 +129,21 @@ class TorchCudaBackend(TorchBackend):
 
     def quick_elapsed(self) -> tuple[Callable[[Any, Any], float], float]:
         return self._event_class.elapsed_time, 1e-3
+
+    def quick_monitor_calls(self, stream: Any) -> MonitorCalls:
+        is_hip = bool(self._torch.version.hip)
+
+        def is_idle() -> bool:
+            if self._runtime.current_device() != self.index:  # each device has a default stream
+                self._runtime.set_device(self.index)
+            return _driver.call("StreamQuery", is_hip, stream.cuda_stream, otherwise=stream.query)
+
+        def is_done(marker: Any) -> bool:
+            return _driver.call("EventQuery", is_hip, marker.cuda_event, otherwise=marker.query)
+
+        may_mark = stream.cuda_stream or sys.modules.keys().isdisjoint(_MAKE_BLOCKING_STREAMS)
+        record = functools.partial(self.record, stream) if may_mark else None
+        return MonitorCalls(record, is_done, is_idle)
 
     def _queue_test_work(self, amount: int) -> None:
         if hasattr(self._runtime, "_sleep"):  # it needs no memory

@@ -24,6 +24,7 @@ class Finding(NamedTuple):
 
 _SOURCES: list[tuple[str, Urgency, Callable[[Analysis], Iterable[str]]]] = [
     ("clock", Urgency.ALARM, gaps.bad_clocks),
+    ("standstill", Urgency.ALARM, speed.standing_stalls),
     ("straggler", Urgency.NOTE, speed.stragglers),
     ("imbalance", Urgency.NOTE, speed.imbalance),
     ("drift", Urgency.NOTE, speed.drift),

@@ -95,7 +95,14 @@ def missing_spans(analysis: Analysis) -> Iterator[str]:
     if dropped := sum(process.dropped for process in processes):
         records = "1 record" if dropped == 1 else f"{dropped} records"
         yield f"Subscribers never got {records}, because too many were waiting."
-    if early := {f"rank {each.rank}": None for each in processes if each.periodic}:
+    if early := {
+        f"rank {each.rank}": None for each in processes if each.periodic and not each.died
+    }:
         yield f"Saved while still running, so later spans are missing: {some(early)}."
+    if died := {f"rank {each.rank}": None for each in processes if each.died}:
+        yield (
+            "A process ended without saving, as in a kill or a crash, so its last spans are "
+            f"missing: {some(died)}."
+        )
     if ended := {f"rank {each.rank}": None for each in processes if each.cut_short}:
         yield f"Ended by a signal or an error, so any open spans are missing: {some(ended)}."

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ..._records import STEP, where
 from ..._text import duration, long_duration, quantity, size, some
 from ..analysis import Analysis
-from ..hangs import place_of, standing_stall
+from ..hangs import at_work, latest_of_each_rank, place_of, standing_stall
 from ..throughput import counted_in, memory_of
 
 _MOST_NAMED, _MOST_SLOW_STEPS = 5, 3
@@ -65,9 +65,31 @@ def changes(analysis: Analysis) -> Iterator[str]:
         yield f"Earlier changes, which the JSON report lists: {earlier}."
 
 
+def standing_stalls(analysis: Analysis) -> Iterator[str]:
+    """Those that make no hang, since something is at work."""
+    if analysis.hang:
+        return
+    latest = latest_of_each_rank(analysis.processes).values()
+    stalls = [(process.rank, stall) for process in latest if (stall := standing_stall(process))]
+    for rank, stall in [each for each in stalls if each[1].is_unclear][:1]:
+        yield (
+            f"Rank {rank} has ended no span or step for {long_duration(stall.seconds)}"
+            f"{place_of(stall)}, but the job is computing. "
+            "That may be long work or an endless loop."
+        )
+    if waiting := [each for each in stalls if not each[1].is_unclear]:
+        (_, stall), ranks = waiting[0], some(str(rank) for rank, _ in waiting)
+        working = some(str(each.rank) for each in at_work(analysis.processes))
+        yield (
+            f"Rank {ranks} has waited for {long_duration(stall.seconds)}{place_of(stall)}, while "
+            f"rank {working} is at work."
+        )
+
+
 def past_stalls(analysis: Analysis) -> Iterator[str]:
     """The longest stall after which the job went on."""
     over = [(p.rank, s) for p in analysis.processes for s in p.stalls if s is not standing_stall(p)]
+    over = [(rank, stall) for rank, stall in over if not stall.is_unclear]
     if over:
         rank, stall = max(over, key=lambda each: (each[1].waiting == "no", each[1].seconds))
         yield (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -34,11 +34,11 @@ def is_collective(module: str, function: str) -> bool:
     return module.startswith("torch.distributed") and means_peers(function)
 
 
-def may_be_waiting(modules: Iterable[str], line: str) -> bool:
-    """`modules` are those of a stack's frames, innermost first, and `line` is the innermost's."""
+def may_be_waiting(modules: Iterable[str], callees: Collection[str]) -> bool:
+    """`modules` are those of a stack's frames, innermost first. That one calls `callees`."""
     inner = takewhile(lambda each: each.startswith(("torch", "devtimer")), modules)
     return has_process_group() and (
-        ".wait()" in line or any(each.startswith(_MAY_WAIT) for each in inner)
+        "wait" in callees or any(each.startswith(_MAY_WAIT) for each in inner)
     )
 
 

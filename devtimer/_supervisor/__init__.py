@@ -1,0 +1,1 @@
+"""`devtimer run`'s own process. It starts the job, and merges and judges what that sends."""

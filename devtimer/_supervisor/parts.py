@@ -1,0 +1,155 @@
+"""What the job's processes have sent, and the one profile that it makes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from collections import Counter
+from dataclasses import astuple, replace
+from operator import attrgetter
+
+from .. import _processes, _spool
+from .._analysis.data import Process, Run
+from .._analysis.stalls import Stall
+from .._notices import log_now
+from .._spool import Part
+from .._statistics import merged
+
+_LONGEST_EXIT = 60.0  # seconds in which a process that is exiting may save once more
+_began = attrgetter("began")
+
+
+def take_parts(folder: str) -> list[Part]:
+    """Each file is taken away as it is read, so a look costs only as much as is new."""
+    parts = []
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            if name.endswith(_spool.PART):
+                os.replace(os.path.join(folder, name), taken := os.path.join(folder, "taken"))
+                try:
+                    parts.append(_spool.read_part(taken))
+                except (pickle.UnpicklingError, EOFError, AttributeError, PermissionError) as error:
+                    log_now("ERROR", f"devtimer has left out a process's profile: {error}")
+    return parts
+
+
+def has_measured(part: Part) -> bool:
+    """Whether it has had a span, a step, a count or a device."""
+    process = part.process
+    has_open_span = bool(part.standstill and part.standstill.has_spans)
+    return has_open_span or bool(process.still_running) or not replace(process, stalls=[]).is_empty
+
+
+class Parts:
+    """Its size depends on the processes that live or that took steps, and not on all there were."""
+
+    def __init__(self) -> None:
+        self.live: dict[str, Part] = {}
+        self.heard_at: dict[str, float] = {}
+        self._ended: dict[str, Part] = {}
+        self._ended_workers: dict[int, Process] = {}  # for each rank, their sum
+        self._empty: dict[int, Process] = {}  # for each rank, one that ended and measured nothing
+
+    def gone(self) -> set[str]:
+        """Ask this before taking the parts, since a process may send its last one and then end."""
+        here = _processes.machine()
+        return {
+            k for k, p in self.live.items() if p.machine == here and _processes.has_ended(p.pid)
+        }
+
+    def update(self, parts: list[Part], gone: set[str], now: float) -> None:
+        for part in parts:
+            self.live[part.key], self.heard_at[part.key] = part, now
+        newest = {(part.machine, part.pid): part for part in sorted(self.live.values(), key=_began)}
+        for key, part in list(self.live.items()):
+            part.process.is_helper |= self._works_for_an_ancestor(part)
+            has_called_exec = newest[part.machine, part.pid] is not part
+            is_unseen = part.machine != _processes.machine() or os.name != "posix"
+            has_left = not part.process.periodic and now - self.heard_at[key] > _LONGEST_EXIT
+            if key in gone or has_called_exec or (is_unseen and has_left):
+                self._end(part)
+
+    def end_all(self) -> None:
+        """The command has ended. Only a process that has left the job can still be running."""
+        for part in list(self.live.values()):
+            if not part.process.periodic:
+                self._end(part)
+
+    def _works_for_an_ancestor(self, part: Part) -> bool:
+        """A measured process below one that measures nothing is the job, and that is a launcher."""
+        above = filter(None, map(self.live.get, part.ancestors))
+        return any(
+            (each.process.rank, each.process.size) == (part.process.rank, part.process.size)
+            and (has_measured(each) or not has_measured(part))
+            for each in above
+        )
+
+    def _end(self, part: Part) -> None:
+        del self.live[part.key], self.heard_at[part.key]
+        process = part.process
+        process.died = process.periodic
+        if not (has_measured(part) or process.stalls):
+            if not process.is_helper:
+                self._empty[process.rank] = max(
+                    self._empty.get(process.rank, process), process, key=lambda each: each.size
+                )
+        elif process.is_helper and not (process.steps or process.samples):
+            earlier = self._ended_workers.get(process.rank)
+            self._ended_workers[process.rank] = _sum_of(earlier, process) if earlier else process
+        else:
+            self._ended[part.key] = part
+
+    def profile(self, leads: list[Part], stalls: dict[str, Stall]) -> list[Process]:
+        """`leads` are the live processes that stand for the job, and `stalls` the standing ones."""
+        parts = [*self._ended.values(), *self.live.values()]
+        kept = [part for part in parts if has_measured(part) or part.process.stalls]
+        processes = [_with_stall(part, stalls.get(part.key)) for part in sorted(kept, key=_began)]
+        processes += self._ended_workers.values()
+        # The state of a rank that has measured nothing matters only if there is a hang to explain.
+        is_hung = any(each.stalls for each in processes) or any(p.key in stalls for p in leads)
+        if is_hung or not processes:
+            keys = {part.key for part in kept}
+            processes += [_with_stall(p, stalls.get(p.key)) for p in leads if p.key not in keys]
+            ranks = {each.rank for each in processes if not each.is_helper}
+            processes += [
+                each
+                for rank, each in self._empty.items()
+                if rank not in ranks and (each.size > 1 or not processes)
+            ]
+        return sorted(processes, key=lambda each: (each.rank, each.is_helper))
+
+
+def _with_stall(part: Part, stall: Stall | None) -> Process:
+    """The process's own copy of a standing stall lacks its workers."""
+    if stall is None or not part.standstill or part.standstill.stall.began != stall.began:
+        return part.process
+    earlier = [each for each in part.process.stalls if each.began != stall.began]
+    return replace(part.process, stalls=[*earlier, stall])
+
+
+def _sum_of(earlier: Process, worker: Process) -> Process:
+    """Workers without steps, such as a loader's, are new in each epoch."""
+    rows = dict(earlier.rows)
+    for key, row in worker.rows.items():
+        rows[key] = merged([rows[key], row]) if key in rows else row
+    counts = Counter(earlier.counts)
+    counts.update(worker.counts)
+    clocks = {clock.device: clock for clock in (*earlier.clocks, *worker.clocks)}
+    clocks |= {clock.device: clock for clock in earlier.clocks if clock.fault}
+    runs = [astuple(each.run or Run(0.0)) for each in (earlier, worker)]
+    return replace(
+        worker,
+        rows=rows,
+        clocks=list(clocks.values()),
+        counts=dict(counts),
+        names=earlier.names | worker.names,
+        roles=earlier.roles | worker.roles,
+        run=Run(*map(sum, zip(*runs, strict=True))),
+        still_running=earlier.still_running + worker.still_running,
+        dropped=earlier.dropped + worker.dropped,
+        host_only=earlier.host_only and worker.host_only,
+        periodic=earlier.periodic or worker.periodic,
+        died=earlier.died or worker.died,
+        other_workers=earlier.other_workers + 1,
+    )
