@@ -32,11 +32,13 @@ test-xpu:
 	$(PYTHON) -m pytest -q -m xpu tests/adapters/test_xpu.py
 
 # dpctl 0.18 does not find its own libraries, and does not say that it needs those of 2025.0.
+# MALLOC_PERTURB_ makes a use of freed memory fail, where it would otherwise depend on luck.
 OLDEST := $(abspath $(VENV))-oldest-dpctl
 test-oldest-dpctl:
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet -r requirements-oldest-dpctl.txt
-	LD_LIBRARY_PATH=$(OLDEST)/lib $(OLDEST)/bin/python -m pytest -q tests/adapters/test_dpctl.py
+	MALLOC_PERTURB_=165 LD_LIBRARY_PATH=$(OLDEST)/lib \
+		$(OLDEST)/bin/python -m pytest -q tests/adapters/test_dpctl.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

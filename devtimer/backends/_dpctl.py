@@ -52,6 +52,16 @@ def _index_of(device: Any) -> int:
     return devices.index(device)
 
 
+@functools.cache
+def _scratch(context: Any, device: Any) -> tuple[Any, Any, int]:
+    """The arguments of a tiny copy. Nothing waits for such a copy, so they are never freed."""
+    import dpctl.memory
+
+    queue = dpctl.SyclQueue(context, device)
+    target, source = (dpctl.memory.MemoryUSMDevice(8, queue=queue) for _ in "ab")
+    return target, source, 1
+
+
 class DpctlBackend(Backend):
     kinds = ("xpu", "level_zero", "opencl")
     modules = ("dpctl",)
@@ -155,7 +165,6 @@ class DpctlBackend(Backend):
         # Before 0.20, dpctl may run on SYCL before 2025.2, whose barriers do not wait for the
         # events of another queue. A copy does.
         self._bridges_by_copy = [*map(int, self._dpctl.__version__.split(".")[:2])] < [0, 20]
-        self._scratch = functools.lru_cache(maxsize=64)(self._make_scratch)
 
     @property
     def label(self) -> None:
@@ -168,12 +177,6 @@ class DpctlBackend(Backend):
             )
         except self._dpctl.SyclQueueCreationError:  # the device cannot profile: stamps read 0
             return queue
-
-    def _make_scratch(self, queue: Any) -> tuple[Any, Any, int]:
-        import dpctl.memory
-
-        target, source = (dpctl.memory.MemoryUSMDevice(8, queue=queue) for _ in "ab")
-        return target, source, 1
 
     def current_stream(self) -> Any:
         if self._default_queue is None:
@@ -198,8 +201,9 @@ class DpctlBackend(Backend):
         # work behind the stamp.
         twin, reached = self._profiling_twin(stream), stream.submit_barrier()
         if self._bridges_by_copy:
-            event = twin.memcpy_async(*self._scratch(stream), [reached])
-            stream.memcpy_async(*self._scratch(stream), [event])
+            scratch = _scratch(stream.sycl_context, stream.sycl_device)
+            event = twin.memcpy_async(*scratch, [reached])
+            stream.memcpy_async(*scratch, [event])
             stream.submit_barrier()
         else:
             event = twin.submit_barrier([reached])

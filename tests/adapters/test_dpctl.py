@@ -8,7 +8,7 @@ import pytest
 from support import caught, output, python, rows
 
 import devtimer
-from devtimer.backends._dpctl import DpctlBackend
+from devtimer.backends._dpctl import DpctlBackend, _scratch
 from devtimer.testing import BackendConformance
 
 QUEUES = [(), ("in_order",), ("enable_profiling",), ("enable_profiling", "in_order")]
@@ -196,7 +196,8 @@ def test_later_work_stays_behind_a_bridged_marker(sycl):
     queue, adapter = dpnp.ones(1).sycl_queue, DpctlBackend()
     adapter.index = DpctlBackend.locate(queue)[0]
     adapter.open()
-    hold_the_twin, tiny = long_copy(dpctl, adapter._profiling_twin(queue)), adapter._scratch(queue)
+    hold_the_twin = long_copy(dpctl, adapter._profiling_twin(queue))
+    tiny = _scratch(queue.sycl_context, queue.sycl_device)
     for _ in range(3):
         hold_the_twin()
         marker = adapter.record(queue)
