@@ -216,7 +216,11 @@ class TorchBackend(Backend):
 
     def _holding_work(self) -> Callable[[int], object]:
         """A function that queues work in proportion to its argument, on the current stream."""
-        if hasattr(self._runtime, "_sleep"):
+        try:
+            self._runtime._sleep(1)
+        except Exception as error:  # older torch.xpu lacks it, and on some GPUs it raises
+            pass_on_if_from_signal_handler(error)
+        else:
             return self._runtime._sleep  # type: ignore[no-any-return]
         # With a stride of 0, a tensor is as long as one likes, and all of it is one word. The block
         # is large, because a small one could not be told from the program's own data.

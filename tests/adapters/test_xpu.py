@@ -120,3 +120,13 @@ def test_a_launch_is_hidden_wherever_the_clock_works(warm):
     hidden = devtimer.bench(behind_a_slow_launcher, "xpu", **options)
     assert hidden.host_time > 0.1
     assert hidden.median > 0.005
+
+
+def test_a_stream_is_held_though_sleep_raises(sycl, monkeypatch, tmp_path):
+    torch = xpu_doubles.install("torch-2.14", sycl[0], monkeypatch, tmp_path)
+    copies = []
+    monkeypatch.setattr(xpu_doubles.Tensor, "_queue_copies", lambda _, count: copies.append(count))
+    adapter = TorchXpuBackend()
+    adapter.open()
+    adapter.stream_holder(torch.xpu.current_stream())(0.02)
+    assert copies == [21]

@@ -1,10 +1,11 @@
-"""Stand-ins for three generations of torch.xpu, running on real SYCL queues.
+"""Stand-ins for four generations of torch.xpu, running on real SYCL queues.
 
 They keep each generation's quirks that matter to a timer, as read in its source:
 - IPEX 2.1: torch.xpu appears only once IPEX is imported. Event() ignores its keywords, and a
   second record grows a list inside the event, which this double treats as a failure.
 - torch 2.3 to 2.5: elapsed_time raises NotImplementedError, after its other checks.
 - torch 2.6: elapsed_time works, and needs enable_timing.
+- torch 2.14: as 2.6, but it has `_sleep`, which raises on a Max GPU as it does here.
 None takes `blocking`, and none checks the type of the stream given to record.
 """
 
@@ -15,6 +16,7 @@ import threading
 import types
 
 GENERATIONS = {"ipex-2.1": "2.1.0a0", "torch-2.4": "2.4.1+xpu", "torch-2.6": "2.6.0+xpu"}
+VERSIONS = GENERATIONS | {"torch-2.14": "2.14.0+xpu"}
 
 
 class Device:
@@ -79,6 +81,10 @@ def _event_class(generation, xpu, complete):
     return Event
 
 
+def _unsupported_sleep(cycles):
+    raise NotImplementedError("this device has no clock that a kernel can read")
+
+
 def _xpu_module(generation, dpctl):
     xpu = types.ModuleType("torch.xpu")
     ids, local, streams, initialized = itertools.count(), threading.local(), [], []
@@ -116,13 +122,15 @@ def _xpu_module(generation, dpctl):
     xpu.get_device_properties = lambda index: types.SimpleNamespace(
         name="Intel(R) Data Center GPU Max 1550", driver_version="1.3.27642"
     )
+    if generation == "torch-2.14":
+        xpu._sleep = _unsupported_sleep
     return xpu
 
 
 def install(generation, dpctl, monkeypatch, folder):
     """Put a double in torch's place, and return it."""
     torch = types.ModuleType("torch")
-    torch.__version__, torch.device, torch.Tensor = GENERATIONS[generation], Device, Tensor
+    torch.__version__, torch.device, torch.Tensor = VERSIONS[generation], Device, Tensor
     torch.empty, torch.Stream = Tensor, type("Stream", (), {})
     torch.int32 = "int32"
     torch.version = types.SimpleNamespace(cuda=None, hip=None)
