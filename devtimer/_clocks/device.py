@@ -109,11 +109,17 @@ class Device:
     def catch_up(self, stream: Any) -> bool:
         """Wait for the work that is queued on a stream. False if it outlasts our patience."""
         try:
+            return self.is_reached(stream)
+        except Exception as error:
+            self.failed(error)
+            return True
+
+    def is_reached(self, stream: Any) -> bool:
+        """The same wait, for a caller that wants the runtime's errors."""
+        try:
             round_trip(self.rig(stream))
         except StreamBusyError:
             return False
-        except Exception as error:
-            self.failed(error)
         return True
 
     def needs_warm_up(self, stream: Any) -> bool:

@@ -24,7 +24,7 @@ from .lane import Lane
 from .load import NO_OCCUPANCY, Occupancy
 from .locks import holding
 from .reading import END, Reading
-from .waiting import BlindLane, WaitingLane
+from .waiting import BlindLane, LazyLane, WaitingLane
 
 KEPT_LANES = 64  # idle streams beyond these are forgotten
 MOST_LANES = 4096
@@ -120,6 +120,8 @@ class Devices:
         if device.needs_warm_up(stream):
             device.warm_up(stream, device.catch_up(stream) if is_idle is None else is_idle)
         kind = Lane if device.backend.has_clock else WaitingLane
+        if device.backend.is_lazy:
+            kind = LazyLane
         if device.bridge_is_broken and device.backend.is_bridged(stream):
             kind = BlindLane
         lane = kind(device, stream, device.backend.stream_key(stream))

@@ -381,13 +381,13 @@ class Judge:
     def _confirm(self, cross_check: Mark) -> None:
         self._close_stretch()
         self._measure_tick(cross_check.seen)
-        confirmed, shortest = Verdict.OK, self._calibration.shortest
+        ok, unverified, shortest = Verdict.OK, Verdict.UNVERIFIED, self._calibration.shortest
         for reading in self.unconfirmed:
             if reading.verdict is None:
                 if reading.elapsed >= shortest:
-                    reading.verdict = confirmed
+                    reading.verdict = ok if reading.miss is None else unverified
                 else:
-                    reading.conclude(Verdict.UNVERIFIED, _FEW_TICKS)
+                    reading.conclude(unverified, _FEW_TICKS)
         self.unconfirmed = []
 
     def _close_stretch(self) -> None:

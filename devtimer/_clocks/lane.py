@@ -48,6 +48,8 @@ class Lane:
         self.pending: list[Mark] = []  # recorded and not yet judged, oldest first
         self.lock = threading.RLock()  # it keeps `pending` in the order of the stream
         self.poll_after = self.used_at = -math.inf
+        # For each `Lookout`, until when it need not look again, and what it found.
+        self.looks: dict[object, tuple[float, str | None]] = {}
         # These belong to `Devices`, which looks after lanes that spans have left.
         self.listed = False
         self.regular = False  # its stream was forgotten once, and came back

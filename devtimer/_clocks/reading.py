@@ -71,6 +71,7 @@ class Reading(Mark):
     __slots__ = (
         *("began", "outer", "pause", "paused", "fenced", "untimed", "row"),
         *("device_elapsed", "elapsed", "source", "inner", "bound", "cause", "verdict"),
+        "miss",
     )
 
     # These are written while the span is open.
@@ -80,6 +81,7 @@ class Reading(Mark):
     paused: list[Pause]  # only the reading of a pause has this: the pauses that it adds to
     fenced: bool  # the host waited for the stream at both ends
     untimed: float  # only with drain=True: how long the device stayed busy after its end
+    miss: str | None  # why it may have missed the span's work, so that it cannot be ok
     row: Any  # where it is counted, for a hang's report; the judge never looks at this
 
     # These are written by the judge.
@@ -96,7 +98,7 @@ class Reading(Mark):
         self.device_elapsed = self.elapsed = _NAN
         self.seen = self.inner = 0.0
         self.marker = self.start = self.verdict = self.cause = None
-        self.outer = self.bound = self.pause = None
+        self.outer = self.bound = self.pause = self.miss = None
         self.source = "none"
         self.fenced = False
         return self
@@ -114,6 +116,12 @@ class Reading(Mark):
         if self.verdict is None:
             self.cause = cause
             self.verdict = verdict
+
+    def note_miss(self, miss: str) -> None:
+        """Call this before the span has ended, since until then nobody has seen its verdict."""
+        self.miss = miss
+        if self.verdict is Verdict.OK:
+            self.verdict = Verdict.UNVERIFIED
 
     def lose(self, verdict: Verdict, error: Exception) -> None:
         """Conclude it without a figure, because the runtime raised an error."""
@@ -147,10 +155,15 @@ class Reading(Mark):
     def reason(self) -> str | None:
         if self.verdict is Verdict.OK:
             return None
-        cause = self.cause or (
-            "nothing contradicts the reading, but nothing has confirmed it yet"
-            if self.source != "none"
-            else "the span's end has not been seen, and the runtime may not be polled just now"
+        is_unverified = self.verdict is None or self.verdict is Verdict.UNVERIFIED
+        cause = (
+            (self.miss if is_unverified else None)
+            or self.cause
+            or (
+                "nothing contradicts the reading, but nothing has confirmed it yet"
+                if self.source != "none"
+                else "the span's end has not been seen, and the runtime may not be polled just now"
+            )
         )
         sentence = cause[0].upper() + cause[1:]
         if self.verdict is Verdict.SKIPPED:

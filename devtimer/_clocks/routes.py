@@ -5,6 +5,7 @@ such as which stream is current, and a table of the answers seen so far.
 """
 
 import sys
+import time
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from itertools import islice
@@ -15,9 +16,10 @@ from .._notices import Notices
 from ..backends import Backend
 from ..backends._cpu import CpuBackend
 from ..backends._place_keys import PlaceKey, by_value
+from ..backends._registry import overrides
 from ..backends._selection import ON_HOST, Choice, Selector
 from ..backends._shortcuts import place_key
-from .alternatives import Alternatives
+from .alternatives import Alternatives, Lookout, Schedule
 from .device import Device
 from .devices import Devices
 from .lane import Lane
@@ -63,22 +65,27 @@ class _Meaning(NamedTuple):
     """What a device string means, until the program imports one of the awaited modules."""
 
     choice: Choice
-    alternatives: list[Choice]
     awaited: tuple[str, ...]
 
 
 class Route:
     """The lanes that one set of a span's arguments has led to."""
 
-    __slots__ = ("adapter", "kept", "awaited", "flags", "on_host", "whereabouts", "lanes")
+    __slots__ = (
+        *("adapter", "kept", "awaited", "modules", "flags"),
+        *("on_host", "whereabouts", "lanes", "lookout", "unseen"),
+    )
     whereabouts: Callable[[], Hashable]  # the quick question, which may call a runtime
-    on_host: bool  # it leads to the host, so there is no need to ask
+    on_host: bool  # it leads to the host, and there is nothing to ask
+    lookout: Lookout | None  # if its spans left a choice to devtimer
 
     def __init__(self, adapter: type[Backend], kept: object, awaited: tuple[str, ...]) -> None:
         self.adapter = adapter
         self.kept = kept  # an object's id is a safe key only while the object lives
         self.awaited = awaited  # the route ends when one of these modules is imported
-        self.flags: tuple[Callable[[], object], ...] = ()  # or when one of these becomes true
+        self.modules = 0  # how many had been imported when none of those had
+        self.unseen: str | None = None  # on the host, a runtime that may be doing the work
+        self.flags: tuple[Callable[[], object], ...] = ()  # it also ends when one of these is true
         self.lanes: dict[Hashable, Lane | HostLane] = {}  # by the answer of `whereabouts`
 
 
@@ -93,6 +100,8 @@ class Routes:
         self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, Route]]] = {}  # for an object
         self._remembered = 0
         self._alternatives = Alternatives(selector, notices, self.open)
+        self._lookouts: dict[Hashable, Lookout] = {}
+        self._searches = Schedule()
         self._guess_has_failed = False
 
     def forget(self) -> None:
@@ -100,7 +109,7 @@ class Routes:
         self._meanings.clear()
         self.by_text.clear()
         self._by_type.clear()
-        self._alternatives.forget()
+        self._lookouts.clear()
 
     def recall(self, spec: Any, options: Options | None) -> Route | None:
         """The route for a span's arguments, if there is one. This calls no runtime."""
@@ -117,9 +126,10 @@ class Routes:
             return None
         if route is None:
             return None
-        for name in route.awaited:
-            if name in _modules:
+        if route.awaited and route.modules != (modules := len(_modules)):
+            if not _modules.keys().isdisjoint(route.awaited):
                 return None
+            route.modules = modules
         if route.flags:
             for maybe_in_use in route.flags:
                 if maybe_in_use():
@@ -173,7 +183,10 @@ class Routes:
         """The open device and the stream that a choice stands for just now."""
         index = choice.adapter.current_device() if choice.device is None else choice.device
         device = self._devices.open(choice.name, choice.adapter, index)
-        return device, device.backend.current_stream() if choice.stream is None else choice.stream
+        stream = choice.stream
+        if stream is None:
+            stream = self._selector.stream_in_use(choice.adapter, index)
+        return device, device.backend.current_stream() if stream is None else stream
 
     def device_behind(self, choice: Choice | None, error: Exception) -> Device | None:
         """The device to blame for an error from `open`, if its runtime has opened one before.
@@ -194,10 +207,7 @@ class Routes:
             )
 
     def resolve(self, spec: Any, options: Options = NO_OPTIONS) -> tuple[Device, Any]:
-        choice = self.choose(spec, options)
-        device, stream = self.open(choice)
-        self.look_at_alternatives(spec, options, choice, device, stream)
-        return device, stream
+        return self.open(self.choose(spec, options))
 
     def _meaning(self, text: str, backend: str | None) -> _Meaning:
         text = "".join(text)  # it may be a member of a StrEnum
@@ -206,39 +216,28 @@ class Routes:
             if len(self._meanings) >= _MOST_MEANINGS:
                 self._meanings.clear()
             choice = self._selector.by_text(text, backend)
-            ambiguous = backend is None and choice is not ON_HOST
-            alternatives = self._selector.alternatives(text, choice) if ambiguous else []
             awaited = self._selector.awaited_modules(text, backend)
-            meaning = self._meanings[text, backend] = _Meaning(choice, alternatives, awaited)
+            meaning = self._meanings[text, backend] = _Meaning(choice, awaited)
         return meaning
 
-    def look_at_alternatives(
-        self, spec: Any, options: Options, choice: Choice, device: Device, stream: Any
-    ) -> bool:
-        """Warn if the work seems to be elsewhere. Return whether to look again later."""
-        if options.stream is not None or choice is ON_HOST:
-            return False
-        is_open = spec is None or (isinstance(spec, str) and choice.device is None)
-        is_unsettled = is_open and self._alternatives.look_within(spec, device, stream)
-        if options.backend is not None:
-            return is_unsettled
-        if spec is None:  # even after the warning, an alternative may become the better choice
-            text, alternatives = None, self._selector.alternatives(None, choice)
-        elif isinstance(spec, str) and not self._alternatives.has_warned:
-            text, alternatives = spec, self._meaning(spec, None).alternatives
+    def lookout(self, spec: Any, options: Options, choice: Choice) -> Lookout | None:
+        """None for a span that has left no choice to devtimer."""
+        if choice.stream is not None:
+            return None
+        if spec is None or isinstance(spec, str):
+            text, backend = spec and "".join(spec), options.backend
+        elif overrides(choice.adapter, "stream_in_use"):  # an object names all but the stream
+            text, backend = f"{choice.name}:{choice.device}", choice.name
         else:
-            return is_unsettled
-        self._alternatives.look(text, alternatives, device, stream)
-        return is_unsettled or bool(alternatives)
+            return None
+        key = (text, backend, choice.adapter)
+        if (lookout := self._lookouts.get(key)) is None:
+            if len(self._lookouts) >= _MOST_MEANINGS:
+                self._lookouts.clear()
+            lookout = self._lookouts[key] = Lookout(self._alternatives, text, backend, choice)
+        return lookout
 
-    def remember(
-        self,
-        spec: Any,
-        options: Options,
-        choice: Choice,
-        lane: Lane | HostLane,
-        has_alternatives: bool = False,
-    ) -> None:
+    def remember(self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane) -> None:
         """Keep the route that a search has just taken, if a quick question can stand in for it."""
         if type(spec) is Guess and (spec := spec.thing) is None:
             return
@@ -254,6 +253,9 @@ class Routes:
         awaited: tuple[str, ...] = ()
         if spec is None or isinstance(spec, str):
             awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
+        is_host_by_default = spec is None and choice is ON_HOST
+        if is_host_by_default:
+            awaited += self._selector.awaited_on_host()
         if spec is not None and type(spec) is not str:
             key_of = by_value if isinstance(spec, str) else place_key(choice.adapter, spec) or id
             known = self._by_type.setdefault(type(spec), (key_of, {}))
@@ -269,10 +271,17 @@ class Routes:
             route.flags, whereabouts = self._selector.while_default(choice, whereabouts)
         if (place := whereabouts()) is not None:
             route.lanes[place] = lane
-        if has_alternatives:
-            whereabouts = self._alternatives.until_next_look(whereabouts)
-        route.whereabouts, route.on_host = whereabouts, lane is HOST_LANE and whereabouts is bool
+        route.unseen = self._selector.unseen_runtime() if is_host_by_default else None
+        route.lookout = lookout = None if lane is HOST_LANE else self.lookout(spec, options, choice)
+        if spec is None and lookout is not None and lookout.other_frameworks():
+            whereabouts = self._until_next_search(whereabouts)  # another may become the better one
+        route.whereabouts = whereabouts
+        route.on_host = lane is HOST_LANE and whereabouts is bool and route.unseen is None
         table[key] = route
+
+    def _until_next_search(self, ask: Callable[[], Hashable]) -> Callable[[], Hashable]:
+        due = self._searches.next_after(time.perf_counter())
+        return lambda: ask() if time.perf_counter() < due else None
 
     def _whereabouts(
         self, spec: Any, options: Options, choice: Choice, lane: Lane | HostLane
@@ -286,7 +295,10 @@ class Routes:
         if choice.stream is None:
             if lane.borrowed or not by_key:
                 return None
-            return lane.device.calls.whereabouts(any_device=choice.device is None)
+            ask = lane.device.calls.whereabouts(any_device=choice.device is None)
+            if overrides(choice.adapter, "stream_in_use"):
+                return partial(self._with_stream_in_use, ask, lane.backend)
+            return ask
         if choice.device is None or (options.stream is not None and not by_key):
             return None
         # A route may keep the lane's own stream alive, but never an array or another stream.
@@ -295,3 +307,7 @@ class Routes:
             return None
         # One borrowed object can mean a different stream in each thread.
         return partial(lane.backend.stream_key, lane.stream) if lane.borrowed else bool
+
+    def _with_stream_in_use(self, ask: Callable[[], Hashable], backend: Backend) -> Hashable:
+        place, stream = ask(), self._selector.stream_in_use(type(backend), backend.index)
+        return place if place is None or stream is None else (place, backend.stream_key(stream))

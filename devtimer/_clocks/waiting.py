@@ -16,6 +16,14 @@ _TOO_LONG = (
     "the runtime has no device clock, and a span had waited "
     f"{host.PATIENCE:.0f} s for it to fall idle"
 )
+_LAZY = (
+    "the runtime is lazy and has no device clock, so the host's clock timed the call and all the "
+    "work that its result still needed"
+)
+NO_RESULT = (
+    "the runtime is lazy, so the work may not have run yet; decorate a function that returns its "
+    "result, or compute the result inside a span on 'cpu'"
+)
 
 
 class WaitingLane(Lane):
@@ -62,6 +70,18 @@ class WaitingLane(Lane):
         if patient and self.device.settings.enabled:
             self.trust.gave_up_waiting(time.perf_counter())
         return False
+
+
+class LazyLane(WaitingLane):
+    """Nothing runs until a result is asked for, so a span without a result has no figure."""
+
+    _cause = _LAZY
+
+    def await_result(self, reading: Reading, stream: Any, result: object) -> None:
+        if result is None:
+            self.abandon(reading, NO_RESULT)
+        else:
+            super().await_result(reading, stream, result)
 
 
 class BlindLane(WaitingLane):

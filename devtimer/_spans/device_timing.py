@@ -6,6 +6,7 @@ import sys
 import time
 from typing import Any
 
+from .._clocks.alternatives import Lookout
 from .._clocks.devices import DeviceBusyError
 from .._clocks.guard import interrupted_an_import
 from .._clocks.lane import Lane
@@ -28,13 +29,14 @@ _modules = sys.modules
 
 
 class DeviceTiming:
-    __slots__ = ("_device", "_options", "_reading", "_lane", "_stream")
+    __slots__ = ("_device", "_options", "_reading", "_lane", "_stream", "_lookout")
 
     _device: Any  # as the program named it
     _options: Options | None
     _reading: Reading
     _lane: Lane | None  # None if it was skipped
     _stream: Any
+    _lookout: Lookout | None
 
     def _learn_device(self, label: str) -> None:
         """This is called before anything is recorded, if the device is not the expected one."""
@@ -55,7 +57,7 @@ class DeviceTiming:
                     for name in route.awaited:
                         lane = None if name in _modules else lane
                 if lane is not None and lane.listed:
-                    stream = lane.stream
+                    stream, self._lookout = lane.stream, route.lookout
                 else:
                     route = lane = None
                     kind, lane, stream = outside_dynamo(self._search)
@@ -112,8 +114,8 @@ class DeviceTiming:
                 lane = aside(lambda: state.devices.lane(device, stream, is_idle), in_guard=True)
             elif lane is None:
                 lane = state.devices.lane(device, stream)
-            has_alternatives = routes.look_at_alternatives(spec, options, choice, device, stream)
-            routes.remember(spec, options, choice, lane, has_alternatives)
+            self._lookout = routes.lookout(spec, options, choice)
+            routes.remember(spec, options, choice, lane)
         except DeviceBusyError as busy:
             self._skip(device.label if device else spec, str(busy))
         except Exception as error:
@@ -160,8 +162,12 @@ class DeviceTiming:
                 caller.inside = True
                 if not state.settings.enabled or lane.is_capturing():
                     lane.abandon(reading, _CAPTURING if state.settings.enabled else DISABLED)
-                elif lane.end(reading, self._stream, is_failing):
-                    state.devices.follow_up(lane, reading, is_failing)
+                else:
+                    if lane.end(reading, self._stream, is_failing):
+                        state.devices.follow_up(lane, reading, is_failing)
+                    lookout = self._lookout
+                    if lookout and (miss := lookout.look(lane, self._stream, reading.submitted)):
+                        reading.note_miss(miss)
                 if self._options is not None and not is_failing:
                     self._after_end(lane)
             except Exception as failure:

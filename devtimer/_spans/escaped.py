@@ -17,6 +17,7 @@ def untimed_after(lane: Lane, reading: Reading, stream: Any, path: str) -> float
     lane.wait_for(reading, math.inf)
     untimed = lane.device.leftover(stream)
     if untimed:
+        reading.note_miss("the device stayed busy after the span, with work on another stream")
         # The figure is rounded, so that Python's filter shows a span's warning a few times at most.
         at_least = duration(10 ** math.floor(math.log10(untimed)))
         state.notices.warn(

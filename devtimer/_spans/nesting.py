@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 ON_HOST, ON_DEVICE, SKIPPED, OFF = "on the host", "on a device", "skipped", "off"
 PAUSED = "on the host, with some of devtimer's own time to leave out"
 UNTIMED = "only counted"
+MISPLACED = "ended on the host, though its work may be on a device"
+
+QUIETLY = object()  # stands for an exception, so that no warning comes before the span is noted
 
 # Before Python 3.12 the collector can run a finaliser in the middle of `ContextVar.set`, and a
 # second `set` from that finaliser crashes the interpreter.

@@ -17,7 +17,18 @@ from .._process.state import state
 from .._roles import FETCH, OWN, PEERS
 from .._rows.row import Row
 from . import nesting
-from .nesting import ENDED, OFF, ON_DEVICE, ON_HOST, PAUSED, SKIPPED, UNHELD, UNTIMED
+from .nesting import (
+    ENDED,
+    MISPLACED,
+    OFF,
+    ON_DEVICE,
+    ON_HOST,
+    PAUSED,
+    QUIETLY,
+    SKIPPED,
+    UNHELD,
+    UNTIMED,
+)
 from .span import BaseSpan
 from .unending import hold_without_with
 from .upkeep import give_notices, upkeep
@@ -25,7 +36,6 @@ from .upkeep import give_notices, upkeep
 S = TypeVar("S", bound="ObservedSpan")
 
 LONGEST_OWN_WORK = 1e-3  # at a span's start; one that takes longer has waited for its device
-_QUIETLY = object()  # stands for an exception, so that no warning comes before the span is noted
 
 
 class ObservedSpan(BaseSpan):
@@ -114,7 +124,7 @@ class ObservedSpan(BaseSpan):
         if self._close_range is not None:
             self._close_range()
         interval: SpanInterval | None = getattr(self, "_interval", None)
-        exception = _QUIETLY if kind is None and self._kind is ON_HOST else kind
+        exception = QUIETLY if kind is None and self._kind is ON_HOST else kind
         if self._kind is UNTIMED:
             self._ended, self._exit = time.perf_counter(), ENDED
             self._row.untimed += 1
@@ -225,11 +235,11 @@ def _note_start(span: BaseSpan, interval: SpanInterval, thread: ThreadLog) -> No
 
 def _note_end(span: BaseSpan, interval: SpanInterval) -> None:
     reading = interval.reading
-    if reading is None:
+    if reading is None or span._kind is MISPLACED:
         interval.ended = left = span._ended
         if span._kind is not UNTIMED:
             interval.inner = span._inner
-            interval.paused = span._paused if span._kind is PAUSED else 0.0
+            interval.paused = getattr(span, "_paused", 0.0)
     elif reading.source == "host" or span._options is not None:  # it may have waited
         interval.ended = left = time.perf_counter()
     else:

@@ -17,7 +17,7 @@ from .._rows.row import Row
 from .._text import duration, printable
 from .._verdict import Verdict
 from .device_timing import DISABLED, DeviceTiming
-from .nesting import ENDED, OFF, ON_DEVICE, PAUSED, SKIPPED, UNTIMED
+from .nesting import ENDED, MISPLACED, OFF, ON_DEVICE, PAUSED, SKIPPED, UNTIMED
 
 _OUT_OF_SAMPLE = "the budget left its step untimed"
 
@@ -42,7 +42,7 @@ class SpanResults(DeviceTiming):
         """The reading as it stands."""
         if not self._has_ended():
             raise RuntimeError("this span has not ended; read it after its `with` block")
-        if self._kind is ON_DEVICE or self._kind is SKIPPED:
+        if self._kind is ON_DEVICE or self._kind is SKIPPED or self._kind is MISPLACED:
             return self._reading
         reading = Reading().blank()
         if self._kind is OFF:

@@ -16,8 +16,19 @@ from .._process.state import state
 from .._records import HOST
 from .._rows.row import Row
 from .._verdict import Verdict
-from . import escaped, nesting
-from .nesting import ENDED, OFF, ON_DEVICE, ON_HOST, PAUSED, SKIPPED, UNHELD, collecting
+from . import escaped, misplaced, nesting
+from .nesting import (
+    ENDED,
+    MISPLACED,
+    OFF,
+    ON_DEVICE,
+    ON_HOST,
+    PAUSED,
+    QUIETLY,
+    SKIPPED,
+    UNHELD,
+    collecting,
+)
 from .results import SpanResults
 from .unending import entering_generator, hold_without_with
 from .upkeep import give_notices
@@ -41,13 +52,14 @@ def _call_exit(span: BaseSpan, kind: object, error: object, traceback: object) -
 class BaseSpan(SpanResults, metaclass=_SpanType):
     """It has no `__init__`, to save a call. `observed.new_span` shows what its maker must set."""
 
-    __slots__ = ("_parent", "_above", "_inner", "_open_rows", "_interval")
+    __slots__ = ("_parent", "_above", "_inner", "_open_rows", "_interval", "_result")
 
     _parent: BaseSpan | None
     _above: Row  # the row that its own goes under
     _inner: float  # on the host, the time in its children
     _open_rows: frozenset[Row]  # in a recursion, the rows of the cycle that have a span open
     _interval: SpanInterval  # only a span that is in the log has this
+    _result: object  # what a decorated function on the host returned, until its span ends
     _may_recurse = True
 
     if TYPE_CHECKING:
@@ -85,8 +97,8 @@ class BaseSpan(SpanResults, metaclass=_SpanType):
             route = state.routes.recall(device, self._options)
             if (route is None or not route.on_host) and self._enter_device(route, above, row):
                 return self
-            if type(device) is not str:
-                self._device = None  # or the span would keep the user's tensor alive
+            if device is not None:
+                self._device = HOST  # or the span would keep the user's tensor alive
         elif device != HOST and self._enter_device(state.routes.by_text.get(device), above, row):
             return self
         if row is None or row.device is not HOST:
@@ -129,7 +141,12 @@ class BaseSpan(SpanResults, metaclass=_SpanType):
             row = self._row
             row.ended = self._ended = ended = time.perf_counter()
             entry = ended - self._began
-            if self._inner:
+            if self._device is None:
+                route = state.routes.recall(None, self._options)
+                if route is None or not route.on_host:
+                    entry = self._reading_if_misplaced(kind) or entry
+                self._result = None
+            if self._inner and self._kind is ON_HOST:
                 row.inner += self._inner if self._inner < entry else entry
         elif self._kind is ON_DEVICE:
             self._finish(kind is not None)
@@ -164,6 +181,10 @@ class BaseSpan(SpanResults, metaclass=_SpanType):
             ENDED()
         if self._kind is PAUSED:
             self._row.ended = self._ended = time.perf_counter()
+            reading = self._reading_if_misplaced(exception) if self._device is None else None
+            self._result = None
+            if reading is not None:
+                return reading
             self._row.inner += min(self._inner, self._host_seconds())
             return self._host_seconds()
         if self._kind is SKIPPED:
@@ -173,6 +194,20 @@ class BaseSpan(SpanResults, metaclass=_SpanType):
             return self._reading
         self._exit = ENDED
         return None
+
+    def _reading_if_misplaced(self, exception: object) -> Reading | None:
+        """For a span that named no device and fell on the host, at the end of its block."""
+        is_failing = exception is not None and exception is not QUIETLY
+        seconds, result = self._host_seconds(), getattr(self, "_result", None)
+        reading = misplaced.reading_for(self._options, seconds, self._ended, result, is_failing)
+        if reading is not None:
+            self._tell_parent(reading.seen - self._ended)  # the wait is not the parent's own time
+            self._row.ended = self._ended = reading.seen
+            reading.inner, reading.row = self._inner, self._row
+            self._reading, self._kind = reading, MISPLACED
+            if hasattr(self, "_interval"):
+                self._interval.reading = reading
+        return reading
 
     def _after_end(self, lane: Lane) -> None:
         reading = self._reading

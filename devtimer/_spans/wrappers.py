@@ -18,6 +18,7 @@ from .._frameworks.torch.scripting import is_a_device
 from .._process.state import state
 from .._verdict import Verdict
 from .generators import GeneratorCall
+from .nesting import ON_HOST, PAUSED
 from .observed import new_span
 from .span import BaseSpan
 
@@ -41,6 +42,8 @@ def await_result(span: BaseSpan, result: T) -> T:
             state.guard.call(lambda: lane.await_result(span._reading, span._stream, result))
         except Exception as error:
             span._reading.lose(Verdict.SKIPPED, lane.device.failed(error))
+    elif span._device is None and (span._kind is ON_HOST or span._kind is PAUSED):
+        span._result = result  # the call may have been the first use of such a device
     return result
 
 

@@ -25,6 +25,8 @@ class Backend(ABC):
             first use.
         has_clock: False if the runtime is known to have no clock. Its spans then wait at both
             ends, so `is_done`, `wait` or `drain` must cover the work queued before a marker.
+        is_lazy: True if nothing runs until a result is asked for. Only `wait_for_result` can then
+            show how long the work takes, so `has_clock` must be False.
         index: The device that this instance serves. It is set before `open` is called.
         reuses_markers: True if `record_again` is written.
         markers_finish_in_order: True if a marker that is done proves that all before it on its
@@ -36,6 +38,7 @@ class Backend(ABC):
     install_hint: ClassVar[str] = ""
     survives_fork: ClassVar[bool] = True
     has_clock: ClassVar[bool] = True
+    is_lazy: ClassVar[bool] = False
     index: int = 0
     reuses_markers: bool = False
     markers_finish_in_order: ClassVar[bool] = False
@@ -121,7 +124,7 @@ class Backend(ABC):
 
     @classmethod
     def stream_in_use(cls, index: int) -> Any:
-        """For a runtime with no current stream: the one to time when a span names no device."""
+        """For a runtime with no current stream: the one to time when a span names no stream."""
         return None
 
     @classmethod
@@ -163,9 +166,18 @@ class Backend(ABC):
     def work_elsewhere(self, stream: Any) -> str | None:
         """For a span that left the device to devtimer: a sign that its work is not on this stream.
 
-        Return a clause for a warning, or None to be asked again later, or "" if all is well.
+        Return a clause that gives the sign, or None if there is none yet, or "" if there will never
+        be one. While there is a sign, such spans are unverified.
         """
         return ""
+
+    def has_other_streams(self, stream: Any) -> bool:
+        """With `stream_in_use`: whether the program has put work on another stream of this device.
+
+        It is asked at the end of each span that named no stream, which is then unverified.
+        """
+        in_use = self.stream_in_use(self.index)
+        return in_use is not None and self.stream_key(in_use) != self.stream_key(stream)
 
     def is_borrowed(self, stream: Any) -> bool:
         """True if the stream may be gone, or mean another, once its span is over."""
@@ -191,7 +203,7 @@ class Backend(ABC):
         raise NotImplementedError
 
     def wait_for_result(self, value: object) -> None:  # noqa: B027
-        """Without a clock: wait for what a decorated function returned."""
+        """Without a clock: wait for what a decorated function returned, and compute it if lazy."""
 
     def prepare_monitor_thread(self) -> bool:
         """Called on the monitor's thread, before that thread records and polls markers.

@@ -184,8 +184,12 @@ class DpctlBackend(Backend):
         return stream
 
     def work_elsewhere(self, stream: Any) -> str | None:
-        others = [queue for queue in _dpctl_queues.with_work() if queue != stream]
-        return "the program has put work on another queue too" if others else None
+        others = [each for each in _dpctl_queues.with_work() if each.sycl_device != self._device]
+        return "the program has put work on another device" if others else None
+
+    def has_other_streams(self, stream: Any) -> bool:
+        others = (queue for queue in _dpctl_queues.with_work() if queue != stream)
+        return any(queue.sycl_device == self._device for queue in others)
 
     def is_bridged(self, stream: Any) -> bool:
         return not stream.has_enable_profiling

@@ -37,6 +37,10 @@ def _check(cls: object) -> type[Backend]:
     for attribute in "kinds", "modules":
         if isinstance(getattr(cls, attribute), str):
             raise TypeError(f"{cls.__name__}.{attribute} must be a tuple of strings, not a string")
+    if cls.is_lazy and (cls.has_clock or not overrides(cls, "wait_for_result")):
+        raise TypeError(
+            f"{cls.__name__} is lazy, so it must set has_clock = False and define wait_for_result"
+        )
     return cls
 
 

@@ -31,6 +31,8 @@ from ._shortcuts import in_use_flag
 _Candidate = tuple[str, type[Backend], "str | None", str]  # name, adapter, kind, selector
 # What code raises when a name that it relies on has gone. A missing driver raises none of these.
 _NAME_IS_GONE = (AttributeError, ImportError, LookupError, TypeError)
+# Runtimes with no built-in adapter, which a program imports only to use an accelerator.
+_OTHER_RUNTIMES = ("mlx.core", "torch_xla", "tinygrad", "pycuda.driver", "pyopencl")
 
 
 class Choice(NamedTuple):
@@ -112,6 +114,28 @@ class Selector:
             pass_on_if_from_signal_handler(error)
             return True
         return cls in self._at_work
+
+    def stream_in_use(self, cls: type[Backend], index: int) -> Any:
+        """None stands for the adapter's current stream."""
+        try:
+            return cls.stream_in_use(index)
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            return None
+
+    def unseen_runtime(self) -> str | None:
+        """An imported runtime whose use no adapter can see."""
+        adapters = self.registry.adapters()
+        seen = {
+            word.partition(".")[0]
+            for name, cls in adapters.items()
+            if overrides(cls, "initialized_device")
+            for word in (name, *cls.modules)
+        }
+        imported = (module for module in _OTHER_RUNTIMES if sys.modules.get(module) is not None)
+        unseen = [module for module in imported if module.partition(".")[0] not in seen]
+        unseen += [name for name, cls in adapters.items() if cls in self._unreadable]
+        return next(iter(unseen), None)
 
     def _could_not_tell(self, cls: type[Backend], error: Exception) -> None:
         pass_on_if_from_signal_handler(error)
@@ -215,6 +239,11 @@ class Selector:
         candidates = self._could_mean(text) if backend is None else self._serving(text, backend)
         return missing_modules(cls for _, cls, _, _ in candidates)
 
+    @staticmethod
+    def awaited_on_host() -> tuple[str, ...]:
+        """The modules whose import could change the answer of `unseen_runtime`."""
+        return tuple(module for module in _OTHER_RUNTIMES if module not in sys.modules)
+
     def _recognise(self, thing: object, adapters: Adapters) -> Choice | None:
         for name, cls in adapters.items():
             try:
@@ -254,8 +283,7 @@ class Selector:
         ]
         if started:
             at_work = (each for each in started if not started[1:] or self.is_at_work(each.adapter))
-            choice = next(at_work, started[0])
-            return choice._replace(stream=choice.adapter.stream_in_use(choice.device or 0))
+            return next(at_work, started[0])
         if backend is None:
             return ON_HOST
         return self.by_text(next(iter(self._named(backend))), backend)
@@ -278,7 +306,7 @@ class Selector:
 
         The first is a set of flags, which call no runtime, and one of which would be true. The
         second is a function in place of `ask`, which would give None. Neither shows that a runtime
-        which had only been started has been put to work; `Alternatives` looks for that.
+        which had only been started has been put to work; only a new search does.
         """
         adapter, index, device_in_use = choice.adapter, choice.device, self.device_in_use
         able = (c for c in self._imported(None).values() if overrides(c, "initialized_device"))
@@ -289,14 +317,11 @@ class Selector:
         }
         flagless = [cls for cls, flag in ahead.items() if flag is None or flag()]
         flags = tuple(f for c, f in ahead.items() if f and f is not bool and c not in flagless)
-        stream = choice.stream
 
         def ask_while_default() -> Hashable:
             for cls in flagless:
                 if device_in_use(cls) is not None:
                     return None
-            if stream is not None and adapter.stream_in_use(index or 0) is not stream:
-                return None
             return ask() if choice is ON_HOST or device_in_use(adapter) == index else None
 
         return flags, ask if choice is ON_HOST and not flagless else ask_while_default

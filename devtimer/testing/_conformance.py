@@ -10,7 +10,7 @@ import threading
 import time
 import unittest
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from .. import _api
@@ -21,7 +21,8 @@ from .._errors import BadClockWarning, DeviceUnavailableError
 from .._notices import Notices
 from .._process.state import state
 from .._settings import Settings
-from .._spans.timed import timed
+from .._spans.timed import Span, timed
+from .._spans.wrappers import await_result
 from ..backends import Backend
 from ..backends._registry import is_imported, overrides
 from ..backends._shortcuts import Calls, in_use_flag, offers, place_key
@@ -32,6 +33,11 @@ _SLACK = 25 * SLACK  # enough for the coarsest tick that devtimer accepts
 
 def _rig(adapter: Backend, stream: Any) -> Rig:
     return Rig(Calls(adapter), stream, Settings(Notices()))
+
+
+def _sleep_and_return() -> list[object]:
+    time.sleep(0.03)
+    return []  # a result with no arrays in it
 
 
 class BackendConformance:
@@ -52,8 +58,11 @@ class BackendConformance:
     can_time: ClassVar[bool] = True
     """False for a runtime whose `elapsed` raises NotImplementedError. `has_clock` implies it."""
 
-    def launch(self, adapter: Any, stream: Any) -> None:
-        """Queue at least 20 ms of work on the stream without waiting for it."""
+    def launch(self, adapter: Any, stream: Any) -> Any:
+        """Queue at least 20 ms of work on the stream without waiting for it.
+
+        For a lazy runtime, return the result that needs the work, and do not compute it.
+        """
         raise unittest.SkipTest("define launch() to test with device work")
 
     def another_stream(self, adapter: Any) -> Any:
@@ -136,6 +145,8 @@ class BackendConformance:
     def test_record_and_is_done_do_not_block(self) -> None:
         if not self.backend.has_clock and overrides(self.backend, "drain"):
             raise unittest.SkipTest("the adapter waits through drain(), so its markers need not")
+        if self.backend.is_lazy:
+            raise unittest.SkipTest("the runtime is lazy, so launch() queues nothing")
         adapter, stream = self._open_warm()
         is_done = Calls(adapter).is_done
         for _ in range(5):  # pre-emption can hide the work once, but not every time
@@ -303,11 +314,18 @@ class BackendConformance:
         finally:
             _api.unregister_backend(_NAME)
 
+    def _span_around(self, device: str, work: Callable[[], object]) -> Span:
+        """A lazy runtime's span is given the result, as a decorated function's is."""
+        with timed(device, _NAME) as span:
+            result = work()
+            if self.backend.is_lazy:
+                await_result(span, result)
+        return span
+
     def test_spans_are_checked_end_to_end(self) -> None:
         self._open()
         with self._registered() as device:
-            with timed(device, _NAME) as span:
-                time.sleep(0.03)
+            span = self._span_around(device, _sleep_and_return)
             is_bad = self.backend.has_clock and not self.can_time
             assert (span.verdict == "bad") == is_bad, span.reason
             assert span.elapsed > 0.02, span.reason
@@ -317,11 +335,12 @@ class BackendConformance:
         with self._registered() as device:
             opened, stream = state.routes.resolve(device)
             for _ in range(2):  # the first launch may compile, which would pass for work
-                with timed(device, _NAME) as span:
-                    self.launch(opened.backend, stream)
+                span = self._span_around(device, lambda: self.launch(opened.backend, stream))
             assert span.elapsed > 0.015, (
                 f"a span around launch() read {span.elapsed:.3g} s. Its end must wait for the "
-                "work, through is_done(), wait() or drain(), even if the runtime has no clock"
+                "work, through is_done(), wait() or drain(), even if the runtime has no clock. "
+                "If nothing runs until a result is asked for, set is_lazy = True, compute the "
+                "result in wait_for_result(), and return it from launch()"
             )
 
     # The short cuts. Each must agree with the plain method that it stands for.

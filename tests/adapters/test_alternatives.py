@@ -80,7 +80,7 @@ def test_a_name_that_has_gone_is_announced_once(framework):
             enter(name="work")
     (warning,) = warnings
     assert "cannot tell whether the program uses moved (AttributeError" in warning
-    assert rows()["work"]["device"] == "cpu"
+    assert (rows()["work"]["device"], rows()["work"]["unverified"]) == ("cpu", 3)
 
 
 def test_real_jax_is_a_alternative_only_once_it_has_arrays():

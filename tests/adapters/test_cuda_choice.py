@@ -109,6 +109,25 @@ def test_a_gpu_0_that_was_only_started_is_passed_over_or_named(gpu, cudasim, sta
     assert in_new_process(gpu, code).split() in (passed_over, named)
 
 
+def test_a_span_around_the_first_use_of_a_gpu_includes_its_work(gpu, cudasim):
+    code = """
+        with devtimer.timed() as span:
+            x = gpu.array(0)
+            gpu.launch(0.3)
+        print(span.verdict, span.elapsed - span.host_elapsed > 0.1, "first used" in span.reason)
+    """
+    assert in_new_process(gpu, code) == "unverified True True"
+
+
+def test_a_span_on_a_gpu_without_the_programs_data_is_not_ok(gpu, cudasim):
+    code = """
+        with devtimer.timed(gpu.adapter) as span:
+            x = gpu.array(1)
+        print(span.verdict, "data only on device 1" in span.reason)
+    """
+    assert in_new_process(gpu, code) == "unverified True"
+
+
 def test_a_span_in_a_finaliser_does_not_hold_up_the_exit(gpu, cudasim):
     code = """
         x = gpu.array(1)

@@ -285,3 +285,22 @@ def test_work_on_two_queues_is_pointed_out_once(sycl):
     """
     first, warning, last = output(python(code)).splitlines()
     assert (first, "work on another queue too" in warning, last) == ("stage", True, "stage")
+
+
+@pytest.mark.parametrize("spec", ["'dpctl'", "'dpctl:' + device.filter_string", "device", "None"])
+def test_a_span_that_names_no_queue_follows_the_programs_queues(sycl, spec):
+    code = f"""
+        import dpctl, dpnp, devtimer
+        device = dpctl.SyclDevice()
+        own = dpctl.SyclQueue(device, property=["enable_profiling", "in_order"])
+        for queue in own, own, None, own:
+            with devtimer.timed({spec}) as span:
+                dpnp.ones(4, sycl_queue=queue)
+            lane, reason = getattr(span, "_lane", None), span.reason or ""
+            print(bool(lane) and lane.stream == own, "other queues" in reason or "first" in reason)
+        with devtimer.timed(own) as span: pass
+        print("other queues" in (span.reason or ""))
+    """
+    first_use, alone, second_queue, afterwards, named = output(python(code)).splitlines()
+    assert (first_use, alone, second_queue) == ("False True", "True False", "True True")
+    assert (afterwards, named) == ("False True", "False")

@@ -14,6 +14,7 @@ def test_work_on_another_stream_shows_as_untimed(sim):
         sim.launch(250e-6, "side")
     assert span.elapsed < 10e-6
     assert 200e-6 < span.untimed < 350e-6
+    assert (span.verdict, "another stream" in span.reason) == ("unverified", True)
     assert len(warnings) == 1
     assert "'kernel'" in warnings[0]
 
