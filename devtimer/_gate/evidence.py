@@ -90,11 +90,8 @@ class Evidence:
 
     @property
     def is_settled(self) -> bool:
-        """A first run settles it only if it leaves a slowdown well short of the threshold."""
+        """One run never settles it, as a process that happens to be fast can hide a slowdown."""
         is_well_short = self._ratio <= 1 + self._threshold / 2
-        if len(self.runs) == 1:
-            (run,) = self.runs
-            return is_well_short and _vote(run) == "same" and not may_hide_a_slowdown(run)
         most = _ENOUGH_RUNS if is_well_short else _MOST_IF_SLOWER
         return len(self.runs) >= most or self._standing()[1] >= _LEAD
 

@@ -29,7 +29,8 @@ def decide(rng, factors, pairs=100, slow_share=0.0, summary=PLAIN, slow_factor=3
 @pytest.mark.parametrize(
     ("factors", "expected"),
     [
-        ([1], ("same", 1)),
+        ([1, 1], ("same", 2)),
+        ([1, *[1.2] * 15], ("slower", 6)),  # one lucky process passes nothing
         ([2, 2], ("slower", 2)),
         ([1.1, 1.1, 1.1], ("slower", 3)),  # a small change needs more to stand out
         ([0.9, 0.9, 0.9], ("faster", 3)),
