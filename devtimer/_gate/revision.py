@@ -15,6 +15,7 @@ from .side import BoundCall
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _SOURCE_FOLDERS = (".", "src", "lib", "python")
+_GENERATED = ("_version.py", "version.py", "__version__.py")  # by build tools
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
@@ -40,6 +41,15 @@ def _check_out(repository: Path, commit: str, target: Path, index: Path) -> None
             _check_out(repository / path, about.split()[1], target / path, index)
 
 
+def _lend_generated_files(work: Path, tree: Path) -> None:
+    """git does not have them, and a package that imports one would not load without it."""
+    for folder, _, _ in os.walk(tree):
+        for copy in (Path(folder, name) for name in _GENERATED):
+            original = work / copy.relative_to(tree)
+            if original.is_file() and not os.path.lexists(copy):
+                shutil.copy(original, copy)
+
+
 class Revision:
     def __init__(self, folder: Path, ref: str, scratch: Path) -> None:
         """`scratch` is an empty folder, which the caller removes afterwards."""
@@ -59,6 +69,7 @@ class Revision:
         self._trees = {"old": self._scratch / "old" / self._work.name, "new": self._work}
         self._trees["old"].mkdir(parents=True)
         _check_out(self._work, self.commit, self._trees["old"], self._scratch / "index")
+        _lend_generated_files(self._work, self._trees["old"])
 
     def _importable_names(self) -> Iterator[str]:
         """The project's own top-level modules and packages."""

@@ -19,8 +19,6 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-_GENERATED = ("_version.py", "version.py")  # build tools write these, and git does not have them
-
 
 def _is_in(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
@@ -72,8 +70,6 @@ class Redirector:
         folder = os.path.dirname(folder) if file.startswith("__init__.") else folder
         if found := PathFinder.find_spec(name, [folder]):
             return found
-        if file in _GENERATED:
-            return spec
         raise ModuleNotFoundError(
             f"No module named {name!r} in the git revision. If it has to be built, build both "
             "checkouts and use `devtimer compare --run`",
@@ -83,7 +79,7 @@ class Redirector:
     def _is_stray(self, name: str, file: str) -> bool:
         real = os.path.realpath(file)
         if self.moved(real):
-            return os.path.basename(real) not in _GENERATED
+            return True
         is_the_projects = name.partition(".")[0] in self._plan["names"] or real in self._files
         is_installed = any(_is_in(real, p) for p in self._foreign if p != self._plan["scratch"])
         return is_the_projects and (is_installed or not _is_in(real, self._tree))

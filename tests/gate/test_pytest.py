@@ -230,3 +230,18 @@ def test_against_refuses_what_pip_copied_from_any_layout(project, pytest_in, tmp
     (info / "direct_url.json").write_text(json.dumps({"url": project.as_uri(), "dir_info": {}}))
     assert pytest_in("--devtimer-against=HEAD", cwd=project, path=[site]) == 1
     assert "and not from the revision" in pytest_in.text
+
+
+@pytest.mark.parametrize("install", ["path", "finder"])
+def test_against_lends_the_revision_a_generated_version_file(project, pytest_in, tmp_path, install):
+    package = project / "src/my_kernels"
+    (project / ".gitignore").write_text("_version.py\n")
+    (package / "_version.py").write_text("version = '1.0'\n")
+    (package / "__init__.py").write_text("from .naps import *\nfrom ._version import version\n")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "second")
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(FINDER.format(str(package / "__init__.py")))
+    path = [site if install == "finder" else project / "src"]
+    status = pytest_in("--devtimer-against=HEAD", "-k", "steady", cwd=project, path=path)
+    assert status == 0, pytest_in.text
