@@ -123,7 +123,7 @@ class TaskSampler:
     def _time(self, task: Task, size: int, hold: Hold | None = None) -> BatchTiming:
         """A batch is timed again if the runtime raised an error about one of its markers."""
         for _ in range(_MOST_LOST):
-            timing = self._time_once(task, size, hold)
+            timing = self._time_untraced(task, size, hold)
             if (error := timing.reading.take_error()) is None:
                 break
         if error is not None:
@@ -131,6 +131,16 @@ class TaskSampler:
         if timing.reading.verdict is Verdict.SKIPPED:
             raise RuntimeError(f"{task.name} could not be timed: {timing.reading.cause}")
         return timing
+
+    def _time_untraced(self, task: Task, size: int, hold: Hold | None) -> BatchTiming:
+        """A line tracer, such as coverage's, would make the time follow the number of lines."""
+        if (tracer := sys.gettrace()) is None:
+            return self._time_once(task, size, hold)
+        sys.settrace(None)  # it comes back in this same frame, since it pairs calls with returns
+        try:
+            return self._time_once(task, size, hold)
+        finally:
+            sys.settrace(tracer)
 
     def _time_once(self, task: Task, size: int, hold: Hold | None) -> BatchTiming:
         arguments = self._prepare(task)

@@ -26,6 +26,8 @@ def run_gate(config: pytest.Config, rules: Rules) -> Report:
             ]
             if hasattr(config, "cache"):
                 arguments += ["-o", f"cache_dir={scratch}/cache-{label}"]
+            if hasattr(config.option, "no_cov"):  # a side runs too few tests for --cov-fail-under
+                arguments.append("--no-cov")
             program = revision.program(label, arguments, folder)
             environment = {**(program.environment or {}), SIDE_VARIABLE: label}
             programs.append(program._replace(environment=environment))

@@ -198,3 +198,22 @@ def test_on_real_devices(sycl, device):
 )
 def test_a_flush_is_twice_the_largest_cache_that_the_device_may_have(reported, is_amd, real):
     assert flush_size(reported << 20, is_amd) == 2 * real << 20
+
+
+def test_a_line_tracer_sees_the_first_call_and_slows_no_sample(clock):
+    def function():
+        clock.advance(0.001)
+
+    def tracer(frame, event, argument):
+        if frame.f_code is function.__code__:
+            seen.append(event)
+            clock.advance(0.01)
+
+    seen, earlier = [], sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        result = bench(function, "cpu", max_time=0.1)
+        assert sys.gettrace() is tracer
+    finally:
+        sys.settrace(earlier)
+    assert (seen, result.median) == (["call"], pytest.approx(0.001, rel=0.02))

@@ -245,3 +245,15 @@ def test_against_lends_the_revision_a_generated_version_file(project, pytest_in,
     path = [site if install == "finder" else project / "src"]
     status = pytest_in("--devtimer-against=HEAD", "-k", "steady", cwd=project, path=path)
     assert status == 0, pytest_in.text
+
+
+def test_against_turns_pytest_cov_off_in_its_sides_only(project, pytest_in, tmp_path):
+    (tmp_path / "mock_cov.py").write_text(
+        "def pytest_addoption(parser): parser.addoption('--no-cov', action='store_true')\n"
+        "def pytest_configure(config):\n"
+        "    print(config.option.no_cov, file=open(__file__ + '.log', 'a'))\n"
+    )
+    options = ("--devtimer-against=HEAD", "-p", "mock_cov", "-k", "steady")
+    assert pytest_in(*options, cwd=project, path=[project / "src", tmp_path]) == 0
+    own, *sides = (tmp_path / "mock_cov.py.log").read_text().split()
+    assert (own, set(sides)) == ("False", {"True"})
