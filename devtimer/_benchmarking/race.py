@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
 from .intervals import UNKNOWN, LowAndHigh, median_rank
@@ -100,3 +102,22 @@ class Race(Rounds[Task]):
             is_slower = task in self._beaten or pairs.outcome(interval) == "slower"
             found[task] = Standing(pairs.ratio, interval, is_slower)
         return found
+
+    def drift_factors(self, standings: dict[Task, Standing]) -> dict[Task, float]:
+        """Factors that bring the rivals that stopped early to the machine's speed over all rounds.
+
+        There are none unless one of them reads faster than a rival that outlasted and beat it.
+        """
+        medians = {task: median(task.samples) for task in standings}
+        is_misleading = any(
+            len(loser.samples) < len(other.samples)
+            and standings[loser].ratio > standings[other].ratio
+            and medians[loser] <= medians[other]
+            for loser, other in itertools.permutations(standings, 2)
+        )
+        if not is_misleading:
+            return {}
+        rounds = max(len(task.samples) for task in standings)
+        early = [task for task in standings if len(task.samples) < rounds]
+        unit = max(medians[task] / standings[task].ratio for task in standings if task not in early)
+        return {task: unit * standings[task].ratio / medians[task] for task in early}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .._errors import describe, pass_on_if_from_signal_handler
@@ -187,7 +187,18 @@ class _PointRun:
                         sampler, task, stopped, **amounts
                     )
             if len(self._entrants) == len(standings):  # or else the leader may have been lost
+                for task, factor in race.drift_factors(standings).items():
+                    self._scale(self._result_of(task), factor)
                 return self._conclude(standings)
+
+    def _scale(self, result: RivalResult, factor: float) -> None:
+        assert result.measurement
+        samples = [seconds * factor for seconds in result.measurement.samples]
+        result.measurement = replace(result.measurement, samples=samples)
+        self._notes.append(
+            f"the machine's speed changed after {result.rival!r} stopped, so its times are scaled "
+            f"by {factor:.2f}"
+        )
 
     def _result_of(self, task: Task) -> RivalResult:
         return self._results[self._rival_of[task]]

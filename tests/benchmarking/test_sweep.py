@@ -438,3 +438,22 @@ def test_a_shared_output_buffer_does_not_answer_for_the_next_rival(taking):
     }
     (point,) = quick(rivals, [0], "cpu", setup=lambda: X)
     assert (point.winner, statuses(point)) == ("also whole", ["ok", "wrong", "ok"])
+
+
+@pytest.mark.parametrize("slowdown", [1, 2, 5])
+def test_rivals_that_stop_early_keep_their_places_when_the_machine_slows(taking, clock, slowdown):
+    rng, began = random.Random(0), clock.true
+
+    def rival(cost, noise=0.0):
+        def now(_):
+            return cost * rng.lognormvariate(0, noise) * (slowdown if clock.true > began + 6 else 1)
+
+        return taking(now)
+
+    rivals = {"a": rival(4, 0.2), "b": rival(4.08, 0.2), "slow": rival(7), "slower": rival(20)}
+    result = sweep(rivals, [1], "cpu", bytes=1e6, max_time=40 if slowdown > 1 else 5)
+    rows = {row["rival"]: row for row in result.rows()}
+    for name, cost in ("slow", 7), ("slower", 20):
+        assert rows[name]["median"] / rows["a"]["median"] == pytest.approx(cost / 4, rel=0.15)
+        assert rows[name]["bytes_per_second"] < rows["a"]["bytes_per_second"]
+    assert ("scaled" in str(result)) == (slowdown > 1)
