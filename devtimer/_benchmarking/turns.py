@@ -20,6 +20,7 @@ import math
 import os
 import signal
 import socket
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from statistics import median
@@ -35,6 +36,7 @@ VARIABLE = "DEVTIMER_TURNS"
 _OWN_TIME = 0.2  # seconds for the result that a benchmark returns, which the gate does not use
 _SHORTEST_SAMPLE = 0.5e-3
 _REWARMED_BELOW = 0.02
+_INTERRUPT_COMES_WITHIN = 2.0  # seconds after the gate has gone
 
 threshold: ContextVar[float | None] = ContextVar("threshold", default=None)
 """The threshold that the running test has asked for."""
@@ -73,6 +75,7 @@ def _connected_to(address: str) -> Iterator[Any]:
                 connection.sendall(json.dumps(message).encode() + b"\n")
                 order: dict[str, Any] = json.loads(orders.readline())
             except (OSError, ValueError):
+                time.sleep(_INTERRUPT_COMES_WITHIN)  # or it would land in the program's cleaning up
                 raise gone from None
             return order
 

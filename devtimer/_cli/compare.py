@@ -54,12 +54,13 @@ def _sides(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 def _of_programs(old: str, new: str, rules: Rules, arguments: argparse.Namespace) -> Report:
     from .._gate import gate
+    from .._gate.janitor import Janitor
     from .._gate.side import BoundCall
 
     timeout = gate.DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
-    return gate.run(
-        BoundCall("old", old), BoundCall("new", new), rules, arguments.max_time, timeout
-    )
+    with Janitor() as janitor:
+        sides = BoundCall("old", old), BoundCall("new", new)
+        return gate.run(*sides, rules, janitor, arguments.max_time, timeout)
 
 
 def _of_files(

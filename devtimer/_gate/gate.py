@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
 from .._benchmarking.findings import (
@@ -18,6 +17,7 @@ from .._benchmarking.options import (
 from .._benchmarking.turns import VARIABLE
 from .._render.progress import Progress
 from .evidence import Evidence
+from .janitor import Janitor
 from .pairing import ProcessPair, SideRun, numbered
 from .side import BoundCall, Message
 
@@ -29,12 +29,11 @@ def run(
     old: BoundCall,
     new: BoundCall,
     rules: Rules,
+    janitor: Janitor,
     max_time: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
     require_positive(max_time=max_time, timeout=timeout)
-    if os.name != "posix":
-        raise ValueError("the paired gate needs Linux or macOS; compare saved files instead")
     gate = _Gate(rules)
     with Progress("paired gate") as progress:
 
@@ -43,7 +42,7 @@ def run(
 
         while gate.runs < _MOST_RUNS:
             pair = ProcessPair(rules, max_time, timeout, gate.is_wanted, show)
-            if not gate.take(pair, pair.run([old, new], gate.latest)):
+            if not gate.take(pair, pair.run([old, new], gate.latest, janitor)):
                 break
     return gate.report()
 

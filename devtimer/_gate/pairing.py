@@ -14,6 +14,7 @@ from .._benchmarking.measuring import TimeLimit
 from .._benchmarking.pairs import Pairs
 from .._benchmarking.rounds import EARLY_RISK, Rounds
 from .evidence import may_hide_a_slowdown
+from .janitor import Janitor
 from .side import BoundCall, HungError, Message, Side
 
 _FEWEST_PAIRS = 8
@@ -97,11 +98,13 @@ class ProcessPair:
         self._running: SideRun | None = None
         self.measured: dict[str, tuple[Pairs, list[Message]]] = {}  # with each side's summary
 
-    def run(self, programs: list[BoundCall], earlier: list[SideRun] | None) -> list[SideRun]:
+    def run(
+        self, programs: list[BoundCall], earlier: list[SideRun] | None, janitor: Janitor
+    ) -> list[SideRun]:
         """`earlier` shows the order in which each side will offer its benchmarks."""
         with contextlib.ExitStack() as stack:
             sides = [
-                SideRun(stack.enter_context(Side(program, self._timeout)), before)
+                SideRun(stack.enter_context(Side(program, self._timeout, janitor)), before)
                 for program, before in zip(programs, earlier or (None, None), strict=True)
             ]
             old, new = sides
@@ -146,7 +149,7 @@ class ProcessPair:
             )
 
     def _end(self, side: SideRun, problem: str | None) -> None:
-        side.process.kill()
+        side.process.interrupt()
         side.has_ended, side.offer = True, None
         if problem or not side.places:
             side.problem = problem

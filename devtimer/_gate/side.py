@@ -11,20 +11,18 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._benchmarking.turns import VARIABLE
+from . import process_groups
+from .janitor import Janitor
 
 Message = dict[str, Any]
 
 _POLL = 0.02
 _LONGEST_ADDRESS = 103  # bytes, on macOS; Linux takes 107
 _LAST_BYTES, _LAST_LINES = 8000, 25
-# This shell outlives a gate that is killed, and then ends the groups that it was told of.
-_CLEANUP_SCRIPT = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; rm -rf "$0"'
 
 
 class BoundCall(NamedTuple):
@@ -43,8 +41,11 @@ class HungError(Exception):
 class Side:
     """A running program. It leaves no process behind when its `with` block ends."""
 
-    def __init__(self, program: BoundCall, timeout: float) -> None:
+    def __init__(self, program: BoundCall, timeout: float, janitor: Janitor) -> None:
         self.label, self._program, self._timeout = program.label, program, timeout
+        self._janitor = janitor
+        self._address = os.path.join(janitor.folder, f"to-{self.label}")
+        self._variable = f"{VARIABLE}={self._address}\0"
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: socket.socket | None = None
         self._groups: set[int] = set()
@@ -52,25 +53,14 @@ class Side:
 
     def __enter__(self) -> Side:
         with contextlib.ExitStack() as stack:
-            self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="devtimer-"))
-            self._address = os.path.join(self._folder, "turns")
-            self._listener = stack.enter_context(socket.socket(socket.AF_UNIX))
             if len(os.fsencode(self._address)) > _LONGEST_ADDRESS:
-                raise ValueError(f"{self._folder} is too long a path for a socket; shorten TMPDIR")
+                raise ValueError(f"{self._address} is too long a path for a socket; shorten TMPDIR")
+            self._listener = stack.enter_context(socket.socket(socket.AF_UNIX))
             self._listener.bind(self._address)
+            stack.callback(os.unlink, self._address)
             self._listener.listen()
             self._log = stack.enter_context(tempfile.TemporaryFile())
-            self._cleanup_shell = stack.enter_context(
-                subprocess.Popen(
-                    ["/bin/sh", "-c", _CLEANUP_SCRIPT, self._folder],
-                    stdin=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    bufsize=0,
-                    start_new_session=True,
-                )
-            )
-            stack.callback(self._cleanup_shell.kill)
-            stack.callback(self.kill)
+            stack.callback(self.interrupt)
             self._cleanup = stack.pop_all()
         return self
 
@@ -95,31 +85,34 @@ class Side:
 
     def _find_groups(self) -> None:
         """A launcher such as `timeout` or torchrun starts process groups of its own."""
-        assert self._process is not None and self._cleanup_shell.stdin is not None
-        variable, first = f"{VARIABLE}={self._address}\0".encode(), {self._process.pid}
-        self._groups = first | _related_groups(self._groups | first, variable)
-        self._cleanup_shell.stdin.write(" ".join(f"-{n}" for n in self._groups).encode() + b"\n")
-
-    def _signal(self, number: int) -> None:
-        for group in self._groups:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, number)
+        assert self._process is not None
+        known = self._groups | {self._process.pid}
+        self._groups = process_groups.living(known, self._variable)
+        self._janitor.watch(self.label, self._groups)
 
     def pause(self) -> None:
         """Idle worker threads spin for a while, and would take cores from the other side."""
-        self._signal(signal.SIGSTOP)
+        process_groups.send(self._groups, signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._signal(signal.SIGCONT)
+        process_groups.send(self._groups, signal.SIGCONT)
 
-    def kill(self) -> None:
-        self.hang_up()
-        if self._process is not None and self._groups:
-            self.pause()  # or they could start others in the meantime
-            self._find_groups()
-            self._signal(signal.SIGKILL)
+    def interrupt(self) -> None:
+        """End a program that may still be running, and let it clean up first."""
+        self._end(process_groups.interrupt_and_kill)
+
+    def _end(self, end_groups: Callable[[set[int], str], None]) -> None:
+        if self._listener.fileno() < 0:  # it has been ended
+            return
+        self._listener.close()  # a program that goes on must not wait for further turns
+        try:
+            end_groups(self._groups, self._variable)
+        finally:
+            self.hang_up()
+        self._groups = set()
+        self._janitor.watch(self.label, self._groups)
+        if self._process is not None:
             self._process.wait()
-            self._groups = set()
 
     def hang_up(self) -> None:
         if self._connection is not None:
@@ -148,7 +141,7 @@ class Side:
             if (offer := self._receive()) is not None:
                 self._find_groups()
                 return offer
-        self.kill()
+        self._end(process_groups.kill)  # what it left running
         return None
 
     def _receive(self) -> Message | None:
@@ -190,20 +183,3 @@ class Side:
         data = os.pread(self._log.fileno(), _LAST_BYTES, max(0, size - _LAST_BYTES))
         lines = [line for line in data.decode(errors="replace").splitlines() if line.strip()]
         return "\n".join(lines[-_LAST_LINES:])
-
-
-def _related_groups(known: set[int], variable: bytes) -> set[int]:
-    """The groups of the processes that are in these groups, inherited this variable, or descend
-    from one that did either. Only Linux shows them.
-    """
-    group_of, children, related = {}, defaultdict(list), []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, ValueError):
-            _, parent, group, *_ = (folder / "stat").read_bytes().rpartition(b")")[2].split()
-            group_of[pid := int(folder.name)] = int(group)
-            children[int(parent)].append(pid)
-            if int(group) in known or variable in (folder / "environ").read_bytes():
-                related.append(pid)
-    for pid in related:  # the list grows on the way
-        related += children.pop(pid, ())
-    return {group_of[pid] for pid in related} - {0, os.getpgrp()}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from .._benchmarking.findings import Report, Rules
 from .._gate import gate
+from .._gate.janitor import Janitor
 from .._gate.revision import Revision
 from .pytest_side import SIDE_VARIABLE
 
@@ -16,7 +16,8 @@ from .pytest_side import SIDE_VARIABLE
 def run_gate(config: pytest.Config, rules: Rules) -> Report:
     ref, timeout = config.option.devtimer_against, config.option.devtimer_timeout
     folder = config.invocation_params.dir
-    with tempfile.TemporaryDirectory(prefix="devtimer-") as scratch:
+    with Janitor() as janitor:
+        scratch = janitor.folder
         revision, programs = Revision(config.rootpath, ref, Path(scratch)), []
         for label in "old", "new":
             arguments = [
@@ -33,7 +34,7 @@ def run_gate(config: pytest.Config, rules: Rules) -> Report:
             programs.append(program._replace(environment=environment))
         old, new = programs
         report = gate.run(
-            old, new, rules, None, gate.DEFAULT_TIMEOUT if timeout is None else timeout
+            old, new, rules, janitor, None, gate.DEFAULT_TIMEOUT if timeout is None else timeout
         )
         if problems := list(revision.problems()):  # then no ratio means what it seems to
             report = Report("paired", rules, [], problems=problems)

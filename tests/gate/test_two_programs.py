@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli
 
+from devtimer._gate import process_groups
+
 pytestmark = pytest.mark.slow
 
 SCRIPT = """
@@ -196,3 +198,68 @@ def test_answers_and_failures_that_come_late_or_once(tmp_path):
     done = cli("compare", "--run", *sides, "--threshold=90%", "--format=json", cwd=tmp_path)
     failing = [each["name"] for each in json.loads(done.stdout)["findings"] if each["fails"]]
     assert failing == ["wrong", "silent n=1", "flaky n=1"]
+
+
+TIDY = """
+import os, pathlib, time, devtimer
+mess, calls = pathlib.Path(f"mess-{os.getpid()}"), []
+print(os.getpid(), file=open("pids", "a"))
+def kernel():
+    calls.append(time.sleep(0.001))
+    if len(calls) == 10:
+        pathlib.Path("hanging").touch()
+        time.sleep(600)
+mess.touch()
+try:
+    devtimer.bench(kernel, "cpu", warmup=2, runs=3)
+finally:
+    time.sleep(0.3)
+    mess.unlink()
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "on_sigint"),
+    [
+        (signal.SIGINT, "default_int_handler"),
+        (signal.SIGTERM, "SIG_IGN"),  # as in a background job
+        (signal.SIGHUP, "default_int_handler"),
+        (signal.SIGKILL, "default_int_handler"),
+    ],
+)
+def test_a_gate_that_is_stopped_lets_its_sides_clean_up(tmp_path, number, on_sigint):
+    (tmp_path / "tidy.py").write_text(TIDY)
+    (scratch := tmp_path.parent / f"t{number}").mkdir()
+    start = (
+        "import signal, devtimer._cli as cli; signal.signal(1, signal.SIG_DFL); "
+        f"signal.signal(2, signal.{on_sigint}); raise SystemExit(cli.main())"
+    )
+    command = f"cd . && {sys.executable} tidy.py"
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(scratch)}
+    arguments = [sys.executable, "-c", start, "compare", "--run", command, command]
+    with subprocess.Popen(arguments, cwd=tmp_path, env=environment) as process:
+        while not (tmp_path / "hanging").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        assert len([*tmp_path.glob("mess-*")]) == 2
+        process.send_signal(number)
+    deadline = time.monotonic() + 30 * (number == signal.SIGKILL)  # or else the gate has waited
+    while any(scratch.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert process.returncode == (130 if number == signal.SIGINT else -number)
+    assert [*tmp_path.glob("mess-*"), *scratch.iterdir(), *survivors(tmp_path)] == []
+
+
+def test_a_side_that_hangs_may_clean_up(tmp_path):
+    (tmp_path / "tidy.py").write_text(TIDY)
+    done = cli("compare", "--timeout=4", "--run", *[f"{sys.executable} tidy.py"] * 2, cwd=tmp_path)
+    assert (done.returncode, "hung" in done.stdout, [*tmp_path.glob("mess-*")]) == (1, True, [])
+
+
+def test_a_side_that_ignores_the_interrupt_is_killed(monkeypatch):
+    monkeypatch.setattr(process_groups, "_GRACE", 0.1)
+    deaf = ["sh", "-c", "trap '' INT; echo; sleep 600"]
+    with subprocess.Popen(deaf, stdout=subprocess.PIPE, start_new_session=True) as process:
+        process.stdout.readline()
+        process_groups.interrupt_and_kill({process.pid}, f"NOBODY_HAS={process.pid}\0")
+    assert process.returncode == -signal.SIGKILL
