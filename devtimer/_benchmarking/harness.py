@@ -9,7 +9,8 @@ from typing import Any
 
 from .._process.state import state
 from .._render.progress import Progress
-from . import answers, turns
+from . import answers, ranks, turns
+from .counted_sampler import CountedSampler
 from .held_sampler import open_sampler
 from .intervals import is_falling, is_tight
 from .measuring import (
@@ -32,6 +33,7 @@ from .task import Task, task_for
 Function = Callable[..., object]
 
 _FEWEST_SAMPLES = 3
+_WARMUP_OF_RANKS, _RUNS_OF_RANKS = 10, 30
 
 
 def _call_this_often(sampler: TaskSampler, task: Task, calls: int) -> None:
@@ -61,6 +63,37 @@ def _sample(
             look_at = max(10, len(task.samples) * 5 // 4)
 
 
+def _warm_up_and_sample(
+    sampler: TaskSampler,
+    task: Task,
+    max_time: float | None,
+    warmup: int | None,
+    runs: int | None,
+    precision: float,
+    progress: Progress,
+) -> Any:
+    """Return why sampling stopped."""
+    seconds = max_time or DEFAULT_TIME
+    sampler.tasks.append(task)
+    with turns.reporting_failure(task.name):
+        if warmup != 0:
+            sampler.call_first(task)
+        limit = TimeLimit(turns.own_time(seconds), progress.update)
+        if warmup is None:
+            warm_up([task], sampler.sample, limit, WARM_AT_MOST)
+        else:
+            _call_this_often(sampler, task, warmup)
+    with limit.suspended():
+        turns.take(sampler, task, seconds)
+    task.forget()
+    if runs and not max_time:
+        limit.lift()
+    stopped = None
+    while not (stopped and sampler.confirm()):
+        stopped = _sample(sampler, runs, precision, warmup is None, limit)
+    return stopped
+
+
 def bench(
     fn: Function,
     device: object = None,
@@ -78,6 +111,7 @@ def bench(
     flops: float | None = None,
     stream: object = None,
     backend: str | None = None,
+    local: bool = False,
 ) -> Measurement:
     """Measure how long a call of `fn` takes on a device, with a checked clock.
 
@@ -94,6 +128,8 @@ def bench(
         hide_launch: Time the device's work alone, by holding the stream while calls are queued.
         precision: Stop once the interval reaches this share to each side of the median.
         bytes, flops: Of one call, to report throughput.
+        local: `fn` talks to no other rank. Without this, a job of several ranks gets fixed counts,
+            so that every rank makes the same calls.
     """
     state.settings.check_environment()
     require_positive(max_time=max_time, precision=precision, bytes=bytes, flops=flops)
@@ -101,27 +137,26 @@ def bench(
     require_whole(1, runs=runs, batch=batch)
     if (setup or cold) and (batch or 1) > 1:
         raise ValueError("setup and cold come before each call, so calls cannot be batched")
-    task = task_for(fn, name, setup, 1 if setup or cold or (runs and not batch) else batch)
-    seconds = max_time or DEFAULT_TIME
+    turns.refuse_several_ranks()
+    is_counted = ranks.must_agree(local)
+    if is_counted and hide_launch:
+        raise ranks.refusal("hide_launch makes other calls on each rank", "Drop hide_launch")
+    task = task_for(fn, name, setup, batch or (1 if setup or cold or runs or is_counted else None))
     with apart_from_the_profile(), Progress(task.name) as progress:
-        with turns.reporting_failure(task.name):
-            sampler = open_sampler(device, stream, backend, cold, hide_launch)
-            sampler.tasks.append(task)
+        sampler: TaskSampler
+        if is_counted:
+            sampler = CountedSampler(device, stream, backend, cold)
             if warmup != 0:
                 sampler.call_first(task)
-            limit = TimeLimit(turns.own_time(seconds), progress.update)
-            if warmup is None:
-                warm_up([task], sampler.sample, limit, WARM_AT_MOST)
-            else:
-                _call_this_often(sampler, task, warmup)
-        with limit.suspended():
-            turns.take(sampler, task, seconds)
-        task.forget()
-        if runs and not max_time:
-            limit.lift()
-        stopped = None
-        while not (stopped and sampler.confirm()):
-            stopped = _sample(sampler, runs, precision, warmup is None, limit)
+            warmup = _WARMUP_OF_RANKS if warmup is None else warmup
+            sampler.run(task, warmup, runs or _RUNS_OF_RANKS, progress.update)
+            stopped = "runs" if runs else "ranks"
+        else:
+            with turns.reporting_failure(task.name):
+                sampler = open_sampler(device, stream, backend, cold, hide_launch)
+            stopped = _warm_up_and_sample(
+                sampler, task, max_time, warmup, runs, precision, progress
+            )
         result = measurement(sampler, task, stopped, bytes, flops)
     state.notices.give()
     return result
@@ -146,6 +181,7 @@ def compare(
     check: bool | None = None,
     stream: object = None,
     backend: str | None = None,
+    local: bool = False,
 ) -> Comparison:
     """Find whether `b` is faster than `a`, from adjacent pairs of samples in random order.
 
@@ -153,6 +189,7 @@ def compare(
         threshold: A difference within this share of the time counts as the same.
         check: True makes the outcome inconclusive if the two return different answers. By default
             the result only says so, and False does not look at the answers.
+        local: The two talk to no other rank. Without this, a job of several ranks is refused.
 
     The other arguments are those of `bench`.
     """
@@ -160,6 +197,8 @@ def compare(
     require_given(max_time=max_time, threshold=threshold)
     require_positive(max_time=max_time)
     require_not_negative(threshold=threshold)
+    turns.refuse_several_ranks()
+    ranks.refuse_random_order("compare", local)
     tasks = [task_for(each, None, setup, 1 if setup or cold else None) for each in (a, b)]
     if tasks[0].name == tasks[1].name:
         tasks[0].name, tasks[1].name = "a", "b"

@@ -25,6 +25,7 @@ _STOPPED = {
     "time": "stopped when time was up",
     "runs": "stopped after the runs asked for",
     "decided": "stopped when the comparison was decided",
+    "ranks": "stopped at a fixed count, as the job has several ranks (local=True lifts that)",
 }
 HIDE_IT = "hide_launch=True times the device's work alone."
 _LIMITS = {
@@ -48,7 +49,7 @@ class Measurement:
     verdict: Verdict
     source: Literal["device", "host"]
     reason: str | None
-    stopped: Literal["tight", "time", "runs", "decided"]
+    stopped: Literal["tight", "time", "runs", "decided", "ranks"]
     warmup: int
     """The calls made before the first sample that was kept."""
     limited_by: Literal["launch", "markers"] | None

@@ -142,11 +142,15 @@ class TaskSampler:
         finally:
             sys.settrace(tracer)
 
+    def _must_start_idle(self) -> bool:
+        """The host's clock would count the work that is already queued."""
+        return self.by_host
+
     def _time_once(self, task: Task, size: int, hold: Hold | None) -> BatchTiming:
         arguments = self._prepare(task)
         if self._flush and size:
             self._flush()  # it is left running if it can be, since it then hides the launch
-        if self.by_host:
+        if self._must_start_idle():
             self.synchronize()
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
         end_of_hold = hold and state.guard.insist(lambda: hold.begin(task))
@@ -189,9 +193,14 @@ class TaskSampler:
 
     def sample(self, task: Task) -> None:
         """Add a sample, or else find that the device's clock will not do and drop all of its."""
+        with self._noting_the_pace(task):
+            self._take_sample(task)
+
+    @contextlib.contextmanager
+    def _noting_the_pace(self, task: Task) -> Iterator[None]:
         self._pace.read_if_due()
         began, used = time.perf_counter(), time.process_time()
-        self._take_sample(task)
+        yield
         task.on_clock += time.perf_counter() - began
         task.on_processor += time.process_time() - used
 

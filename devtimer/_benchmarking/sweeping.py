@@ -12,7 +12,7 @@ from .._errors import describe, pass_on_if_from_signal_handler
 from .._process.state import state
 from .._render.progress import Progress
 from .._text import suggestion
-from . import answers, grid, turns
+from . import answers, grid, ranks, turns
 from .answer_check import Answer, AnswerCheck, Check
 from .grid import Function, Point
 from .held_sampler import open_sampler
@@ -263,6 +263,7 @@ def sweep(
     hide_launch: bool = False,
     stream: object = None,
     backend: str | None = None,
+    local: bool = False,
 ) -> Sweep:
     """Time rival functions at each point of a grid, and name the fastest that is right.
 
@@ -280,6 +281,7 @@ def sweep(
         threshold: Rivals within this share of the fastest tie with it.
         max_time: Seconds for each point, after the first calls.
         name: Begins the name of each measurement.
+        local: The rivals talk to no other rank. Without this, a job of several ranks is refused.
 
     The other arguments are those of `bench`.
     """
@@ -295,6 +297,8 @@ def sweep(
     if reference is not None and reference not in rivals:
         hint = suggestion(str(reference), rivals) or f" Use one of: {', '.join(rivals)}."
         raise ValueError(f"reference={reference!r} names no rival.{hint}")
+    turns.refuse_several_ranks()
+    ranks.refuse_random_order("sweep", local)
     plan = _Plan(
         rivals,
         setup,

@@ -5,7 +5,8 @@ sample whenever it is told to. Messages are lines of JSON. The two programs may 
 releases of devtimer, so a later release may add fields but must keep these:
 
 - The program opens with {"name", "seconds", "threshold", "size", "fixed"}, or with
-  {"name", "failed"}. That has "late" too if the benchmark has already taken its turns.
+  {"name", "failed"}. That has "late" too if the benchmark has already taken its turns, and
+  "ranks" if the program has several, which ends the gate.
 - {"do": "sample", "size"} is answered by {"seconds", "kept"}. `kept` counts the samples that
   stand, and falls if the device's clock has lost its trust.
 - {"do": "sum up"} is answered by {"kept", "conditions", "facts", "limited", "untimed"}.
@@ -27,6 +28,7 @@ from statistics import median
 from typing import Any
 
 from .._errors import describe
+from . import ranks
 from .entries import answer_condition, conditions_of
 from .measuring import measurement
 from .sampler import TaskSampler
@@ -95,6 +97,15 @@ def report_failure(name: str, cause: str, is_late: bool = False) -> None:
     if address := _address():
         with _connected_to(address) as tell:
             tell(name=name, failed=cause, late=is_late)
+
+
+def refuse_several_ranks() -> None:
+    """Under the gate, which then ends this program."""
+    if (address := _address()) and (count := ranks.count()) > 1:
+        refusal = ranks.gate_refusal("this side", count)
+        with _connected_to(address) as tell:
+            tell(name="the job", failed=str(refusal), ranks=count)
+        raise refusal
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from .._benchmarking import ranks
 from .._benchmarking.findings import (
     GateFinding,
     Report,
@@ -34,6 +35,8 @@ def run(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
     require_positive(max_time=max_time, timeout=timeout)
+    if (count := ranks.count()) > 1:  # the sides would inherit the launcher's variables
+        raise ranks.gate_refusal("the gate", count)
     gate = _Gate(rules)
     with Progress("paired gate") as progress:
 

@@ -8,6 +8,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from .._benchmarking import ranks
 from .._benchmarking.findings import Rules
 from .._benchmarking.intervals import outcome_of
 from .._benchmarking.measuring import TimeLimit
@@ -163,6 +164,8 @@ class ProcessPair:
         with self._turn_of(side, where):
             side.process.release()
             if offer := side.process.next_benchmark():
+                if "ranks" in offer:
+                    raise ranks.gate_refusal(f"the {side.process.label} side", offer["ranks"])
                 side.note_offer(offer)
             elif status := side.process.status:
                 ending = f"with status {status}" if status > 0 else f"by signal {-status}"

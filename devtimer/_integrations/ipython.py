@@ -32,9 +32,9 @@ _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "p": (int, "a number of digits"),
     "v": (str, "a variable's name"),
 }
-_LONG = {"--hide-launch": "l", "--cold": "c"}
+_LONG = {"--hide-launch": "l", "--cold": "c", "--local": "L"}
 _OPTION = re.compile(
-    r"""\s*(?:(?P<long>--hide-launch|--cold)|-(?P<flags>[cloq]*)"""
+    r"""\s*(?:(?P<long>--hide-launch|--cold|--local)|-(?P<flags>[cloq]*)"""
     r"""(?:(?P<key>[dtnrpv])\s*(?P<value>"[^"]*"|'[^']*'|\S+))?(?<!-))(?=\s|$)"""
 )
 
@@ -84,12 +84,12 @@ class DevtimerMagics(Magics):
     def devtimer(self, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
         """Benchmark a statement or a cell on a device, and return the measurement.
 
-        %devtimer [-d DEVICE] [-t SECONDS] [-c] [-l] [-n CALLS] [-r SAMPLES] STATEMENT
+        %devtimer [-d DEVICE] [-t SECONDS] [-c] [-l] [--local] [-n CALLS] [-r SAMPLES] STATEMENT
 
         -d names the device, and -t is the most time to spend. -c (--cold) flushes the cache before
         each call, and -l (--hide-launch) times the device's work without its launch. -n, -r, -q,
         -o and -v are those of %timeit. In a cell magic, a statement on the first line is run once
-        beforehand.
+        beforehand. --local says that the statement talks to no other rank.
         """
         options, statement = _split(line)
         source = statement if cell is None else cell
@@ -115,6 +115,7 @@ class DevtimerMagics(Magics):
                 runs=options.get("r"),
                 cold="c" in options,
                 hide_launch="l" in options,
+                local="L" in options,
             )
 
         awaits = any(code.co_flags & inspect.CO_COROUTINE for code in codes)

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from .. import _files
-from .._benchmarking import entries, harness, regression, results, turns
+from .._benchmarking import entries, harness, ranks, regression, results, turns
 from .._benchmarking.findings import GateFinding, Report, Rules
 from .._benchmarking.options import parse_threshold
 from .._benchmarking.results import Measurement
@@ -81,7 +81,9 @@ class Benchmarks:
             finally:
                 turns.threshold.reset(token)
             self._measurements[full_name] = measured
-            if (finding := self._judge(measured, asked)) and self._rules.fails(finding):
+            finding = self._judge(measured, asked)
+            # A rank that left its test alone would hang the others. The run still fails at its end.
+            if finding and self._rules.fails(finding) and ranks.count() == 1:
                 pytest.fail(f"{_sentence(finding)}\n{measured}")
             return measured
 

@@ -112,6 +112,7 @@ class _Timer:
         device = self._framework.timed_on
         if self._fell_back:
             call, device = functools.partial(self._and_wait, call), "cpu"
+        options["local"] = True  # no operator talks to another rank
         measured, name = None, pass_name(result, prefix)
         if options.pop("hide_launch"):
             is_view = result.view and not prefix

@@ -50,6 +50,7 @@ def test_they_take_what_timeit_and_a_cell_take(tmp_path):
             {"d": "cuda:1", "t": 5, "c": True, "l": True},
             "f('a  -t', \"b\")",
         ),
+        ("--local f()", {"L": True}, "f()"),
         ("-x @ y", {}, "-x @ y"),
         ("-c -- -t + 1", {"c": True}, "-t + 1"),
         ("- x", {}, "- x"),

@@ -257,3 +257,13 @@ def test_against_turns_pytest_cov_off_in_its_sides_only(project, pytest_in, tmp_
     assert pytest_in(*options, cwd=project, path=[project / "src", tmp_path]) == 0
     own, *sides = (tmp_path / "mock_cov.py.log").read_text().split()
     assert (own, set(sides)) == ("False", {"True"})
+
+
+def test_with_several_ranks_a_slowdown_fails_the_run_and_cuts_no_test_short(baseline, pytest_in):
+    assert pytest_in("--devtimer-compare=base.json", "-k", "test_a", A=0.05, WORLD_SIZE=2) == 1
+    assert ("1 passed" in pytest_in.text, "1 slower" in pytest_in.text) == (True, True)
+
+
+def test_against_refuses_to_run_as_one_of_several_ranks(project, pytest_in):
+    assert pytest_in("--devtimer-against=HEAD", cwd=project, WORLD_SIZE=2) == 4
+    assert "the gate runs in a job of 2 ranks" in pytest_in.text
