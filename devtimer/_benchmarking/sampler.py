@@ -123,7 +123,7 @@ class TaskSampler:
     def _time(self, task: Task, size: int, hold: Hold | None = None) -> BatchTiming:
         """A batch is timed again if the runtime raised an error about one of its markers."""
         for _ in range(_MOST_LOST):
-            timing = self._time_once(task, size, hold)
+            timing = self._time_untraced(task, size, hold)
             if (error := timing.reading.take_error()) is None:
                 break
         if error is not None:
@@ -132,11 +132,25 @@ class TaskSampler:
             raise RuntimeError(f"{task.name} could not be timed: {timing.reading.cause}")
         return timing
 
+    def _time_untraced(self, task: Task, size: int, hold: Hold | None) -> BatchTiming:
+        """A line tracer, such as coverage's, would make the time follow the number of lines."""
+        if (tracer := sys.gettrace()) is None:
+            return self._time_once(task, size, hold)
+        sys.settrace(None)  # it comes back in this same frame, since it pairs calls with returns
+        try:
+            return self._time_once(task, size, hold)
+        finally:
+            sys.settrace(tracer)
+
+    def _must_start_idle(self) -> bool:
+        """The host's clock would count the work that is already queued."""
+        return self.by_host
+
     def _time_once(self, task: Task, size: int, hold: Hold | None) -> BatchTiming:
         arguments = self._prepare(task)
         if self._flush and size:
             self._flush()  # it is left running if it can be, since it then hides the launch
-        if self.by_host:
+        if self._must_start_idle():
             self.synchronize()
         spec, options = (HOST, None) if self._on_host else (self._spec, self._options)
         end_of_hold = hold and state.guard.insist(lambda: hold.begin(task))
@@ -179,9 +193,14 @@ class TaskSampler:
 
     def sample(self, task: Task) -> None:
         """Add a sample, or else find that the device's clock will not do and drop all of its."""
+        with self._noting_the_pace(task):
+            self._take_sample(task)
+
+    @contextlib.contextmanager
+    def _noting_the_pace(self, task: Task) -> Iterator[None]:
         self._pace.read_if_due()
         began, used = time.perf_counter(), time.process_time()
-        self._take_sample(task)
+        yield
         task.on_clock += time.perf_counter() - began
         task.on_processor += time.process_time() - used
 

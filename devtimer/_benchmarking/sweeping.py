@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .._errors import describe, pass_on_if_from_signal_handler
 from .._process.state import state
 from .._render.progress import Progress
 from .._text import suggestion
-from . import answers, grid, turns
+from . import answers, grid, ranks, turns
 from .answer_check import Answer, AnswerCheck, Check
 from .grid import Function, Point
 from .held_sampler import open_sampler
@@ -187,7 +187,18 @@ class _PointRun:
                         sampler, task, stopped, **amounts
                     )
             if len(self._entrants) == len(standings):  # or else the leader may have been lost
+                for task, factor in race.drift_factors(standings).items():
+                    self._scale(self._result_of(task), factor)
                 return self._conclude(standings)
+
+    def _scale(self, result: RivalResult, factor: float) -> None:
+        assert result.measurement
+        samples = [seconds * factor for seconds in result.measurement.samples]
+        result.measurement = replace(result.measurement, samples=samples)
+        self._notes.append(
+            f"the machine's speed changed after {result.rival!r} stopped, so its times are scaled "
+            f"by {factor:.2f}"
+        )
 
     def _result_of(self, task: Task) -> RivalResult:
         return self._results[self._rival_of[task]]
@@ -252,6 +263,7 @@ def sweep(
     hide_launch: bool = False,
     stream: object = None,
     backend: str | None = None,
+    local: bool = False,
 ) -> Sweep:
     """Time rival functions at each point of a grid, and name the fastest that is right.
 
@@ -269,6 +281,7 @@ def sweep(
         threshold: Rivals within this share of the fastest tie with it.
         max_time: Seconds for each point, after the first calls.
         name: Begins the name of each measurement.
+        local: The rivals talk to no other rank. Without this, a job of several ranks is refused.
 
     The other arguments are those of `bench`.
     """
@@ -284,6 +297,8 @@ def sweep(
     if reference is not None and reference not in rivals:
         hint = suggestion(str(reference), rivals) or f" Use one of: {', '.join(rivals)}."
         raise ValueError(f"reference={reference!r} names no rival.{hint}")
+    turns.refuse_several_ranks()
+    ranks.refuse_random_order("sweep", local)
     plan = _Plan(
         rivals,
         setup,

@@ -8,12 +8,14 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from .._benchmarking import ranks
 from .._benchmarking.findings import Rules
 from .._benchmarking.intervals import outcome_of
 from .._benchmarking.measuring import TimeLimit
 from .._benchmarking.pairs import Pairs
 from .._benchmarking.rounds import EARLY_RISK, Rounds
 from .evidence import may_hide_a_slowdown
+from .janitor import Janitor
 from .side import BoundCall, HungError, Message, Side
 
 _FEWEST_PAIRS = 8
@@ -97,11 +99,13 @@ class ProcessPair:
         self._running: SideRun | None = None
         self.measured: dict[str, tuple[Pairs, list[Message]]] = {}  # with each side's summary
 
-    def run(self, programs: list[BoundCall], earlier: list[SideRun] | None) -> list[SideRun]:
+    def run(
+        self, programs: list[BoundCall], earlier: list[SideRun] | None, janitor: Janitor
+    ) -> list[SideRun]:
         """`earlier` shows the order in which each side will offer its benchmarks."""
         with contextlib.ExitStack() as stack:
             sides = [
-                SideRun(stack.enter_context(Side(program, self._timeout)), before)
+                SideRun(stack.enter_context(Side(program, self._timeout, janitor)), before)
                 for program, before in zip(programs, earlier or (None, None), strict=True)
             ]
             old, new = sides
@@ -146,7 +150,7 @@ class ProcessPair:
             )
 
     def _end(self, side: SideRun, problem: str | None) -> None:
-        side.process.kill()
+        side.process.interrupt()
         side.has_ended, side.offer = True, None
         if problem or not side.places:
             side.problem = problem
@@ -160,6 +164,8 @@ class ProcessPair:
         with self._turn_of(side, where):
             side.process.release()
             if offer := side.process.next_benchmark():
+                if "ranks" in offer:
+                    raise ranks.gate_refusal(f"the {side.process.label} side", offer["ranks"])
                 side.note_offer(offer)
             elif status := side.process.status:
                 ending = f"with status {status}" if status > 0 else f"by signal {-status}"

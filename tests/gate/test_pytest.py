@@ -230,3 +230,40 @@ def test_against_refuses_what_pip_copied_from_any_layout(project, pytest_in, tmp
     (info / "direct_url.json").write_text(json.dumps({"url": project.as_uri(), "dir_info": {}}))
     assert pytest_in("--devtimer-against=HEAD", cwd=project, path=[site]) == 1
     assert "and not from the revision" in pytest_in.text
+
+
+@pytest.mark.parametrize("install", ["path", "finder"])
+def test_against_lends_the_revision_a_generated_version_file(project, pytest_in, tmp_path, install):
+    package = project / "src/my_kernels"
+    (project / ".gitignore").write_text("_version.py\n")
+    (package / "_version.py").write_text("version = '1.0'\n")
+    (package / "__init__.py").write_text("from .naps import *\nfrom ._version import version\n")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "second")
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(FINDER.format(str(package / "__init__.py")))
+    path = [site if install == "finder" else project / "src"]
+    status = pytest_in("--devtimer-against=HEAD", "-k", "steady", cwd=project, path=path)
+    assert status == 0, pytest_in.text
+
+
+def test_against_turns_pytest_cov_off_in_its_sides_only(project, pytest_in, tmp_path):
+    (tmp_path / "mock_cov.py").write_text(
+        "def pytest_addoption(parser): parser.addoption('--no-cov', action='store_true')\n"
+        "def pytest_configure(config):\n"
+        "    print(config.option.no_cov, file=open(__file__ + '.log', 'a'))\n"
+    )
+    options = ("--devtimer-against=HEAD", "-p", "mock_cov", "-k", "steady")
+    assert pytest_in(*options, cwd=project, path=[project / "src", tmp_path]) == 0
+    own, *sides = (tmp_path / "mock_cov.py.log").read_text().split()
+    assert (own, set(sides)) == ("False", {"True"})
+
+
+def test_with_several_ranks_a_slowdown_fails_the_run_and_cuts_no_test_short(baseline, pytest_in):
+    assert pytest_in("--devtimer-compare=base.json", "-k", "test_a", A=0.05, WORLD_SIZE=2) == 1
+    assert ("1 passed" in pytest_in.text, "1 slower" in pytest_in.text) == (True, True)
+
+
+def test_against_refuses_to_run_as_one_of_several_ranks(project, pytest_in):
+    assert pytest_in("--devtimer-against=HEAD", cwd=project, WORLD_SIZE=2) == 4
+    assert "the gate runs in a job of 2 ranks" in pytest_in.text
