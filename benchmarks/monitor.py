@@ -29,6 +29,7 @@ TAPES = {
     "v100-device-bound": "device",
     "a100-launch-bound": "host",
     "mi300x-all-reduce": "peers",
+    "h100-close-behind": None,
 }
 
 

@@ -26,6 +26,7 @@ def fresh_devtimer(monkeypatch):
         monkeypatch.setattr(adapter, "initialized_device", lambda: None)
     handler = signal.getsignal(signal.SIGTERM)
     yield
+    state.monitor.stop()  # or it could be caught in the middle of a reading
     leaked, writer = leaks(), state.lifecycle._writer
     state.renew()
     assert not leaked

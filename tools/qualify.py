@@ -116,7 +116,10 @@ def plan(devices: dict[str, dict]) -> list[Step]:
         if found["has_clock"] and name in OPERATORS:
             launch = ("benchmarks/launch.py", name, found["devices"][0])
             steps.append(Step(f"Hidden launch, {name}", launch, 12))
+    for name in [name for name in devices if OVERHEAD.get(name) == "cuda"]:
+        steps.append(Step(f"Which calls block, {name}", ("tools/blocking_calls.py", name), 12))
     if "torch.cuda" in devices:
+        steps.append(Step("devtimer run, torch.cuda", ("tools/known_loops.py",), 70))
         steps.append(Step("Monitor's lines, torch.cuda", ("benchmarks/monitor.py", "lines"), 25))
     for case in dict.fromkeys(OVERHEAD[name] for name in devices if name in OVERHEAD):
         names = [name for name in devices if OVERHEAD.get(name) == case]
@@ -126,14 +129,14 @@ def plan(devices: dict[str, dict]) -> list[Step]:
         if name in OPERATORS:
             device = found["devices"][0].removeprefix("torch.").replace("cupy:", "cuda:")
             operators = ("benchmarks/operators.py", "--once", device, OPERATORS[name])
-            needs = ("numpy", "array_api_compat", *["dpnp"] * (name == "dpctl"))
+            needs = ("numpy", *["dpnp"] * (name == "dpctl"))
             steps.append(Step(f"Operators, {name}", operators, 45, needs))
     return steps
 
 
 def perform(step: Step, limit: float, installed: dict[str, str]) -> None:
     if missing := [name for name in step.needs if name not in installed]:
-        step.result = f"not run: install {' and '.join(missing).replace('_', '-')}"
+        step.result = f"not run: install {' and '.join(missing)}"
         return
     began, step.result = time.monotonic(), "interrupted"
     try:

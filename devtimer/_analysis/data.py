@@ -94,10 +94,13 @@ class Process:
     saved_by: Added[str] = ""  # the machine and the process that wrote the file
 
     @property
+    def has_figures(self) -> bool:
+        is_sampled = self.samples and (self.samples.count or self.samples.blind)
+        return bool(self.rows or self.history or self.counts or is_sampled)
+
+    @property
     def is_empty(self) -> bool:
-        samples = self.samples
-        is_monitored = (samples and (samples.count or samples.blind)) or self.stalls
-        return not (self.rows or self.history or self.counts or is_monitored)
+        return not (self.has_figures or self.stalls)
 
 
 def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:

@@ -77,6 +77,9 @@ class _Evidence:
         # The monitor sees all of the steps, but a run may have begun long before its device did.
         length = sum(process.run.length for process in analysis.job if process.run)
         self.watched = sampled.whole.seconds / length if length and not shares.are_costs else 1.0
+        # No side limits the import of a framework, which is much of a short run.
+        self.importing = sum(each.samples.importing for each in analysis.job if each.samples)
+        self.has_watched_most = self.watched >= _MOST * (1 - self.importing / (length or 1))
         self.peers = sum(self.waits.values())
         # With no marker to show it, the device's backlog may be what a span on the host waits for.
         self.is_unmarked = not (self.on_device or self.host_only)
@@ -113,7 +116,7 @@ class _Evidence:
             return "host", f"the device's {figure}"
         if sampled.host_never_waits and dry - sampled.error > _LITTLE:
             return "host", f"it seldom waits, and the device's {figure}"
-        if self.watched < _MOST:
+        if not self.has_watched_most:
             return None, f"while the monitor watched, the device's {figure}"
         return ("device", f"its {figure}") if is_fed else ("mixed", f"the device's {figure}")
 
@@ -175,7 +178,7 @@ class _Evidence:
             return "", ""
         by_cost = self.sampled.host_never_waits and self.shares.are_costs
         runs_dry = self.sampled.is_trusted and sum(self.dry_by_path.values()) > _LITTLE
-        if limit in ("host", "mixed") and runs_dry and not by_cost and self.watched >= _MOST:
+        if limit in ("host", "mixed") and runs_dry and not by_cost and self.has_watched_most:
             path = _largest(self.dry_by_path)
             share = self.dry_by_path[path]
             return path, f"The device runs dry most {where(path)}, for {share:.0%} of the time."
@@ -231,6 +234,8 @@ class _Evidence:
             )
         if sampled.has_enough and self.watched < _NEARLY_ALL:
             yield f"The monitor's shares are of the {self.watched:.0%} of the run that it watched."
+            if self.watched < _MOST and self.has_watched_most:
+                yield "Much of the rest went to importing frameworks, which is left aside."
         if blind >= _LITTLE:
             yield f"The monitor left the device alone for {blind:.0%} of the time: {cause}."
         if self.analysis.has_several_ranks and not self.waits and limit in ("device", "host"):
@@ -246,7 +251,7 @@ def _largest(shares: Mapping[str, float]) -> str:
 
 
 def diagnose(analysis: Analysis) -> Diagnosis:
-    if all(process.is_empty for process in analysis.processes):
+    if not any(process.has_figures for process in analysis.processes):
         return Diagnosis(None, None, None, None, None, [], [], None, "No span has been timed.")
     evidence, shares, sampled = _Evidence(analysis), analysis.shares, analysis.sampled
     limit, reason = evidence.judge()

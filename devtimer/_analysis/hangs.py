@@ -71,6 +71,8 @@ def at_work(processes: list[Process]) -> list[Process]:
 
 def state_of(process: Process, now: float) -> RankState:
     if (stall := standing_stall(process)) and not stall.is_unclear:
+        if stall.began == process.saved_at:  # `devtimer run` saw it fall silent
+            return RankState(process.rank, "dead")
         waits = stall.device_waits or (stall.waiting == "yes" and not stall.device_span)
         return RankState(process.rank, "waiting" if waits else "hung", stall)
     if process.periodic:
@@ -99,7 +101,8 @@ def find(processes: list[Process]) -> Hang | None:
             ranks[at] = each._replace(state="waiting")
     sentences = [verdict, *_about_the_others([r for r in ranks if r.rank not in at_fault])]
     if has_stall:
-        seconds = max(now - rank.stall.began for rank in ranks if rank.stall)
+        stalls = filter(None, map(standing_stall, latest.values()))
+        seconds = max(max(now - stall.began, stall.seconds) for stall in stalls)
         sentences.insert(0, f"The job has made no progress for {long_duration(seconds)}.")
     return Hang(ranks, culprits, " ".join(filter(None, sentences)))
 

@@ -10,7 +10,10 @@ from .paths import in_tree_order, names_in, parents
 
 Roles = Mapping[str, str | None]
 
-_PHASES = {"data", "forward", "backward", "peers", "optimizer", "eval", "inference", "checkpoint"}
+_PHASES = {
+    *("data", "forward", "backward", "peers", "optimizer"),
+    *("eval", "inference", "checkpoint", "replay"),
+}
 
 
 def _paths_of(processes: list[Process]) -> dict[str, None]:

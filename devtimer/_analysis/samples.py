@@ -45,3 +45,4 @@ class Samples:
     lines: list[SeenAt] = field(default_factory=list)
     waits_elsewhere: Added[bool] = False  # the host mostly waited for a stream that was not watched
     late_for_the_gil: Added[Seconds] = 0.0  # the part of `late` in which another thread held it
+    importing: Added[Seconds] = 0.0  # in which a framework was imported, before any device worked

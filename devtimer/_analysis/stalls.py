@@ -63,7 +63,7 @@ class Stall:
         workers = [replace(each, stack=_with_source(each.stack)) for each in self.workers]
         return replace(self, stack=_with_source(self.stack), workers=workers)
 
-    def message(self, rank: int, is_left_running: bool = True) -> str:
+    def message(self, rank: int) -> str:
         length = f"{long_duration(self.seconds)}, in step {self.step}"
         news = f"has made no progress for {length}."
         if self.is_unclear:
@@ -72,7 +72,7 @@ class Stall:
                 "long work or an endless loop."
             )
         lines = [
-            f"devtimer: rank {rank} {news}{' The job is left running.' if is_left_running else ''}",
+            f"devtimer: rank {rank} {news} The job is left running.",
             f"Open spans: {', '.join(map(repr, self.spans)) or 'none'}.",
         ]
         if self.device:

@@ -5,12 +5,12 @@ The ranks cannot confer about their counts, since often only one of them benchma
 
 from __future__ import annotations
 
-from .._output.launchers import _size_of_mpi_world
+from .._output.launchers import size_of_mpi_world
 from .._process.state import state
 
 
 def count() -> int:
-    return max(state.job.size(), _size_of_mpi_world() or 1)
+    return max(state.job.size(), size_of_mpi_world() or 1)
 
 
 def must_agree(local: bool) -> bool:

@@ -160,7 +160,10 @@ class TaskSampler:
             task.call(arguments, self.coin.randint(1, 2))
         with spans.plain_span(spec, task.name, options) as span:
             began = time.perf_counter()
-            result = task.call(arguments, size)
+            if self.device.backend.is_lazy:  # a result that is dropped is never computed
+                result: object = [task.call(arguments, 1) for _ in range(size)]
+            else:
+                result = task.call(arguments, size)
             for array in arrays_in(result) if task.returns_early else ():
                 array.block_until_ready()
             returned = 0.0 if self._on_host or self._has_clock else time.perf_counter()
@@ -261,6 +264,8 @@ class TaskSampler:
             return Verdict.BAD
         confirmed = sum(reading.verdict is Verdict.OK for reading in task.readings)
         sure = not self.by_host and confirmed >= 0.9 * len(task.readings)
+        if self._spec is None and self._on_host and state.selector.unseen_runtime():
+            sure = False
         return Verdict.OK if sure else Verdict.UNVERIFIED
 
     def limited_by(self, task: Task) -> Literal["launch", "markers"] | None:

@@ -24,6 +24,9 @@ class PhaseLog(Protocol):
         """End the calling thread's phase, in which an optimizer may have stepped. False if none."""
 
     def running(self) -> Phase | None: ...
+    def stream(self) -> Any:
+        """The stream on which the running phase, or else the last on a device, began."""
+
     def is_innermost(self, phase: Phase) -> bool:
         """Whether no span of the program's is open inside this running phase."""
 

@@ -19,7 +19,7 @@ NOT_YET = math.inf  # the end of what is still running
 
 # The kinds of phase. Each is also the name of its row.
 DATA, FORWARD, BACKWARD, OPTIMIZER = "data", "forward", "backward", "optimizer"
-CHECKPOINT, WAIT = "checkpoint", "peers"
+CHECKPOINT, WAIT, REPLAY = "checkpoint", "peers", "replay"
 # Only hindsight gives these two.
 EVAL, INFERENCE = "eval", "inference"
 
@@ -126,7 +126,7 @@ class Phase(Interval):
     def __init__(self, at: float, kind: str, source: int | None = None) -> None:
         self.at = self.began = at
         self.kind = kind
-        self.source = source  # the id of its data set, its model or its optimizer
+        self.source = source  # the id of its data set, its model, its optimizer or its graph
 
     def resumed(self, at: float) -> Phase:
         """The next part of the same call."""

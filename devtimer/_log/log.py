@@ -32,7 +32,7 @@ class ThreadLog:
         "label",
         "latest",
         "last_phase_end",
-        *("phase", "phase_parent", "markers", "close_range"),
+        *("phase", "phase_parent", "phase_stream", "markers", "close_range"),
         "__weakref__",
     )
 
@@ -43,6 +43,7 @@ class ThreadLog:
         # The phase that is running, the span that it began in, and what it needs to end.
         self.phase: Phase | None = None
         self.phase_parent: Interval | None = None
+        self.phase_stream: Any = None  # that of the last phase that was timed on a device
         self.markers: Any = None
         self.close_range: Callable[[], object] | None = None
 

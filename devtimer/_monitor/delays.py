@@ -18,8 +18,11 @@ if sys.platform == "linux":
 
     def _sleeps() -> int:
         return getrusage(RUSAGE_THREAD).ru_nvcsw
+
+    def preemptions() -> int:
+        return getrusage(RUSAGE_THREAD).ru_nivcsw
 else:
-    _sleeps = int
+    _sleeps = preemptions = int
 
 T = TypeVar("T")
 
@@ -30,7 +33,7 @@ class Delays:
     """Only the monitor's thread calls it. Times are readings of `monotonic`."""
 
     def __init__(self) -> None:
-        self.blocked_until = 0.0  # when the driver last let go of a call that it had blocked
+        self.blocked_from = self.blocked_until = 0.0  # the last call that the driver blocked
         self.call_under_way: tuple[float, str] | None = None  # since when, and to which device
         self._waited_for_a_core, self._used = 0.0, 0.0
 
@@ -50,7 +53,7 @@ class Delays:
         seconds = ended - began
         slept_seldom = _sleeps() - sleeps <= seconds / _SHORTEST_DRIVER_SLEEP
         if seconds > usual and slept_seldom and not self._lacked_a_core(seconds):
-            self.blocked_until = ended
+            self.blocked_from, self.blocked_until = began, ended
         return result
 
     def was_for_the_gil(self, late_by: float) -> bool:

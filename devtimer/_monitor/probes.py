@@ -113,6 +113,9 @@ class Probes:
         self.guessed_stream = bool(found) and not lanes
         return bool(found)
 
+    def is_importing(self) -> bool:
+        return self._selector.is_importing()
+
     def _watched(
         self, device: Device, key: Hashable, stream: Any
     ) -> tuple[tuple[Device, Hashable, bool], WatchedStream]:
@@ -202,6 +205,9 @@ class Probes:
             return each.reaches_soon(each.pending if self._latest is None else self._latest)
 
         return self._safely(look)
+
+    def can_miss_a_drain(self) -> bool:
+        return isinstance(self._busy, QueriedStream)
 
     def has_new_work(self) -> bool:
         return self._safely(lambda: self._busy is not None and self._has_work(self._busy))

@@ -6,6 +6,7 @@ import dis
 import functools
 import os
 import sys
+import threading
 from types import CodeType, FrameType
 
 from .._analysis.stalls import Frame, Waiting
@@ -18,8 +19,13 @@ _DEBUGGERS = {"pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle"}
 _DEBUGGER_PROMPTS = {"interaction", "do_wait_suspend"}
 _INTERPRETERS = {"ipykernel", "IPython", "_pyrepl", "code"}
 # A thread whose innermost frame is in one of these only waits, even if it wakes now and then.
-_WAITING_MODULES = {
-    *("threading", "queue", "selectors", "subprocess", "multiprocessing", "concurrent", "filelock"),
+_WAITING_MODULES = (
+    *("threading", "queue", "selectors", "subprocess", "filelock"),
+    *(f"multiprocessing.{name}" for name in ("connection", "queues", "synchronize", "popen_fork")),
+)
+_IDLE_THREADS = {
+    *(("concurrent.futures.thread", "_worker"), ("multiprocessing.pool", "worker")),
+    *(("multiprocessing.pool", name) for name in ("_handle_tasks", "_handle_results")),
 }
 _WAITS_FOR_WORKERS = {
     *(("multiprocessing.process", "join"), ("torch.multiprocessing.spawn", "join")),
@@ -49,6 +55,7 @@ class Stack:
             stacks.clear()
         self._calls = {(module, frame.function) for module, frame in self._frames}
         self._packages = [module.partition(".")[0] for module, _ in self._frames]
+        self.is_the_programs = self._packages[:1] not in ([], ["devtimer"])
 
     def _copy(self, frame: FrameType | None) -> None:
         while frame is not None:
@@ -77,7 +84,11 @@ class Stack:
         return os.isatty(0) and ("getpass" in self._packages or "input" in self._native_callees())
 
     def is_in_a_wait(self) -> bool:
-        return not _WAITING_MODULES.isdisjoint(self._packages[-1:])
+        if not self._frames:
+            return False
+        module, frame = self._frames[-1]
+        is_idle_thread = not self.is_worker and (module, frame.function) in _IDLE_THREADS
+        return is_idle_thread or not {module, self._packages[-1]}.isdisjoint(_WAITING_MODULES)
 
     def awaits_a_task(self) -> bool:
         """Whether it is a worker that waits on a queue or a pipe from its parent."""
@@ -128,3 +139,10 @@ def _mpi_methods() -> set[str]:
     mpi = sys.modules.get("mpi4py.MPI")
     classes = filter(None, (getattr(mpi, name, None) for name in _MPI_CLASSES))
     return {name for cls in classes for name in dir(cls)} | ({"Finalize"} if mpi else set())
+
+
+def others_may_work(thread: int) -> bool:
+    """Whether the program has another thread that is not plainly waiting."""
+    others = (each.ident for each in threading.enumerate() if each.ident not in (None, thread))
+    stacks = (Stack(each or 0) for each in others)
+    return any(each.is_the_programs and not each.is_in_a_wait() for each in stacks)

@@ -28,6 +28,7 @@ _FIRST_GAP, _LAST_GAP = 0.010, 0.5
 _GAPS_IN_ITS_AGE = 200  # this keeps the sampling error within about five points
 _GAP_WITHOUT_A_DEVICE = 0.2  # there is nothing to sample, and each waking slows the program
 _LATE = 1e-3
+_STILL_THERE = 300e-6  # for so long, the program is taken to be where it was seen
 _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
 _STOP_PATIENCE = 1.0
 
@@ -83,13 +84,14 @@ class Monitor:
 
     def clear(self) -> None:
         self._sums = SamplesInSteps(self._program)
-        self._began, self._has_steps = time.monotonic(), False
+        self._began, self._has_steps, self._importing = time.monotonic(), False, 0.0
         self.watchdog.alarm.stalls = []
 
     def samples(self) -> Samples:
         samples = self._sums.total().as_samples(self._votes)
         samples.why_blind = self._why_blind if samples.blind else ""
         samples.guessed_stream = self._probes.guessed_stream
+        samples.importing = self._importing
         return samples
 
     def _run(self) -> None:
@@ -129,7 +131,9 @@ class Monitor:
             if not (self._settings.enabled and not self._stopping and self._find_device()):
                 self._wait = None
                 self._idle_until(due, stay_quick=False)
-                return time.monotonic()
+                now = time.monotonic()
+                self._importing += (now - last) * self._probes.is_importing()
+                return now
             switching.note_waking(late_by, self._thread)
             self._idle_until(due, stay_quick=True)
             now = time.monotonic()
@@ -157,13 +161,13 @@ class Monitor:
         at, program, delays = time.perf_counter(), self._program, self._probes.delays
         thread = places.working_thread(program.log.stepping_thread, program.main_thread)
         place, running = places.place_of(thread), program.running(thread)
-        self._thread, blocked_before = thread, delays.blocked_until
+        self._thread, placed_at = thread, time.monotonic()
         if place is None:
             return
         # While a wait is being followed, its last look has just found the stream busy.
         is_dry = not (self._wait and self._follow()) and self._probes.is_dry()
         # A driver blocks one thread because another is waiting for the device.
-        was_blocked = delays.blocked_until != blocked_before
+        was_blocked = delays.blocked_until > placed_at
         is_late = late_by > _LATE
         sample = Sample(
             *(at, seconds, place, next(iter(running), None)),
@@ -176,7 +180,7 @@ class Monitor:
         wants_vote = not self._votes.are_enough(place) or self._random.random() < _RECHECK
         if was_blocked:
             self._wait = None
-            self._votes.add(place, 1)
+            self._votes.add(place, delays.blocked_from - placed_at < _STILL_THERE)
         elif not (is_dry or self._wait) and wants_vote:
             self._wait = Wait(self._probes, thread, place)
 

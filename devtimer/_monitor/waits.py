@@ -11,6 +11,7 @@ import time
 from time import sleep  # gevent replaces the one in the module
 
 from . import places
+from .delays import preemptions
 from .places import Place
 from .probes import LeftAloneError, Probes
 
@@ -29,6 +30,7 @@ class Wait:
         self._probes, self._thread, self.place = probes, thread, place
         self._began = self._looked = time.perf_counter()
         self._looks = self._marked = 0
+        self._preempted = preemptions()
         self._drained_at: float | None = None
 
     @property
@@ -49,7 +51,8 @@ class Wait:
     def look(self) -> int | None:
         now, probes = time.perf_counter(), self._probes
         was_away = now - self._looked > 1e-3 + 4 * self.gap
-        self._looked = now
+        self._looked, preempted = now, preemptions()
+        was_preempted, self._preempted = preempted != self._preempted, preempted
         has_left = places.place_of(self._thread) != self.place
         if self._drained_at is None:
             # The host may leave and come back between two looks. Later markers show that, since
@@ -60,7 +63,7 @@ class Wait:
                 self._looks += 1
                 return None
             if not probes.has_drained():
-                return -1
+                return 0 if was_preempted and probes.can_miss_a_drain() else -1
             self._drained_at = now
         if has_left or probes.has_new_work():
             if was_away or self._looks < _FEWEST_LOOKS:

@@ -18,7 +18,7 @@ from . import main_thread, places
 from .alarm import Alarm
 from .probes import LeftAloneError, Probes
 from .program import WatchedProgram
-from .stacks import Stack
+from .stacks import Stack, others_may_work
 from .stuck import Front
 
 _MOST_PLACES = 4096
@@ -122,7 +122,7 @@ class Watchdog:
             return True
         if self._usage.is_work(usage, gap):
             self._did[Activity.COMPUTING] = now
-        elif has_run is not False and not any(self._sign) and not stack.is_in_a_wait():
+        elif not any(self._sign) and _may_be_looping(thread, stack, has_run):
             self._did[Activity.LOOPING] = now
         return False
 
@@ -195,6 +195,10 @@ class Watchdog:
                 device_waits=front.waits_for_peers,
             )
         return Standstill(stall, activity, any(self._sign), stack.is_worker, is_overdue)
+
+
+def _may_be_looping(thread: int, stack: Stack, has_run: bool | None) -> bool:
+    return others_may_work(thread) if stack.is_in_a_wait() else has_run is not False
 
 
 def _own_usage() -> _processes.Usage:

@@ -35,7 +35,7 @@ def _first_number(variables: tuple[str, ...]) -> int | None:
     return next((int(value) for value in values if value.isdecimal()), None)
 
 
-def _size_of_mpi_world() -> int | None:
+def size_of_mpi_world() -> int | None:
     mpi = sys.modules.get("mpi4py.MPI")
     is_running = getattr(mpi, "Is_initialized", bool)() and not getattr(mpi, "Is_finalized", bool)()
     return int(mpi.COMM_WORLD.Get_size()) if mpi and is_running else None
@@ -67,7 +67,7 @@ class Job:
             return group[1]
         size = _first_number(_SIZES)
         if size is None and "PALS_RANKID" in os.environ:
-            size = _size_of_mpi_world() or _first_number(_PALS_SIZES)
+            size = size_of_mpi_world() or _first_number(_PALS_SIZES)
         return max(size or 1, self.rank() + 1)
 
     def is_restart(self) -> bool:

@@ -17,7 +17,6 @@ from .._errors import is_from_signal_handler, pass_on_if_from_signal_handler
 from .._monitor.switch import MonitorSwitch
 from .._notices import Notices, log_now
 from .._settings import Settings
-from .._threads import start_without_signals
 from .recorder import Recorder
 from .saver import Saver
 
@@ -82,7 +81,7 @@ class Lifecycle:
 
             trap = Trap(self._save_for_handler, lambda: self._guard.this_thread.caller.inside)
             self._trap = trap
-            start_without_signals(lambda: trap.listen(self._save_at_sigterm))
+            trap.listen(self._save_at_sigterm)
             self.keep_sigterm_caught(thorough=True)
 
     def start_writer(self) -> None:

@@ -96,7 +96,8 @@ class Saver:
         if not self.spool:
             return False
         if self._last_sent is None:
-            return time.time() - self._started > _BRIEF_LIFE or not self._job.is_helper()
+            is_old = time.time() - self._started > min(_BRIEF_LIFE, self._settings.longest_silence)
+            return is_old or not self._job.is_helper()
         sent_at, kind = self._last_sent
         is_due = time.monotonic() - sent_at > self._settings.longest_silence
         return is_due or not periodic or kind != self._standstill_kind()

@@ -35,9 +35,11 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from .._pickling import pickled_as
+from .._threads import start_without_signals
 from .descriptors import Ownership
 from .native_signals import ALARM, change_fingerprint, fingerprint, get_handler, set_handler
 
+_LISTENER_PATIENCE = 0.1
 _HOLD = 2.9  # after this long, the main thread ends the process itself
 
 
@@ -75,6 +77,7 @@ class Trap:
         self._native: int | None = None  # faulthandler's handler, once it has been installed
         self._as_installed = self._as_changed = b""  # that handler's fingerprints
         self._sprung = False
+        self._listening = threading.Lock()
         self._masks: dict[int, Container[Any]] = {}
         for end in self.pipe, self._inlet:
             os.set_blocking(end, False)
@@ -162,7 +165,18 @@ class Trap:
         return any(events & POLLIN for _, events in poller.poll(1e3 * patience))
 
     def listen(self, last_words: Callable[[], None]) -> None:
-        """Run this on a thread that never touches a disk. It ends once the trap is removed."""
+        """Start a thread that never touches a disk. It ends once the trap is removed."""
+
+        def run() -> None:
+            try:
+                self._listen(last_words)
+            finally:
+                self._listening.release()
+
+        self._listening.acquire()
+        start_without_signals(run)
+
+    def _listen(self, last_words: Callable[[], None]) -> None:
         while self._save is not None and self._ownership.holds_all():
             self._is_written(1.0)
             if self._save is not None and self.has_sprung():
@@ -219,6 +233,9 @@ class Trap:
             else:  # a handler that replaced faulthandler's may still call it
                 with open(os.devnull, "wb") as nowhere:
                     os.dup2(nowhere.fileno(), self._inlet, inheritable=False)
+            # That wakes the listener. A thread that outlived Python could abort the process.
+            if not forked and self._listening.acquire(timeout=_LISTENER_PATIENCE):
+                self._listening.release()
             os.close(self.pipe)
 
     # Until a forked child has removed the trap, its SIGTERM would go to its parent's pipe.

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import NamedTuple, Protocol
 
-from .._log.events import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, WAIT, Phase
+from .._log.events import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, REPLAY, WAIT, Phase
 from .batches import Batches
 from .evidence import TrainingEvidence
 from .updates import Updates
@@ -20,6 +19,9 @@ _MOST_THREADS = 64
 class StepEnds(Protocol):
     def offer_phase(self, phase: Phase, is_training: bool) -> None:
         """A step may end with this phase."""
+
+    def offer_replay(self, phase: Phase) -> None:
+        """A step may end with this replay of a graph, if nothing else ends one."""
 
     def offer_start(self, at: float, thread: str, is_training: bool) -> None:
         """A first step may begin at this time."""
@@ -38,6 +40,7 @@ class PhaseReader:
         self.evidence = TrainingEvidence()
         self._threads: dict[str, _Thread] = {}
         self._early: list[Phase] | None = []
+        self._replays = Updates(ends.offer_replay)
         self._has_optimizer = False
         self._optimizer_is_due = False  # an early phase is an optimizer's, and has yet to be read
         self._last_save: Phase | None = None  # until a phase of another kind comes
@@ -66,6 +69,8 @@ class PhaseReader:
             batches.add_forward(phase)
         elif kind is DATA:
             batches.add_fetch(phase)
+        elif kind is REPLAY:
+            self._add_replay(phase, batches, updates)
         else:
             if kind is CHECKPOINT:
                 batches.end_batch()
@@ -75,6 +80,16 @@ class PhaseReader:
             elif kind is BACKWARD and not phase.has_gradients:
                 batches.note_differentiation()
             self._name_plainly(phase)
+
+    def _add_replay(self, phase: Phase, batches: Batches, updates: Updates) -> None:
+        if phase.has_updated:
+            self._add_training(phase, batches, updates)
+        else:
+            if not self.evidence.trains:
+                batches.end_batch()
+            self._replays.add_replay(phase)
+        phase.counts_samples = True  # it has none that can be seen, which the count must know
+        self._name_plainly(phase)
 
     def _add_training(self, phase: Phase, batches: Batches, updates: Updates) -> None:
         evidence = self.evidence
@@ -133,6 +148,7 @@ class PhaseReader:
             self._read_early_phases(expects_training=False)
         for thread in self._threads.values():
             _decide_all(thread)
+        self._replays.decide_all()
 
     def decided_until(self, now: float) -> float:
         """Decide what has waited for too long. Return the time before which all is decided."""
@@ -142,7 +158,9 @@ class PhaseReader:
         if self._early:
             return self._early[0].at
         last_update = max((each.updates.newest for each in self._threads.values()), default=now)
-        until = math.inf
+        if self._replays.newest < long_ago:
+            self._replays.decide_all()
+        until = self._replays.held_since
         for batches, updates in self._threads.values():
             if batches.held_since < long_ago:
                 if batches.newest < long_ago:

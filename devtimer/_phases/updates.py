@@ -11,7 +11,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
-from .._log.events import BACKWARD, NOT_YET, OPTIMIZER, WAIT, Phase
+from .._log.events import BACKWARD, NOT_YET, OPTIMIZER, REPLAY, WAIT, Phase
 
 _MOST_CALLS_IN_A_RUN = 32  # of one optimizer; a longer run is a loop whose passes cannot be seen
 _MOST_HELD = 4096
@@ -73,6 +73,12 @@ class Updates:
             self._calls_so_far = 0
             if kind is BACKWARD:
                 self._latest, self._follows_backward = phase, True
+            elif kind is REPLAY and phase.has_updated:
+                self._latest = phase
+
+    def add_replay(self, replay: Phase) -> None:
+        """For an instance that takes only graphs without an update. They too may take turns."""
+        self._add_update(replay)
 
     def look_at_weights(self, backward: Phase) -> None:
         """Take a backward pass before which the hooks looked for an update that they cannot see."""

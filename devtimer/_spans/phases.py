@@ -82,6 +82,7 @@ def _start_markers(thread: ThreadLog, phase: Phase, device: object) -> None:
         phase.lane, phase.reading, phase.device = markers._lane, markers._reading, markers.label
         if kind is ON_DEVICE:
             thread.markers, state.log.device_labels[device] = markers, markers.label
+            thread.phase_stream = markers._stream
             if phase.parent is not None and phase.parent.lane is phase.lane:
                 phase.reading.outer = phase.parent.reading
 
@@ -89,6 +90,10 @@ def _start_markers(thread: ThreadLog, phase: Phase, device: object) -> None:
 def running() -> Phase | None:
     """The phase of the calling thread or, on one of autograd's, that of the thread it works for."""
     return thread_worked_for().phase
+
+
+def stream() -> object:
+    return thread_worked_for().phase_stream
 
 
 def is_innermost(phase: Phase) -> bool:

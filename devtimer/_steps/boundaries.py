@@ -2,7 +2,8 @@
 
 The program's calls of `step()` come first, then a loop over `steps(loader)`, then the framework's
 training. A loop over an evaluation's loader, and last a model's inference, end steps only in a
-program that does nothing else. Each of these is a *source* of steps.
+program that does nothing else. So do the replays of a graph that holds no update. Each of these is
+a *source* of steps.
 
 A source that a better one has *overruled* ends no more steps. Its first steps are on trial, so
 that they are never given out if it is overruled soon. Those that it has ended before stay.
@@ -18,7 +19,7 @@ from operator import attrgetter
 from .._log.events import NOT_YET, Loop, LoopChanged, Phase, StepEnded
 
 PROGRAM, LOADER, TRAINING = "program", "loader", "training"
-EVALUATION, INFERENCE = "evaluation", "inference"
+EVALUATION, INFERENCE, REPLAYS = "evaluation", "inference", "replays"
 _TRIAL_STEPS, _TRIAL_SECONDS = 64, 10.0
 _time_of = attrgetter("at")
 
@@ -47,6 +48,7 @@ class Boundaries:
         self._on_trial: dict[str, list[Boundary]] = {}
         self._established: set[str] = set()
         self._has_numbered = False
+        self._first_replay = math.inf
         self._started: set[str] = set()
 
     def _overrule(self, *sources: str) -> None:
@@ -83,7 +85,7 @@ class Boundaries:
             source = PROGRAM
             # One call with a number may only resume a job, and one outside loops end a warm-up.
             if call.number is None or self._has_numbered:
-                self._overrule(TRAINING, EVALUATION, INFERENCE)
+                self._overrule(TRAINING, EVALUATION, INFERENCE, REPLAYS)
                 if self._loops:
                     self._overrule(LOADER)
             self._has_numbered |= call.number is not None
@@ -122,7 +124,7 @@ class Boundaries:
             if peeks:
                 del self._loops[each]
         self._loops[loop] = is_peek
-        self._overrule(INFERENCE)
+        self._overrule(INFERENCE, REPLAYS)
         if source is LOADER:
             self._overrule(EVALUATION)
         if self._peeks < 2:  # otherwise each step takes its batch from a new iterator
@@ -140,7 +142,17 @@ class Boundaries:
                 self._add_gap(at, thread)
 
     def offer_phase(self, phase: Phase, is_training: bool) -> None:
-        source = TRAINING if is_training else INFERENCE
+        if phase.at > self._first_replay:  # the replays were then only a part of this step
+            self._on_trial.pop(REPLAYS, None)
+            if is_training:
+                self._overrule(REPLAYS)
+        self._offer_phase(phase, TRAINING if is_training else INFERENCE)
+
+    def offer_replay(self, phase: Phase) -> None:
+        self._first_replay = min(self._first_replay, phase.at)
+        self._offer_phase(phase, REPLAYS)
+
+    def _offer_phase(self, phase: Phase, source: str) -> None:
         if source in self.overruled or phase.left == NOT_YET:
             return
         if not (self._loops and self._has_a_leading_loop()):

@@ -25,7 +25,7 @@ _NOT_PASSED_ON = (
     *("SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS"),
 )
 _SPREAD = 0.05  # seconds in which a signal to every process is taken to reach them all
-_SET_PARENT_DEATH_SIGNAL = 1
+_SET_PARENT_DEATH_SIGNAL, _ADOPT_ORPHANS = 1, 36
 # It inherits the blocked signals, and says whether one is pending. It forgets those of long ago.
 _WITNESS = """
 import os, select, signal
@@ -118,6 +118,8 @@ class Child:
 
     def end_the_job(self, known: set[int], grace: float) -> None:
         """`known` are processes of the job that may have left its tree."""
+        if sys.platform == "linux":  # or what a process starts as it ends would escape
+            ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, ctypes.c_ulong(1), 0, 0, 0)
         pids = {self.pid, *known, *(self.job_processes() or ())}
         _send(signal.SIGTERM, pids)
         deadline = time.monotonic() + grace

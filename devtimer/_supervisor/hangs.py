@@ -59,8 +59,10 @@ class HangWatch:
         whole = [*own, *others]
         is_all_seen = len({each.rank for each in whole}) >= max(each.size for each in whole)
         self.must_end = self._ends_job and is_all_seen and not is_unclear
+        if self.must_end:  # the report will tell of it
+            return
         self.verdicts = {
-            lead.key: StallVerdict(stall.began, is_unclear, self._message(lead, stall))
+            lead.key: StallVerdict(stall.began, is_unclear, stall.message(lead.process.rank))
             for lead in leads
             if (stall := stalls[lead.key]).is_unclear == is_unclear
         }
@@ -68,17 +70,14 @@ class HangWatch:
             self._tell_of_the_job(whole, is_all_seen, bool(outside.is_frozen.keys() & found.keys()))
         self._told = news
 
-    def _message(self, lead: Part, stall: Stall) -> str:
-        return stall.message(lead.process.rank, is_left_running=not self.must_end)
-
     def _tell_of_the_job(self, whole: list[Process], is_all_seen: bool, has_frozen: bool) -> None:
         """Each process logs its own stall, unless it cannot."""
         if has_frozen:
             log_now("ERROR", "devtimer: a process of the job can no longer run Python code.")
         hang = hangs.find(whole)
-        if hang and len(hang.ranks) > 1 and is_all_seen and not self.must_end:
+        if hang and len(hang.ranks) > 1 and is_all_seen:
             log_now("ERROR", f"devtimer: {hang.text}")
-        if self._ends_job and not is_all_seen:
+        if self._ends_job:
             log_now(
                 "ERROR",
                 "devtimer will not end the job, since ranks that it cannot see may be at work. Put "

@@ -38,7 +38,7 @@ def has_measured(part: Part) -> bool:
     """Whether it has had a span, a step, a count or a device."""
     process = part.process
     has_open_span = bool(part.standstill and part.standstill.has_spans)
-    return has_open_span or bool(process.still_running) or not replace(process, stalls=[]).is_empty
+    return has_open_span or bool(process.still_running) or process.has_figures
 
 
 class Parts:
@@ -122,7 +122,10 @@ class Parts:
 
 def _with_stall(part: Part, stall: Stall | None) -> Process:
     """The process's own copy of a standing stall lacks its workers."""
-    if stall is None or not part.standstill or part.standstill.stall.began != stall.began:
+    if stall is None:
+        return part.process
+    is_silence = stall.began == part.process.saved_at
+    if not (is_silence or (part.standstill and part.standstill.stall.began == stall.began)):
         return part.process
     earlier = [each for each in part.process.stalls if each.began != stall.began]
     return replace(part.process, stalls=[*earlier, stall])

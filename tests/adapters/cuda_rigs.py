@@ -30,6 +30,9 @@ class TorchRig:
     def array(self, index):
         return self.torch.empty(4, device=f"cuda:{index}")
 
+    def to_host(self, array):
+        return array.cpu()
+
     def device_object(self, index):
         return self.torch.device("cuda", index)
 
@@ -85,6 +88,9 @@ class CupyRig:
     def array(self, index):
         with self.on_device(index):
             return self.cupy.empty(4)
+
+    def to_host(self, array):
+        return array.get()
 
     def external(self, stream):
         return self.cuda.ExternalStream(stream.ptr)

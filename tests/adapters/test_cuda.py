@@ -3,6 +3,7 @@
 import functools
 import gc
 import math
+import os
 import threading
 import time
 
@@ -46,6 +47,11 @@ class TestConformance(BackendConformance):
     def things(self, adapter):
         makers = self.gpu.array, self.gpu.device_object
         return [make(index) for make in makers for index in range(min(2, self.gpu.device_count))]
+
+    def test_a_hold_keeps_the_stream_busy_and_ends_by_itself(self):
+        if self.gpu.framework == "cupy" and os.environ.get("CUDASIM_DRIVER", "easy") != "easy":
+            pytest.skip("the simulator has no compiler, and its queue holds only 2 ms of fills")
+        super().test_a_hold_keeps_the_stream_busy_and_ends_by_itself()
 
 
 class TestTheFastExample(TestConformance):
@@ -236,7 +242,7 @@ def test_unread_spans_neither_wait_nor_hoard_events(gpu, cudasim):
     assert cudasim.counters().live_events < live + 1500
 
 
-def test_only_the_device_asked_for_is_initialised(gpu, cudasim):
+def test_only_the_device_asked_for_is_initialised(gpu, two_gpus, cudasim):
     code = """
         import cudasim
         with devtimer.timed(): pass

@@ -21,7 +21,7 @@ IN_A_THREAD = """
 
 
 @pytest.mark.parametrize("spec", [None, "cuda"])
-def test_work_on_gpu_1_without_choosing_it_is_timed_there(torch_gpu, cudasim, spec):
+def test_work_on_gpu_1_without_choosing_it_is_timed_there(torch_gpu, two_gpus, cudasim, spec):
     code = f"""
         import cudasim, torch
         x = torch.empty(4, device="cuda:1")
@@ -37,7 +37,7 @@ def test_work_on_gpu_1_without_choosing_it_is_timed_there(torch_gpu, cudasim, sp
     assert in_new_process(torch_gpu, code) == "cuda:1 3 True 1\ncuda:0"
 
 
-def test_a_stray_context_on_gpu_0_is_not_taken_for_its_use(gpu, cudasim):
+def test_a_stray_context_on_gpu_0_is_not_taken_for_its_use(gpu, two_gpus, cudasim):
     code = """
         gpu.synchronize()
         x = gpu.array(1)
@@ -70,7 +70,7 @@ def test_a_new_thread_times_and_reads_the_device_in_use(gpu):
     assert in_new_process(gpu, code).split() == [f"('cuda:{gpu.device_count - 1}',", "True)"] * 2
 
 
-def test_a_new_thread_leaves_gpu_0_alone_however_it_names_the_device(gpu, cudasim):
+def test_a_new_thread_leaves_gpu_0_alone_however_it_names_the_device(gpu, two_gpus, cudasim):
     code = f"""{IN_A_THREAD}
         import cudasim
         gpu.use_device(1)
@@ -93,7 +93,7 @@ def test_a_new_thread_leaves_gpu_0_alone_however_it_names_the_device(gpu, cudasi
         "with devtimer.timed(gpu.adapter): pass",
     ],
 )
-def test_a_gpu_0_that_was_only_started_is_passed_over_or_named(gpu, cudasim, start):
+def test_a_gpu_0_that_was_only_started_is_passed_over_or_named(gpu, two_gpus, cudasim, start):
     code = f"""
         import time, warnings
         warnings.showwarning = lambda message, *_: print("only on device 1" in str(message))
@@ -119,7 +119,7 @@ def test_a_span_around_the_first_use_of_a_gpu_includes_its_work(gpu, cudasim):
     assert in_new_process(gpu, code) == "unverified True True"
 
 
-def test_a_span_on_a_gpu_without_the_programs_data_is_not_ok(gpu, cudasim):
+def test_a_span_on_a_gpu_without_the_programs_data_is_not_ok(gpu, two_gpus, cudasim):
     code = """
         with devtimer.timed(gpu.adapter) as span:
             x = gpu.array(1)
@@ -128,7 +128,7 @@ def test_a_span_on_a_gpu_without_the_programs_data_is_not_ok(gpu, cudasim):
     assert in_new_process(gpu, code) == "unverified True"
 
 
-def test_a_span_in_a_finaliser_does_not_hold_up_the_exit(gpu, cudasim):
+def test_a_span_in_a_finaliser_does_not_hold_up_the_exit(gpu, two_gpus, cudasim):
     code = """
         x = gpu.array(1)
         class Last:
@@ -141,7 +141,7 @@ def test_a_span_in_a_finaliser_does_not_hold_up_the_exit(gpu, cudasim):
     assert in_new_process(gpu, code) == "ends"
 
 
-def test_a_subclass_may_define_the_device_in_use_by_the_current_one(gpu, cudasim):
+def test_a_subclass_may_define_the_device_in_use_by_the_current_one(gpu, two_gpus, cudasim):
     code = f"""{IN_A_THREAD}
         from devtimer.backends._registry import Registry
         class Mine(Registry().adapters()[gpu.adapter]):

@@ -148,7 +148,7 @@ def test_the_cache_flush_ignores_the_default_dtype(torch_gpu):
     assert min(taken) >= 0.95 * max(taken) > 1.8 * cache
 
 
-def test_gather_over_nccl_sends_from_the_device_in_use(torch_gpu, cudasim):
+def test_gather_over_nccl_sends_from_the_device_in_use(torch_gpu, two_gpus, cudasim):
     """The simulator has no NCCL, so Gloo stands in for it under its name."""
     pytest.importorskip("msgspec")
     code = """
@@ -169,9 +169,8 @@ def test_gather_and_sharded_layers_over_real_nccl(torch_gpu):
 
     if cuda_rigs.SIMULATED or not hasattr(torch.distributed.fsdp, "fully_shard"):
         pytest.skip("needs a GPU, and torch 2.6 or later")
-    pytest.importorskip("msgspec")
     code = """
-        import tempfile, torch, torch.distributed as dist
+        import importlib.util, tempfile, torch, torch.distributed as dist
         from torch.distributed.fsdp import fully_shard
         store = dist.FileStore(tempfile.mkdtemp() + "/store", 1)
         dist.init_process_group("nccl", store=store, rank=0, world_size=1)
@@ -179,7 +178,9 @@ def test_gather_and_sharded_layers_over_real_nccl(torch_gpu):
         [fully_shard(module) for module in (*model, model)]
         with devtimer.watch(model):
             model(torch.ones(8, 8, device="cuda")).sum().backward()
-        print("rows:", *sorted(row["path"] for row in devtimer.gather(root=0).rows()))
+        can_gather = importlib.util.find_spec("msgspec")
+        profile = devtimer.gather(root=0) if can_gather else devtimer.snapshot()
+        print("rows:", *sorted(row["path"] for row in profile.rows()))
         dist.destroy_process_group()
     """
     assert "rows: 0 1 backward/0 backward/1" in in_new_process(torch_gpu, code)

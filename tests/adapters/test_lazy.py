@@ -90,3 +90,10 @@ def test_the_suite_fails_an_adapter_that_does_not_say_that_it_is_lazy(clock):
     suite.backend = type("Silent", (Lazy,), {"is_lazy": False})
     with pytest.raises(AssertionError, match="set is_lazy"):
         suite.test_a_span_covers_its_work()
+
+
+@pytest.mark.parametrize("device", ["lazy", None])
+@pytest.mark.parametrize("seconds", [1.0, 1e-3])
+def test_a_benchmark_computes_every_result_of_a_batch(promise, device, seconds):
+    measured = devtimer.bench(lambda: promise(seconds), device, runs=5, batch=4)
+    assert measured.median == pytest.approx(seconds, rel=0.1)

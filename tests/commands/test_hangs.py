@@ -7,9 +7,10 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
-from support import ROOT, cli, output
+from support import ROOT, cli, output, run
 
 from devtimer import Profile
 
@@ -145,12 +146,155 @@ def test_each_stall_is_logged_once_and_the_job_goes_on(tmp_path):
             with devtimer.timed("cpu", "work"):
                 time.sleep(2.5 if step in (10, 50) else 0.03)
             devtimer.step()
-        worker = multiprocessing.Process(target=time.sleep, args=(2,))
+        def nap():
+            time.sleep(3)
+        worker = multiprocessing.Process(target=nap)
         worker.start(), worker.join()
     """
     with ranks(tmp_path, source, 1) as (process,):
         assert process.wait(60) == 0
     log = " ".join((tmp_path / "0.log").read_text().split())
-    assert [log.count(f"in step {step}. The job is left") for step in (10, 50, 60)] == [1, 1, 0]
+    assert [log.count(f"in step {step}. The job is left") for step in (10, 50, 60)] == [1, 1, 1]
+    assert "in nap time.sleep(3)" in log
     assert "and then went on" in log
     assert hang_in(tmp_path) is None
+
+
+STEPS = """
+import multiprocessing, os, signal, subprocess, sys, time, devtimer
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+def steps(count):
+    for _ in range(count):
+        with devtimer.timed("cpu", "train"):
+            time.sleep(0.02)
+        devtimer.step()
+def compute(seconds):
+    end = time.time() + seconds
+    while time.time() < end:
+        sum(range(1000))
+def stuck():
+    time.sleep(1000)
+"""
+
+
+def run_or_end(folder, source, *launcher, hang_after=1.5):
+    (folder / "job.py").write_text(STEPS + textwrap.dedent(source))
+    settings = {"DEVTIMER_HANG_AFTER": hang_after, "OMP_NUM_THREADS": 1}
+    arguments = ("run", "--on-hang=exit", "-o", "run.json", *launcher, "job.py")
+    return cli(*arguments, cwd=folder, env=settings)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("steps(5); subprocess.run(['sleep', '1000'])", "in wait"),
+        ("steps(5); ThreadPoolExecutor().submit(stuck).result()", "in stuck"),
+        ("steps(5); ProcessPoolExecutor(2).submit(stuck).result()", "stack, innermost last job.py"),
+        ("multiprocessing.Pool(2).apply(stuck)", "in stuck: time.sleep(1000)"),
+        ("steps(5); signal.signal(15, signal.SIG_IGN); stuck()", "in stuck"),
+        (
+            "import ctypes; steps(5); time.sleep(0.5); ctypes.PyDLL(None).sleep(1000)",
+            "can no longer run Python",
+        ),
+    ],
+    ids=["child", "thread", "process pool", "no spans", "ignores SIGTERM", "holds the GIL"],
+)
+def test_a_hung_job_is_saved_reported_and_ended(tmp_path, source, words):
+    result = run_or_end(tmp_path, source)  # this returns only once no process holds the pipes
+    assert result.returncode == 113
+    assert words in " ".join(result.stderr.split())
+    assert hang_in_file(tmp_path)["culprits"] == [0]
+
+
+def hang_in_file(folder):
+    return json.loads(output(cli("report", folder / "run.json", "--format", "json")))["hang"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "multiprocessing.Pool(2).map(steps, [5, 250], 1)",
+        "steps(5); pool = multiprocessing.Pool(2); pool.map(steps, [5, 5]); steps(250)",
+        "steps(5); compute(5)",
+        "steps(5); ProcessPoolExecutor(1).submit(compute, 5).result()",
+        "steps(5); subprocess.run('timeout 5 sh -c \"while :; do :; done\"', shell=True)",
+        "multiprocessing.Pool(1).map(time.sleep, [0.05] * 100)",
+        "steps(5); ThreadPoolExecutor().submit(steps, 250).result()",
+        "list(ThreadPoolExecutor(1).map(time.sleep, [0.05] * 100))",
+        "import pdb; steps(5); sys.stdin = os.popen('sleep 5; echo c'); pdb.set_trace(); pass",
+    ],
+    ids=[
+        "one trial",
+        "idle pool",
+        "scoring",
+        "worker",
+        "program",
+        "tasks",
+        "thread",
+        "threads",
+        "pdb",
+    ],
+)
+def test_a_job_that_is_at_work_is_left_alone(tmp_path, source):
+    result = run_or_end(tmp_path, source)
+    assert (result.returncode, "no progress" in result.stderr) == (0, False), result.stderr
+
+
+@pytest.mark.parametrize("trouble", ["stuck()", "compute(1000)"])
+def test_a_loaders_worker_shows_its_stack(tmp_path, trouble):
+    source = f"""
+        import torch
+        class Data(torch.utils.data.Dataset):
+            def __len__(self):
+                return 99
+            def __getitem__(self, index):
+                return {trouble} if index == 20 else torch.ones(2)
+        net = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for x in torch.utils.data.DataLoader(Data(), num_workers=2):
+            net(x).sum().backward(), optimizer.step()
+    """
+    assert run_or_end(tmp_path, source, hang_after=4).returncode == 113
+    (rank,) = hang_in_file(tmp_path)["ranks"]
+    (worker,) = rank["stall"]["workers"]
+    assert rank["stall"]["spans"] == ["data"]
+    assert "__getitem__" in [frame["function"] for frame in worker["stack"]]
+
+
+MPIEXEC = (Path(sys.executable).with_name("mpiexec"), "-n", 2, sys.executable)
+MPI = "from mpi4py import MPI\ngrid = MPI.COMM_WORLD\n"
+
+
+def test_a_deadlock_of_mpi_ranks_without_spans(tmp_path):
+    source = MPI + "grid.irecv(source=1 - grid.rank).wait()"
+    assert run_or_end(tmp_path, source, *MPIEXEC).returncode == 113
+    assert [each["state"] for each in hang_in_file(tmp_path)["ranks"]] == ["waiting"] * 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "steps(5); grid.rank or steps(250); grid.Barrier()",
+        "grid.rank or compute(5); grid.Barrier()",
+        "end = time.time() + 5\nwhile grid.allreduce(time.time() < end, MPI.LAND): pass",
+    ],
+    ids=["steps alone", "computes alone", "only collectives"],
+)
+def test_mpi_ranks_that_are_at_work_are_left_alone(tmp_path, source):
+    result = run_or_end(tmp_path, MPI + source, *MPIEXEC)
+    assert (result.returncode, "no progress" in result.stderr) == (0, False), result.stderr
+
+
+@pytest.mark.parametrize(("alone", "status"), [("steps(300)", 0), ("stuck()", 113)])
+def test_ranks_that_each_have_their_own_command_judge_by_each_others_files(tmp_path, alone, status):
+    (tmp_path / "job.py").write_text(f"{STEPS}{MPI}steps(5); grid.rank or {alone}; grid.Barrier()")
+    command = (*MPIEXEC, "-m", "devtimer", "run", "--on-hang=exit", "-o", "run.json", "job.py")
+    result = run(*command, cwd=tmp_path, env={"DEVTIMER_HANG_AFTER": 1.5})
+    assert ("is ending the job" in result.stderr, bool(result.returncode)) == (bool(status),) * 2
+
+
+def test_a_job_is_not_ended_while_some_ranks_cannot_be_seen(tmp_path):
+    (tmp_path / "job.py").write_text(f"{STEPS}steps(5); time.sleep(4)")
+    settings = {"DEVTIMER_HANG_AFTER": 1, "RANK": 1, "WORLD_SIZE": 2}
+    result = cli("run", "--on-hang=exit", "job.py", cwd=tmp_path, env=settings)
+    assert (result.returncode, result.stderr.count("will not end the job")) == (0, 1)

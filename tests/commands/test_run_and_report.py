@@ -63,6 +63,8 @@ def test_workers_run_and_their_spans_are_in_the_report(tmp_path, method):
         (["missing.py"], "no such file"),
         (["-o", "job.py/out.json", "job.py"], "cannot write"),
         (["-o", "job.py", "job.py"], "overwritten"),
+        (["--on-hang=exit", "--no-monitor", "job.py"], "needs the monitor"),
+        (["-o", "job.py", sys.executable, "job.py"], "overwritten"),
         (["-o", "run-{rnak}.json", "job.py"], "{rank}"),
     ],
 )

@@ -16,7 +16,7 @@ WRITER = """
 import os, sys
 from devtimer import _files
 if sys.argv[2:]:
-    _files._HOST_NAME = sys.argv[2]
+    _files._processes.machine = lambda: sys.argv[2]
 os.fsync = lambda descriptor: (print(flush=True), input())
 _files.write(sys.argv[1], b"new")
 """
@@ -43,7 +43,7 @@ def test_only_this_files_drafts_from_this_hosts_dead_processes_are_removed(tmp_p
     path, namesake = (tmp_path / f"{'(é' * 60}-{rank}.json" for rank in (0, 1))
     abandoned = leave_a_draft(path)
     leave_a_draft(namesake)
-    leave_a_draft(path, _files._HOST_NAME + ".elsewhere")
+    leave_a_draft(path, _files._processes.machine() + ".elsewhere")
     with writer(path) as live:
         before = set(tmp_path.iterdir())
         _files.remove_abandoned_drafts(path)

@@ -59,7 +59,10 @@ def test_every_format_version_has_a_sample_that_loads():
 def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
     """The release that saved the sample also wrote the report beside it."""
     sample = SAMPLES / "profile-v1-estimates.json"
-    assert json.loads(storage.encode(storage.load(sample))) == json.loads(sample.read_bytes())
+    saved = json.loads(sample.read_bytes())
+    for process in saved["processes"]:
+        process["samples"] |= {"late_for_the_gil": 0.0, "importing": 0.0}  # they came later
+    assert json.loads(storage.encode(storage.load(sample))) == saved
     Profile.load(sample).report(text := io.StringIO(), format="json")
     now = json.loads(text.getvalue())
     then = json.loads(sample.with_suffix(".report.json").read_bytes())

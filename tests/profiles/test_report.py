@@ -73,7 +73,7 @@ def test_figures_that_are_not_confirmed_device_readings_are_pointed_out(sim, clo
     text = " ".join(printed().split())
     assert "lied * liar:0" in text
     assert "* Host-timed, not by the device's clock: 'lied' 1 of 1." in text
-    assert "? Unconfirmed, though nothing contradicts them: 'short' 1 of 1." in text
+    assert "? Unconfirmed, or their work may be elsewhere: 'short' 1 of 1." in text
     assert "The clock of liar:0 is bad: the device counted" in text
 
 

@@ -7,11 +7,14 @@ import sys
 import textwrap
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, output, python, rows, work
 
 import devtimer
+from devtimer._output import lifecycle
+from devtimer._process.state import state
 from devtimer.testing import SimulatedDevice
 
 pytestmark = [
@@ -79,7 +82,7 @@ def test_only_the_writer_thread_saves_and_it_calls_no_runtime(tmp_path, monkeypa
     work(sim, 1e-3, "read").elapsed  # noqa: B018
     work(sim, 1e-3, "unread")
     wait_for(lambda: (tmp_path / "p.json").exists() and "read" in counts(tmp_path))
-    assert (len(sys._current_frames()) - 1, threading.enumerate()) == before
+    assert (len(sys._current_frames()) - 2, threading.enumerate()) == before  # and a listener
     assert callers == {threading.get_ident()} != savers
     devtimer.configure(output="")
     wait_for(lambda: len(sys._current_frames()) == before[0])
@@ -363,14 +366,56 @@ def test_running_out_of_descriptors_ends_no_job(tmp_path, when):
     assert (status, out, "Traceback" in err) == (0, "finished\n", False)
 
 
+STUCK = "os.fsync = lambda _: time.sleep(1000)\nspans()\n"
+
+
 def test_a_stuck_disk_does_not_hold_up_the_exit_for_good(tmp_path):
+    assert job(tmp_path, STUCK) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    "waiting", ["time.sleep(60)", "ctypes.CDLL(None).system(b'sleep 9 >&- 2>&-')"]
+)
+def test_nor_does_it_hold_up_sigterm(tmp_path, waiting):
+    """A process that had to wait for the alarm would end with that signal's status."""
+    assert job(tmp_path, f"{STUCK}ready(); {waiting}; print(1)", terminate=True)[:2] == (-15, "")
+
+
+@pytest.mark.parametrize("moment", ["exit", "handler", "sigterm"])
+def test_the_waits_for_the_devices_and_the_disk_come_to_under_three_seconds(monkeypatch, moment):
+    now = [0.0]
+
+    def wait(patience):
+        now[0] += patience
+
+    stuck = SimpleNamespace(do=lambda _, patience: wait(patience), stop=wait, periodic=True)
+    ending = state.lifecycle
+    monkeypatch.setattr(lifecycle, "monotonic", lambda: now[0])
+    monkeypatch.setattr(state.recorder, "settle", wait)
+    monkeypatch.setattr(ending, "_writer", stuck)
+    if moment == "exit":
+        ending.finish(), ending.leave()
+    else:
+        ending._save_for_handler() if moment == "handler" else ending._save_at_sigterm()
+    assert 2.5 < now[0] < 3
+    monkeypatch.undo()
+
+
+def test_another_handlers_error_does_not_let_the_program_run_on_after_sigterm(tmp_path):
     code = """
-        from devtimer._output import lifecycle
-        lifecycle._DISK_PATIENCE = lifecycle.EXIT_PATIENCE = 0.1
-        os.fsync = lambda _: time.sleep(1000)
+        def worker_has_died(*_):
+            raise RuntimeError
+        signal.signal(signal.SIGCHLD, worker_has_died)
         spans()
+        sim.launch(1)
+        spans(1)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGCHLD)).start()
+        try:
+            os.kill(os.getpid(), signal.SIGTERM), time.sleep(60)
+        except RuntimeError:
+            print("ran on", flush=True)
     """
-    assert job(tmp_path, code) == (0, "", "")
+    assert job(tmp_path, code)[:2] == (-signal.SIGTERM, "")
 
 
 @pytest.mark.parametrize("via", [(), RUN], ids=["output", "run"])

@@ -2,8 +2,10 @@
 
 import io
 import json
+import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,8 +14,10 @@ from devtimer import Profile
 from devtimer._analysis import hangs
 from devtimer._analysis.data import Process
 from devtimer._analysis.stalls import Frame, Stall
-from devtimer._monitor import places, stacks
+from devtimer._monitor import main_thread, places, watchdog
+from devtimer._monitor.stacks import Stack
 from devtimer._process.state import state
+from devtimer._processes import Usage
 
 NOW = 1e9
 
@@ -90,28 +94,54 @@ def test_a_damaged_stall_is_refused(tmp_path):
         Profile.load(file)
 
 
+def test_a_rank_that_works_alone_is_no_hang():
+    profile = profile_of({"active_at": NOW - 1}, WAITS)
+    assert hangs.find(profile._processes) is None
+    words = " ".join(str(profile).split())
+    assert "Rank 1 has waited for 300 s at job.py:10 in main, while rank 0 is at work." in words
+
+
+def test_nor_is_one_that_may_only_be_computing():
+    profile = profile_of(stalled(is_unclear=True), WAITS)
+    assert hangs.find(profile._processes) is None
+    assert "long work or an endless loop" in " ".join(str(profile).split())
+
+
+def test_a_rank_that_was_seen_to_die_is_dead_at_once():
+    found = hangs.find(profile_of(FAILED, {"died": True, "saved_at": time.time()})._processes)
+    assert [each.rank for each in found.culprits] == [1]
+
+
 class Watched:
-    """The watchdog without its thread, with a made-up place for the program."""
+    """The watchdog without its thread, with a made-up place and use of the processor."""
 
     def __init__(self, monkeypatch):
-        self.now, self.line, self.used = 0.0, 1, 0.0
+        self.now, self.line, self.used, self.runs_python = 1e4, 1, 0.0, False
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
-        monkeypatch.setattr(places, "working_thread", lambda _: threading.get_ident())
-        monkeypatch.setattr(time, "clock_gettime", lambda _: self.used)
-        place = places.NOWHERE._replace(file="job.py")
-        monkeypatch.setattr(places, "place_of", lambda _: place._replace(line=self.line))
+        monkeypatch.setattr(places, "working_thread", lambda *_: threading.get_ident())
+        monkeypatch.setattr(watchdog, "_own_usage", lambda: Usage(self.used))
+        monkeypatch.setattr(main_thread, "has_run_python", lambda: self.runs_python)
+        self.place = places.NOWHERE._replace(file="job.py")
+        monkeypatch.setattr(places, "place_of", lambda _: self.place._replace(line=self.line))
         state.start_the_log()  # as turning the monitor on does
         self.watchdog = state._new_monitor().watchdog
+
+    @property
+    def stalls(self):
+        return self.watchdog.alarm.stalls
 
     def stalls_after(self, seconds, each_second=lambda _: None):
         for second in range(seconds):
             self.now += 1
             each_second(second)
             self.watchdog.look(may_poll=True)
-        return len(self.watchdog.stalls)
+        return sum(not stall.is_unclear for stall in self.stalls)
 
     def go_round(self, second):
         self.line = second % 3
+
+    def compute(self, _):
+        self.used += 1
 
 
 @pytest.fixture
@@ -130,7 +160,7 @@ def test_a_stall_is_reported_once_after_five_minutes(watched, caplog):
     assert watched.stalls_after(2000) == 1
     a_span()
     assert watched.stalls_after(310) == 2
-    assert [stall.is_over for stall in watched.watchdog.stalls] == [True, False]
+    assert [stall.is_over for stall in watched.stalls] == [True, False]
     assert caplog.text.count("has made no progress") == 2
 
 
@@ -140,10 +170,41 @@ def test_new_code_is_progress_and_a_polling_loop_is_not(watched):
     assert watched.stalls_after(400, watched.go_round) == 1
 
 
-def test_a_program_without_spans_is_stalled_only_if_it_stands_still(watched):
+def test_a_program_without_spans_is_stalled_only_if_it_stands_still(watched, caplog):
     assert watched.stalls_after(1000, watched.go_round) == 0
-    assert watched.stalls_after(1000, lambda second: setattr(watched, "used", second)) == 0
-    assert watched.stalls_after(400) == 1
+    assert watched.stalls_after(1000, watched.compute) == 0
+    assert not caplog.text
+    assert watched.stalls_after(290) == 0
+    assert watched.stalls_after(20) == 1
+
+
+def test_a_spinning_wait_is_a_stall_and_a_loop_of_such_waits_is_not(watched):
+    watched.place, watched.runs_python = watched.place._replace(in_collective=True), True
+    assert watched.stalls_after(1000, watched.compute) == 0
+    watched.runs_python = False
+    assert watched.stalls_after(310, watched.compute) == 1
+    assert watched.stalls[0].waiting == "yes"
+
+
+def test_long_work_after_the_steps_is_unclear_and_is_then_forgotten(watched, caplog):
+    a_span()
+    assert watched.stalls_after(2000, watched.compute) == 0
+    assert (caplog.text.count("endless loop"), "no progress" in caplog.text) == (1, False)
+    watched.stalls_after(1, a_span)
+    assert watched.stalls == []
+
+
+def test_work_that_stops_becomes_a_stall(watched):
+    a_span()
+    watched.stalls_after(400, watched.compute)
+    assert (watched.stalls_after(290), watched.stalls_after(20), len(watched.stalls)) == (0, 1, 1)
+
+
+@pytest.mark.parametrize(("earlier", "stalls"), [(0, 0), (5, 1)])
+def test_computing_in_a_span_that_was_always_short_is_a_stall(watched, earlier, stalls):
+    watched.stalls_after(earlier, a_span)
+    with devtimer.timed("cpu", "work"):
+        assert watched.stalls_after(400, watched.compute) == stalls
 
 
 def test_a_suspended_process_and_one_with_timing_off_are_not_stalled(watched):
@@ -154,10 +215,80 @@ def test_a_suspended_process_and_one_with_timing_off_are_not_stalled(watched):
     assert watched.stalls_after(1000) == 0
 
 
-@pytest.mark.parametrize(("function", "is_idle"), [("run_code", False), ("select", True)])
-def test_a_notebook_is_stalled_only_in_a_cell(monkeypatch, function, is_idle):
-    import IPython  # noqa: F401
+def stack_in(*calls):
+    """The stack inside made-up functions, each given as its module and its name."""
+    inner = lambda: Stack(threading.get_ident())  # noqa: E731
+    for module, function in reversed(calls):
+        exec(f"def {function}(): return inner()", names := {"__name__": module, "inner": inner})
+        inner = names[function]
+    return inner()
 
-    frames = [("ipykernel.kernelapp", Frame("a.py", 1, "start")), ("x", Frame("b.py", 1, function))]
-    monkeypatch.setattr(stacks, "_frames", lambda _: frames)
-    assert stacks.is_at_a_prompt(0) == is_idle
+
+@pytest.mark.parametrize(
+    ("calls", "is_idle"),
+    [
+        ([("ipykernel.kernelapp", "start"), ("x", "run_code")], False),
+        ([("ipykernel.kernelapp", "start"), ("x", "select")], True),
+        ([("pdb", "interaction"), ("cmd", "cmdloop")], True),
+        ([("pdb", "main"), ("bdb", "run"), ("__main__", "train")], False),
+    ],
+)
+def test_only_a_prompt_waits_for_its_user(calls, is_idle):
+    assert stack_in(*calls).is_at_a_prompt() == is_idle
+
+
+@pytest.mark.parametrize(
+    ("method", "waiting"), [("Recv", "yes"), ("Waitall", "yes"), ("svd", "no")]
+)
+@pytest.mark.parametrize("variable", ["comm", "grid"])
+def test_a_wait_is_known_by_its_method_and_not_by_a_variable(
+    monkeypatch, variable, method, waiting
+):
+    classes = {"Intracomm": type("A", (), {"Recv": 0}), "Request": type("B", (), {"Waitall": 0})}
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", SimpleNamespace(**classes))
+    (lock := threading.Lock()).acquire()
+    names = {"__name__": "job", variable: SimpleNamespace(**{method: lock.acquire})}
+    (thread := threading.Thread(target=exec, args=(f"{variable}.{method}(True)", names))).start()
+    while Stack(thread.ident).frames()[0][-1].file != "<string>":
+        time.sleep(0.01)
+    time.sleep(0.05)
+    found = Stack(thread.ident).waits_for_peers()
+    lock.release(), thread.join()
+    assert found == waiting
+
+
+def test_the_main_thread_is_seen_to_stay_in_one_call():
+    answers, lock = [], threading.Lock()
+
+    def ask():
+        for _ in range(3):
+            time.sleep(0.1)
+            answers.append(main_thread.has_run_python())
+        lock.release()
+
+    lock.acquire(), threading.Thread(target=ask).start(), lock.acquire()
+    assert (answers[-1], main_thread.has_run_python()) == (False, True)
+
+
+def test_without_the_gil_no_frame_is_read(monkeypatch):
+    monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
+    monkeypatch.setattr(sys, "_current_frames", lambda: 1 / 0)
+    stack = Stack(places.working_thread(None, threading.get_ident()))
+    assert (stack.place, stack.frames()) == (places.NOWHERE, ([], None))
+
+
+@pytest.mark.parametrize(
+    ("source", "line", "shown"),
+    [
+        ('login(token="SECRET", user=name)  # SECRET', 1, 'login(token="...", user=name)'),
+        ("get(f'{host}/SECRET/{a!r:>{b}}', rb'SECRET')", 1, 'get("...", "...")'),
+        ('run(f"""\nSECRET {wait()}\nSECRET""", 5)', 2, ""),
+        ('run("""\nSECRET""", 5)', 2, ", 5)"),
+        ("x = 1\nlogin('SECRET", 2, ""),
+        ("x = 1", 7, ""),
+    ],
+)
+def test_a_stall_keeps_no_literal_of_the_source(tmp_path, source, line, shown):
+    (file := tmp_path / "job.py").write_text(source + "\n")
+    stall = Stall(0, 1, 0, [], [Frame(str(file), line, "f")], 0, "no").with_source()
+    assert stall.stack[0].text == shown

@@ -171,3 +171,12 @@ def test_a_runtime_whose_adapter_sees_no_use_leaves_the_host_ok(launch, sim, mon
     with devtimer.timed() as span:
         pass
     assert span.verdict == "ok"
+
+
+def test_a_benchmark_is_not_ok_beside_a_runtime_without_an_adapter(clock, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlx.core", types.ModuleType("mlx.core"))
+    verdicts = [
+        devtimer.bench(lambda: clock.advance(0.01), device, runs=5).verdict
+        for device in (None, "cpu")
+    ]
+    assert verdicts == ["unverified", "ok"]

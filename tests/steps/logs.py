@@ -20,6 +20,7 @@ class MadeUpLog:
     `iter`, `data` and `used-up` are fetches. `F` is a model in training, `f` one without gradients
     and `e` one in evaluation mode too. `loss` has no weights, and `B` is a backward pass, with `B+`
     if an optimizer steps in it. `O` is an optimizer. `step` is the program's own call.
+    `R` is a graph's replay, with `R+` if the graph holds an optimizer's step.
     `F:model:8` names a model and its batch size, `O:name` an optimizer and `data:name` a loader.
     """
 
@@ -63,6 +64,9 @@ class MadeUpLog:
             phase = Phase(self.now, events.DATA, source)
             phase.samples = size if kind == "data" else 0
             phase.joins = kind == "used-up" or self._last_word.startswith("iter")
+        elif kind in ("R", "R+"):
+            phase = Phase(self.now, events.REPLAY, source)
+            phase.has_updated, phase.samples = kind == "R+", None
         elif kind in "Ffe":
             phase = Phase(self.now, events.FORWARD, source)
             phase.samples, phase.has_gradients, phase.is_training = size, kind == "F", kind != "e"

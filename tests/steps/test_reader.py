@@ -232,3 +232,23 @@ def test_a_lone_pass_in_each_step_is_no_evaluation(read, step):
 )
 def test_only_samples_that_were_trained_on_count(read, script, samples):
     assert read(script).samples() == samples
+
+
+@pytest.mark.parametrize("read_every", [1, 7, 10**6])
+@pytest.mark.parametrize(
+    ("script", "steps", "samples"),
+    [
+        ("R " * 100, 100, None),
+        ("R:encoder R:decoder " * 50, 50, None),
+        ("F B O " * 3 + "R+ " * 100, 103, None),
+        ("data F B O " * 3 + "data R+ " * 100, 103, 412),
+        ("R R R O " * 30, 30, None),
+        ("R:policy R:policy R+ " * 30, 30, None),
+        ("R R step " * 30, 30, None),
+    ],
+    ids=["alone", "in turn", "training", "with a loader", "passes", "rollouts", "own steps"],
+)
+def test_replays_end_steps_if_nothing_else_does(script, steps, samples, read_every):
+    log = MadeUpLog(read_every).run(script, seconds=0.01).finish()
+    assert (log.counts()["steps"], log.samples()) == (steps, samples)
+    assert log.counts()["replay"] == script.count("R")

@@ -20,7 +20,7 @@ _WHY_UNSEEN = {
 _OTHER_STEPS = {"program": "that the program ended", "loader": "that a loader ended"}
 _DOUBTS: dict[str, Callable[[Statistics], int]] = {
     "* Host-timed, not by the device's clock": lambda row: row.host_timed,
-    "? Unconfirmed, though nothing contradicts them": lambda row: row.unconfirmed,
+    "? Unconfirmed, or their work may be elsewhere": lambda row: row.unconfirmed,
     "Bad, with no figure": lambda row: max(0, row.unmeasured - row.skipped),
     "Skipped": lambda row: row.skipped,
 }

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 
-from ..._log.events import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, WAIT, Phase
+from ..._log.events import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER, REPLAY, WAIT, Phase
 from ..._records import HOST
 from ..protocol import PhaseLog
 from . import private, tensors
@@ -33,6 +34,9 @@ class PhaseCalls:
         self._passes = self._passes_until_unseen = 0  # backward passes since an optimizer's step
         self._versions: dict[int, tuple[int, int | None]] = {}  # of weights, after their last pass
         self._has_optimizer = False
+        self._last_optimizer: int | None = None  # the id of the last to step since a capture began
+        # For each graph that has captured an update, its optimizer.
+        self._graphs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     # Data.
 
@@ -176,10 +180,19 @@ class PhaseCalls:
         if running is not None and running.kind is BACKWARD:
             self._switch(running, Phase(time.perf_counter(), WAIT))
 
+    def begin_stream_wait(self, at: float, args: Any, kwargs: Any) -> Callable[[], object] | None:
+        """FSDP runs its collectives on other streams, and has the phases' stream wait for them."""
+        stream = self._log.stream()
+        is_for_peers = stream is not None and args[0] == stream and private.is_called_for_peers()
+        return self.begin_wait(at, True) if is_for_peers else None
+
     def begin_wait(self, at: float, only_on_a_device: bool) -> Callable[[], object] | None:
-        running, here = self._log.running(), this_thread.here
+        running, here, stream = self._log.running(), this_thread.here, self._log.stream()
         device = here.device if running is None else running.target
-        if (only_on_a_device and device is HOST) or not tensors.is_on_main_stream(device):
+        if device is HOST:
+            if only_on_a_device:
+                return None
+        elif stream is not None and not tensors.is_current(stream):
             return None
         if running is None:
             is_ours = not (here.is_inside or private.is_outside_the_loop())
@@ -203,6 +216,7 @@ class PhaseCalls:
 
     def begin_optimizer(self, here: Here, at: float, optimizer: object) -> None:
         """Its phase hides nothing, since a closure may run forward and backward passes in it."""
+        self._last_optimizer = id(optimizer)
         if graph_task() != -1:  # it steps in a gradient's hook, as a part of that pass
             if (running := self._log.running()) is not None:
                 running.has_updated = True
@@ -241,6 +255,28 @@ class PhaseCalls:
 
     def _finish_scaled_step(self, here: Here, result: object) -> None:
         self._log.end(result is FAILED, has_updated=result is not FAILED)
+
+    # Graphs.
+
+    def begin_capture(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
+        self._last_optimizer = None
+        return False
+
+    def end_capture(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
+        graph = private.graph_of(args[0])
+        self._graphs.pop(graph, None)
+        if self._last_optimizer is not None:
+            self._graphs[graph] = self._last_optimizer
+        return False
+
+    def begin_replay(self, runtime: Any, here: Here, at: float, args: Any, kwargs: Any) -> bool:
+        if private.is_outside_the_loop():
+            return False
+        optimizer = self._graphs.get(args[0])
+        phase = Phase(at, REPLAY, optimizer or id(args[0]))
+        phase.has_updated, phase.samples = optimizer is not None, None
+        here.follows_forward, here.device = False, runtime.current_stream().device
+        return self._log.begin(phase, here.device)
 
     # Saving.
 

@@ -22,6 +22,7 @@ def add_hooks(patches: Patches, log: PhaseLog) -> None:
     hooks = _Hooks(patches, log)
     for add in hooks.modules, hooks.backward, hooks.optimizers, hooks.data, hooks.saving:
         add()
+    hooks.graphs()
     if torch.distributed.is_available():
         hooks.collectives()
 
@@ -104,6 +105,14 @@ class _Hooks:
         after_import("safetensors.torch", lambda m: wrap_all(m, "save_file", "serialize_file"))
         after_import("torch.distributed.checkpoint", lambda m: wrap_all(m, "save", "async_save"))
 
+    def graphs(self) -> None:
+        calls = self._calls
+        for runtime in _runtimes():
+            graph = getattr(runtime, "CUDAGraph", None) or getattr(runtime, "XPUGraph", None)
+            self._wrap(graph, "replay", functools.partial(calls.begin_replay, runtime))
+            self._wrap(getattr(runtime, "graph", None), "__enter__", calls.begin_capture)
+            self._wrap(getattr(runtime, "graph", None), "__exit__", calls.end_capture)
+
     def collectives(self) -> None:
         """Dynamo knows torch.distributed's functions by identity, so what they call is wrapped."""
         distributed, begin_wait = torch.distributed, self._calls.begin_wait
@@ -116,11 +125,13 @@ class _Hooks:
             options = kwargs.get("opts", args[-1])
             return None if getattr(options, "asyncOp", True) else begin_wait(at, True)
 
-        def wrap_fsdp(module: Any) -> None:
-            wrap(module.FSDPParamGroup, "wait_for_unshard", lambda at, *_: begin_wait(at, True))
-
         wrap(distributed.distributed_c10d.Work, "wait", lambda at, *_: begin_wait(at, False))
         wrap(distributed, "_broadcast_coalesced", lambda at, *_: begin_wait(at, False))  # DDP's
         for name in private.COLLECTIVES:
             wrap(distributed.ProcessGroup, name, begin_issue)
-        self._patches.after_import(private.FSDP_GROUPS, wrap_fsdp)
+        for runtime in _runtimes():  # `wait_stream` calls this too
+            wrap(getattr(runtime, "Stream", None), "wait_event", self._calls.begin_stream_wait)
+
+
+def _runtimes() -> list[Any]:
+    return [getattr(torch, kind) for kind in ("cuda", "xpu") if hasattr(torch, kind)]

@@ -171,13 +171,12 @@ def hook_first(tensor: Any, hook: Callable[..., None]) -> None:
             hooks[key] = hooks.pop(key)  # autograd would not heed `move_to_end`
 
 
-# The methods of a process group that issue a collective, and the module of FSDP2's groups.
+# The methods of a process group that issue a collective.
 COLLECTIVES = (
     *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "gather", "scatter"),
     *("allgather", "_allgather_base", "all_gather_single", "alltoall", "alltoall_base"),
     *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single", "all_to_all_single"),
 )
-FSDP_GROUPS = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 _MOST_NODES = 10_000
 
 
@@ -205,6 +204,22 @@ def is_outside_the_loop() -> bool:
 # Inside it, no subclass of Tensor and no `TorchFunctionMode` sees what the hooks ask of tensors.
 unseen_by_tensors = torch._C.DisableTorchFunction
 is_transformed = torch._C._are_functorch_transforms_active  # by `vmap`, which hides the batch
+
+
+def is_called_for_peers() -> bool:
+    """Whether torch.distributed has called a stream's method, other than to stage a checkpoint."""
+    frame, module = sys._getframe().f_back, ""
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if not (module.startswith("devtimer.") or module.endswith(".streams")):
+            break
+        frame = frame.f_back
+    return module.startswith("torch.distributed.") and ".checkpoint" not in module
+
+
+def graph_of(capture: Any) -> Any:
+    """`capture` is a `torch.cuda.graph` or a `torch.xpu.graph`."""
+    return getattr(capture, "cuda_graph", None) or capture.xpu_graph
 
 
 def is_in_a_custom_function() -> bool:

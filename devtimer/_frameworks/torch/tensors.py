@@ -30,13 +30,11 @@ def device_among(values: object) -> object:
     return device_of(next(tensors_in(values), None))
 
 
-def is_on_main_stream(device: Any) -> bool:
-    """A wait on any other stream holds nothing up until the main one waits for that stream."""
-    runtime = getattr(torch, getattr(device, "type", ""), None)
+def is_current(stream: Any) -> bool:
+    """A wait on any stream but the phases' holds nothing up until theirs waits for that stream."""
+    runtime = getattr(torch, stream.device.type, None)
     current = getattr(runtime, "current_stream", None)
-    return (
-        current is None or not hasattr(runtime, "default_stream") or not current(device).stream_id
-    )
+    return current is None or current(stream.device).stream_id == stream.stream_id
 
 
 def samples_in(batch: object, size: int | None, collate: object) -> int | None:
