@@ -13,8 +13,8 @@ from ._patches import Patches
 from ._process.state import state
 
 
-def join(modules_before: set[str]) -> None:
-    """`modules_before` are those that Python itself had imported."""
+def join(modules_before: set[str], first_folders: list[str]) -> None:
+    """Python had imported `modules_before`, and searches those folders before its own library."""
     spool = state.saver.spool
     if spool is None:
         return
@@ -23,7 +23,7 @@ def join(modules_before: set[str]) -> None:
         _auto.add_hooks_for_good()
     Patches().after_import("multiprocessing.util", _start_in_forked_workers)
     state.lifecycle.start()
-    _give_way_to_the_programs_modules(sys.modules.keys() - modules_before)
+    _give_way_to_the_programs_modules(sys.modules.keys() - modules_before, first_folders)
     state.recorder.start_over()  # the run begins here, after devtimer's own start
 
 
@@ -37,21 +37,20 @@ def _start_writer(_: object) -> None:
         state.lifecycle.start_writer()
 
 
-def _give_way_to_the_programs_modules(imported: set[str]) -> None:
+def _give_way_to_the_programs_modules(imported: set[str], folders: list[str]) -> None:
     """A `queue.py` beside the script must be what the program gets for `import queue`.
 
     devtimer's modules keep their own references to the standard one.
     """
-    if getattr(sys.flags, "safe_path", False):
-        return
     script = sys.argv[0]
     if script in ("", "-", "-c", "-m"):
         folder = os.curdir
     else:
         folder = script if os.path.isdir(script) else os.path.dirname(os.path.realpath(script))
+    folders = folders if getattr(sys.flags, "safe_path", False) else [folder, *folders]
     known = set(sys.path_importer_cache)
     for package in {name.partition(".")[0] for name in imported} & imported - {"devtimer"}:
-        spec = PathFinder.find_spec(package, [folder])
+        spec = PathFinder.find_spec(package, folders)
         ours = getattr(sys.modules[package], "__file__", None)
         if (
             spec

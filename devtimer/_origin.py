@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 
 _IMPORT_PATIENCE = 10.0
+_SUBINTERPRETERS = ("_interpreters", "_xxsubinterpreters")
 
 
 def has_process_group() -> bool:
@@ -31,8 +32,12 @@ def has_process_group() -> bool:
 
 
 def can_read_frames() -> bool:
-    """Without the GIL, another thread's frames can be freed while they are being read."""
-    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+    """Without the GIL, another thread's frames can be freed while they are being read.
+
+    From Python 3.12, reading those of a subinterpreter corrupts the memory.
+    """
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    return bool(has_gil) and sys.modules.keys().isdisjoint(_SUBINTERPRETERS)
 
 
 def all_stacks() -> "dict[int, FrameType]":

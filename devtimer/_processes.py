@@ -84,7 +84,13 @@ def bytes_moved(pid: int) -> int:
     return sum(map(int, _read(pid, "io").split()[1:4:2]))
 
 
-def scheduling(pid: int | str) -> tuple[float, float] | None:
-    """The seconds for which a main thread, or "thread-self", has run, and has waited for a core."""
-    fields = _read(pid, "schedstat").split()
-    return (int(fields[0]) / 1e9, int(fields[1]) / 1e9) if fields and int(fields[0]) else None
+class Scheduling(NamedTuple):
+    ran: float  # seconds
+    waited_for_a_core: float
+    wakings: int
+
+
+def scheduling(thread: str) -> Scheduling | None:
+    """`thread` is "thread-self", a process's id for its main thread, or "<pid>/task/<id>"."""
+    ran, waited, wakings = map(int, _read(thread, "schedstat").split() or (0, 0, 0))
+    return Scheduling(ran / 1e9, waited / 1e9, wakings) if ran else None

@@ -11,6 +11,7 @@ import io
 import json
 import os
 import pickle
+import threading
 import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -46,6 +47,7 @@ class Part:
     machine: str
     pid: int
     began: int  # in nanoseconds since 1970
+    sender: int  # the id of the thread that sent it
     hang_after: float
     standstill: Standstill | None
 
@@ -76,7 +78,7 @@ class Spool:
 
     def send(self, process: Process, hang_after: float, standstill: Standstill | None) -> None:
         identity = (self._key, self._ancestors, self._machine, os.getpid(), self._began)
-        part = Part(process, *identity, hang_after, standstill)
+        part = Part(process, *identity, threading.get_native_id(), hang_after, standstill)
         if self._is_remote:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self._folder, 0o700)

@@ -90,7 +90,8 @@ class Process:
     other_steps: Added[dict[str, Count]] = field(default_factory=dict)
     active_at: Added[Seconds] = 0.0  # when the monitor last saw it progress or compute, since 1970
     died: Added[bool] = False  # `devtimer run` saw it end without a last save
-    other_workers: Added[Count] = 0  # how many more workers' figures have been added to this one's
+    others: Added[Count] = 0  # how many more processes' figures have been added to this one's
+    job_status: Added[int] = 0  # that of the command above it, which is negative for a signal
     saved_by: Added[str] = ""  # the machine and the process that wrote the file
 
     @property
@@ -109,7 +110,7 @@ def names_of(processes: list[Process]) -> dict[str, tuple[str, ...]]:
 
 
 def count_of(processes: list[Process]) -> int:
-    return sum(1 + process.other_workers for process in processes)
+    return sum(1 + process.others for process in processes)
 
 
 def steps_by_rank(processes: list[Process]) -> Counter[int]:

@@ -100,6 +100,9 @@ def find(processes: list[Process]) -> Hang | None:
         if culprits and each.stall and each.stall.waiting == "maybe" and each.rank not in at_fault:
             ranks[at] = each._replace(state="waiting")
     sentences = [verdict, *_about_the_others([r for r in ranks if r.rank not in at_fault])]
+    for stall in (each.stall for each in culprits[:1] if each.stall):
+        if frozen := some(str(worker.pid) for worker in stall.workers if not worker.stack):
+            sentences.insert(1, f"Its worker, process {frozen}, is stopped, or cannot run Python.")
     if has_stall:
         stalls = filter(None, map(standing_stall, latest.values()))
         seconds = max(max(now - stall.began, stall.seconds) for stall in stalls)
@@ -140,10 +143,12 @@ def _judge(ranks: list[RankState], latest: dict[int, Process]) -> tuple[list[Ran
 
     stalled = [(each, each.stall) for each in ranks if each.stall]
     hung = [(each, stall) for each, stall in stalled if each.state == "hung"]
+    if exiting := [each for each in in_state("dead") if not latest[each.rank].periodic]:
+        return exiting, f"{_numbers(exiting)} stuck in an exit hook or a destructor."
     if dead := in_state("dead"):
         return dead, (
-            f"{_numbers(dead)} dead: after {latest[dead[0].rank].steps} steps the saves stopped, "
-            "with no stall and no exit, as when a process is killed or can no longer run Python."
+            f"{_numbers(dead)} dead: the saves stopped with no stall and no exit, as when a "
+            "process is killed or stopped, or can no longer run Python."
         )
     if on_host := [each for each, stall in hung if not stall.device and stall.waiting == "no"]:
         *others, group = _groups(on_host)

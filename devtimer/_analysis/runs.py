@@ -12,13 +12,20 @@ _STEPS = "in the steps after the first"
 
 
 def job_among(processes: list[Process]) -> list[Process]:
-    """The processes that take the steps. A launcher takes none, and a worker only helps."""
+    """The processes that take the steps. A launcher takes none, and a worker usually only helps."""
+    longest = max(processes, key=_seconds_in_steps, default=None)
+    workers_lead = bool(longest and longest.history and longest.is_helper)
 
     def claim(process: Process) -> tuple[bool, bool, bool]:
-        return bool(process.history), not process.is_helper, bool(process.history or process.rows)
+        has_figures = bool(process.history or process.rows)
+        return bool(process.history), process.is_helper == workers_lead, has_figures
 
     best = max(map(claim, processes), default=None)
     return [process for process in processes if claim(process) == best]
+
+
+def _seconds_in_steps(process: Process) -> float:
+    return sum(process.history.seconds) if process.history else 0.0
 
 
 @dataclass
@@ -45,7 +52,8 @@ class JobRun:
         subject = f"The {count} {kind}" if count > 1 else "The run"
         if names_the_rank:
             subject += f" of rank {self.rank}"
-        words = f"{subject} took {duration(length)}"
+        took = "took at least" if any(each.died for each in self.processes) else "took"
+        words = f"{subject} {took} {duration(length)}"
         if count > 1:
             words += " in all"
         if self.processes[-1].periodic and not self.processes[-1].died:

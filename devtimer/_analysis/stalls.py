@@ -80,7 +80,7 @@ class Stall:
         if self.stack:
             lines += ["Stack (most recent call last):", *_as_traceback(self.stack)]
         for pid, stack in ((each.pid, each.stack) for each in self.workers):
-            state = "stands here:" if stack else "can no longer run Python code."
+            state = "stands here:" if stack else "is stopped, or cannot run Python."
             lines += [f"Its worker, process {pid}, {state}", *_as_traceback(stack)]
         return "\n".join(map(printable, lines))
 
@@ -100,7 +100,6 @@ class Activity(enum.Enum):
     COMPUTING = enum.auto()  # it uses the processor, its device or the disk
     LOOPING = enum.auto()  # it runs Python code now and then, and has no spans to judge it by
     AWAITS_WORKERS = enum.auto()
-    AWAITS_TASK = enum.auto()  # it is a worker with nothing to do
     HELD = enum.auto()  # it is in one call that waits for its device or for other ranks
     BLOCKED = enum.auto()  # it waits or polls for something else
 
@@ -113,6 +112,7 @@ class Standstill:
     activity: Activity
     has_spans: bool
     is_worker: bool  # `multiprocessing` started it
+    is_idle: bool  # it is a worker with nothing to do
     is_overdue: bool  # the span that it is in has often ended before, and always far sooner
 
     def as_stall(self, others_work: bool) -> Stall | None:

@@ -86,4 +86,10 @@ class Followed:
     def ages(self, now: float) -> dict[int, float]:
         """For each rank, the seconds since its newest file was written."""
         oldest_first = sorted(self._files.values(), key=lambda read: read.modified)
-        return {p.rank: now - read.modified for read in oldest_first for p in read.processes}
+        ages = {}
+        for read in oldest_first:
+            # A file of several ranks is written again whenever one of them has sent something.
+            newest = max((process.saved_at for process in read.processes), default=0.0)
+            for process in sorted(read.processes, key=lambda each: each.saved_at):
+                ages[process.rank] = now - read.modified + newest - process.saved_at
+        return ages

@@ -58,7 +58,7 @@ class Alarm:
 
     def _judge_alone(self, standstill: Standstill) -> StallVerdict | None:
         """What other processes do cannot be seen from here, so a wait for them proves nothing."""
-        if standstill.activity is Activity.AWAITS_TASK:
+        if standstill.is_idle:
             return None
         is_awaiting = standstill.activity is Activity.AWAITS_WORKERS and not standstill.is_overdue
         if is_awaiting and _processes.descendants(os.getpid()) != {}:

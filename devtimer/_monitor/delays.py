@@ -67,4 +67,5 @@ class Delays:
 
 
 def _wait_for_a_core() -> float:
-    return (_processes.scheduling("thread-self") or (0.0, 0.0))[1]
+    found = _processes.scheduling("thread-self")
+    return found.waited_for_a_core if found else 0.0

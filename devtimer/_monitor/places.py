@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sysconfig
+import threading
 from _thread import get_ident  # gevent replaces the one in `threading`
 from types import FrameType
 from typing import NamedTuple
@@ -75,7 +76,8 @@ def place_of(thread: int) -> Place | None:
         return NOWHERE
     stacks = all_stacks()
     try:
-        return _place(stacks.get(thread))
+        is_in_native_exit_hook = thread not in stacks and not threading.main_thread().is_alive()
+        return NOWHERE if is_in_native_exit_hook else _place(stacks.get(thread))
     finally:
         stacks.clear()  # it holds this frame, which holds it
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -76,12 +77,14 @@ class Probes:
         try:
             results = self.captures.unless_capturing(lambda: self._guard.call(lambda: [action()]))
         except LeftAloneError:
+            self._busy = None
             raise
         except Exception as error:
             self._errors += 1
             self._streams, self._busy = {}, None
             raise LeftAloneError(f"the runtime raised {describe(error)}") from None
         if results is None:
+            self._busy = None
             raise LeftAloneError(_CAPTURING)
         return results[0]
 
@@ -158,10 +161,15 @@ class Probes:
             each.pending = None
         return each.pending is not None
 
-    def blocking_device(self) -> str:
-        """The device whose driver has long blocked the monitor, if any. Any thread may ask."""
-        since, device = self.delays.call_under_way or (0.0, "")
-        return device if time.monotonic() - since > _STUCK_CALL else ""
+    def busy_device(self) -> str:
+        """One that had work at the last probe, or whose driver has long blocked the monitor.
+
+        Any thread may ask.
+        """
+        since, device = self.delays.call_under_way or (math.inf, "")
+        if time.monotonic() - since > _STUCK_CALL:
+            return device
+        return busy.device.label if (busy := self._busy) else ""
 
     def front(self, running: list[Interval]) -> Front | None:
         """Where the first busy stream stands. None if none had work at the last probe."""
@@ -180,12 +188,16 @@ class Probes:
 
     # These follow the stream that the last probe found busy.
 
+    def _followed(self) -> WatchedStream:
+        if self._busy is None:  # since then, the device has had to be left alone
+            raise LeftAloneError(_CAPTURING)
+        return self._busy
+
     def is_still_busy(self, add_marker: bool) -> bool:
         """Whether the work that was queued at the probe is unfinished."""
 
         def look() -> bool:
-            each = self._busy
-            assert each is not None
+            each = self._followed()
             self._check_for_a_capture(each)
             marker = each.mark() if add_marker else None
             if each.has_reached(each.pending):
@@ -199,8 +211,7 @@ class Probes:
         """Whether every marker that was queued behind that work has run, or is about to."""
 
         def look() -> bool:
-            each = self._busy
-            assert each is not None
+            each = self._followed()
             self._check_for_a_capture(each)
             return each.reaches_soon(each.pending if self._latest is None else self._latest)
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from .._log.events import Interval
+from .._log.events import Interval, Phase
 from .._log.log import Log
+from .._rows.row import Row
+from .._rows.table import Table
 from .._steps.reader import Reader
 
 
@@ -15,16 +17,27 @@ class WatchedProgram:
         self,
         log: Log,
         reader: Reader,
+        table: Table,
         read: Callable[[bool], None],
     ) -> None:
         """`read` has the log read. Its argument says that nothing may wait for hindsight."""
         self.log, self.reader, self.read = log, reader, read
+        self._table = table
         self.main_thread = threading.main_thread().ident or 0  # gevent would change it later
 
     def running(self, thread: int) -> list[Interval]:
         """The thread's open spans and its phase, innermost first."""
         found = self.log.threads.get(thread)
         return [] if found is None else list(found.running())
+
+    def open_rows(self, thread: int) -> list[Row]:
+        """Innermost first. A phase that still awaits hindsight is taken to be of its plain kind."""
+        rows: list[Row] = []
+        for each in reversed(self.running(thread)):
+            above = rows[-1] if rows else self._table.root
+            row = each.row or (above.children.get(each.kind) if isinstance(each, Phase) else None)
+            rows += [row] if row else []
+        return rows[::-1]
 
     def sign_of_life(self, thread: int) -> tuple[object, ...]:
         """It changes with every span and step, and all its items are false before the first."""

@@ -17,7 +17,7 @@ from . import places
 _MOST_FRAMES = 64
 _DEBUGGERS = {"pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle"}
 _DEBUGGER_PROMPTS = {"interaction", "do_wait_suspend"}
-_INTERPRETERS = {"ipykernel", "IPython", "_pyrepl", "code"}
+_INTERPRETERS = {"ipykernel", "IPython", "_pyrepl"}
 # A thread whose innermost frame is in one of these only waits, even if it wakes now and then.
 _WAITING_MODULES = (
     *("threading", "queue", "selectors", "subprocess", "filelock"),
@@ -35,6 +35,7 @@ _WAITS_FOR_WORKERS = {
 }
 _WAITS_FOR_A_TASK = {("multiprocessing.queues", "get"), ("multiprocessing.connection", "recv")}
 _WAITS_FOR_CHILDREN = {"system", "waitpid", "waitid", "wait3", "wait4"}
+_SLEEPS = {"sleep", "wait", "acquire", "select", "poll"}
 _MPI_CLASSES = ("Intracomm", "Intercomm", "Topocomm", "Request", "Message", "Win", "File")
 _LOADS = ("LOAD_METHOD", "LOAD_ATTR", "LOAD_GLOBAL", "LOAD_NAME")
 
@@ -77,7 +78,7 @@ class Stack:
         functions = {function for _, function in self._calls}
         if _DEBUGGERS.intersection(self._packages) and functions & _DEBUGGER_PROMPTS:
             return True
-        if _INTERPRETERS.intersection(self._packages):
+        if _INTERPRETERS.intersection(self._packages) or ("code", "interact") in self._calls:
             at = [frame.function for _, frame in self._frames]
             if not {"run_code", "runcode"} & set(at) or at[-1] == "raw_input":
                 return True
@@ -89,6 +90,10 @@ class Stack:
         module, frame = self._frames[-1]
         is_idle_thread = not self.is_worker and (module, frame.function) in _IDLE_THREADS
         return is_idle_thread or not {module, self._packages[-1]}.isdisjoint(_WAITING_MODULES)
+
+    def is_asleep(self) -> bool:
+        """A loop that polls is nearly always seen so."""
+        return self.is_in_a_wait() or bool(self._native_callees() & _SLEEPS)
 
     def awaits_a_task(self) -> bool:
         """Whether it is a worker that waits on a queue or a pipe from its parent."""

@@ -41,7 +41,7 @@ class Watchdog:
         self._places: set[object] = set()  # where the program has been since its last progress
         self._place: object = None
         self._front: Front | None = None
-        self._backlogs_ended, self._usage = 0, _own_usage()
+        self._backlogs_ended, self._usage, self._is_awake = 0, _own_usage(), False
         # When it last did each of the two things that may or may not be progress.
         self._did = {Activity.COMPUTING: 0.0, Activity.LOOPING: 0.0}
 
@@ -51,7 +51,7 @@ class Watchdog:
 
     def look(self, may_poll: bool) -> None:
         now, patience = time.monotonic(), self._settings.hang_after
-        if may_poll and now - self._since > patience / 2:
+        if may_poll and now - self._since > patience / 2 and self._probes.busy_device():
             self._look_at_the_device()
         if now - self._looked_at < min(1.0, patience / _LOOKS) or not self._turn.acquire(False):
             return
@@ -120,7 +120,9 @@ class Watchdog:
             return False
         if not has_run and (self._stuck_device() or self._waits_for_peers(thread, stack) != "no"):
             return True
-        if self._usage.is_work(usage, gap):
+        # Work that mostly waits for a network or a disk returns to Python, and does not sleep.
+        was_awake, self._is_awake = self._is_awake, bool(has_run) and not stack.is_asleep()
+        if self._usage.is_work(usage, gap) or (was_awake and self._is_awake):
             self._did[Activity.COMPUTING] = now
         elif not any(self._sign) and _may_be_looping(thread, stack, has_run):
             self._did[Activity.LOOPING] = now
@@ -143,19 +145,16 @@ class Watchdog:
         self._front = front
 
     def _stuck_device(self) -> Front | None:
-        device = self._probes.blocking_device()
-        return self._front or (Front(device) if device else None)
+        device = self._probes.busy_device()
+        return (self._front or Front(device)) if device else None
 
     def _waits_for_peers(self, thread: int, stack: Stack) -> Waiting:
-        row = next((each.row for each in self._program.running(thread) if each.row), None)
+        row = next(iter(self._program.open_rows(thread)), None)
         return "yes" if row and row.waits_for_peers() else stack.waits_for_peers()
 
     def _is_overdue(self, thread: int) -> bool:
-        for innermost in self._program.running(thread)[:1]:
-            if (
-                innermost.row
-                and (past := innermost.row.statistics()).measured >= _FEWEST_PRECEDENTS
-            ):
+        for row in self._program.open_rows(thread)[:1]:
+            if (past := row.statistics()).measured >= _FEWEST_PRECEDENTS:
                 return time.monotonic() - self._since > _OVERDUE * past.maximum
         return False
 
@@ -164,21 +163,20 @@ class Watchdog:
     ) -> Standstill | None:
         """None while it has stopped working, and not yet for long enough."""
         program, patience = self._program, self._settings.hang_after
-        program.read(True)
-        is_overdue = self._is_overdue(thread)
         lately = [each for each, at in self._did.items() if now - at < patience / 2]
+        # Long work must keep its hindsight, and a stall must have its last steps and phases.
+        program.read(not lately)
+        is_overdue = self._is_overdue(thread)
         if not (lately or is_overdue) and now - max(self._did.values()) < patience:
             return None
         if lately:
             activity = lately[0]
         elif is_held:
             activity = Activity.HELD
-        elif stack.awaits_a_task():
-            activity = Activity.AWAITS_TASK
         else:
             activity = Activity.AWAITS_WORKERS if stack.awaits_workers() else Activity.BLOCKED
         front = None if lately else self._stuck_device()
-        rows = [each.row for each in program.running(thread) if each.row]
+        rows = program.open_rows(thread)
         stall = Stall(
             time.time() - (now - self._since),
             now - self._since,
@@ -194,10 +192,14 @@ class Watchdog:
                 device_span=front.path,
                 device_waits=front.waits_for_peers,
             )
-        return Standstill(stall, activity, any(self._sign), stack.is_worker, is_overdue)
+        return Standstill(
+            stall, activity, any(self._sign), stack.is_worker, stack.awaits_a_task(), is_overdue
+        )
 
 
 def _may_be_looping(thread: int, stack: Stack, has_run: bool | None) -> bool:
+    if stack.awaits_a_task():
+        return False
     return others_may_work(thread) if stack.is_in_a_wait() else has_run is not False
 
 

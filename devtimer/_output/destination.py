@@ -102,7 +102,9 @@ class Destination:
         if not os.path.getsize(name) or self._is_of_a_rival(name, earlier):
             return claim
         stem, extension = os.path.splitext(name)
-        unfinished = any(p.cut_short or (p.periodic and not p.is_helper) for p in earlier)
+        unfinished = any(
+            p.cut_short or p.job_status or (p.periodic and not p.is_helper) for p in earlier
+        )
         with contextlib.suppress(OSError):  # another process has moved it, or nothing can
             if earlier and (unfinished or all(p.periodic for p in earlier) or self._is_restart()):
                 names = (f"{stem}.attempt{number}{extension}" for number in itertools.count(1))

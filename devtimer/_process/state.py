@@ -118,7 +118,7 @@ class State:
         from .._monitor.watchdog import Watchdog
 
         self.selector.registry.adapters()
-        program = WatchedProgram(self.log, self.reader, self.recorder.read)
+        program = WatchedProgram(self.log, self.reader, self.table, self.recorder.read)
         probes = Probes(self.guard, self.devices, self.routes, self.selector, self.exit_before)
         alarm = Alarm(self._spool, self.job.rank, self.lifecycle.save_now)
         watchdog = Watchdog(self.settings, probes, program, alarm)

@@ -8,7 +8,6 @@ import os
 import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
-_modules_before = set(sys.modules)
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
 
 try:
@@ -21,14 +20,24 @@ try:
             raise
 finally:
     sys.modules.setdefault("sitecustomize", _this)
-    if sys.version_info >= (3, 10) and os.environ.get("_DEVTIMER_RUN"):
-        from importlib.machinery import PathFinder
-        from importlib.util import module_from_spec
+    # A subinterpreter runs this file again, and its process records already.
+    _is_main = getattr(sys.modules.get("_thread"), "_is_main_interpreter", lambda: True)()
+    if sys.version_info >= (3, 10) and _is_main and os.environ.get("_DEVTIMER_RUN"):
+        # The standard library comes first meanwhile, since PYTHONPATH may have namesakes.
+        _library = os.path.dirname(os.__file__)
+        _before_it = sys.path[: sys.path.index(_library) if _library in sys.path else 0]
+        _modules_before, _path = set(sys.modules), sys.path[:]
+        sys.path[:] = _path[len(_before_it) :] + _before_it
+        try:
+            from importlib.machinery import PathFinder
+            from importlib.util import module_from_spec
 
-        _spec = PathFinder.find_spec("devtimer", [os.path.dirname(os.path.dirname(_here))])
-        if _spec and _spec.loader and "devtimer" not in sys.modules:
-            sys.modules["devtimer"] = module_from_spec(_spec)
-            _spec.loader.exec_module(sys.modules["devtimer"])
-        from devtimer._joining import join
+            _spec = PathFinder.find_spec("devtimer", [os.path.dirname(os.path.dirname(_here))])
+            if _spec and _spec.loader and "devtimer" not in sys.modules:
+                sys.modules["devtimer"] = module_from_spec(_spec)
+                _spec.loader.exec_module(sys.modules["devtimer"])
+            from devtimer._joining import join
 
-        join(_modules_before)
+            join(_modules_before, _before_it)
+        finally:
+            sys.path[:] = _path

@@ -57,12 +57,14 @@ class Child:
         self._signals = signal.valid_signals() - kept
         mask, parent = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals), os.getpid()
         libc = ctypes.CDLL(None)
+        on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, it leaves no status
 
         def prepare_child() -> None:
             if sys.platform == "linux":  # SIGKILL is the one signal that cannot be passed on
                 libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
             if os.getppid() != parent:
                 os._exit(1)
+            signal.signal(signal.SIGCHLD, on_child)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
         # It has the job's arguments, so that `pkill -f` matches both or neither.
@@ -94,6 +96,8 @@ class Child:
                 has_left_the_group = os.getpgid(self.pid) != os.getpgrp()
                 if not self._was_witnessed(number) or has_left_the_group:
                     self._process.send_signal(number)
+                elif number in signal.sigpending():  # for the witness, the two have become one
+                    signal.sigwait([number])
 
     def _was_witnessed(self, number: int) -> bool:
         assert self._witness and self._witness.stdin and self._witness.stdout

@@ -36,7 +36,7 @@ class HangWatch:
 
     def look(self, parts: Parts, now: float) -> None:
         outside, live = self._onlooker.look(parts, now), list(parts.live.values())
-        self.leads = leads = leads_among([part for part in live if part.process.periodic])
+        self.leads = leads = leads_among(live)
         found = {lead.key: stall_of(lead, live, leads, outside) for lead in leads}
         stalls = {key: stall.with_source() for key, stall in found.items() if stall}
         is_whole_job = bool(leads) and len(stalls) == len(leads)
@@ -73,7 +73,10 @@ class HangWatch:
     def _tell_of_the_job(self, whole: list[Process], is_all_seen: bool, has_frozen: bool) -> None:
         """Each process logs its own stall, unless it cannot."""
         if has_frozen:
-            log_now("ERROR", "devtimer: a process of the job can no longer run Python code.")
+            log_now(
+                "ERROR",
+                "devtimer: a process of the job cannot run Python code, or is stuck in its exit.",
+            )
         hang = hangs.find(whole)
         if hang and len(hang.ranks) > 1 and is_all_seen:
             log_now("ERROR", f"devtimer: {hang.text}")

@@ -145,21 +145,18 @@ class SupervisedJob:
         self._parts.end_all()
         leads = [lead for lead in self._watch.leads if lead.key in self._parts.live]
         processes = self._parts.profile(leads, self._watch.stalls)
-        if status and processes and not any(p.cut_short or p.died for p in processes):
-            processes = self._with_a_failure(processes)
+        if status and not self.is_hung:
+            processes = [self._with_failure(each, status) for each in processes]
         self._save_for_good(processes, deadline - time.monotonic())
         return processes
 
     def _has_unsaved_processes(self) -> bool:
         return any(has_measured(p) and p.process.periodic for p in self._parts.live.values())
 
-    def _with_a_failure(self, processes: list[Process]) -> list[Process]:
+    def _with_failure(self, process: Process, status: int) -> Process:
         """A process cannot learn that it ended with `sys.exit(1)`."""
-        if self.is_hung:
-            return processes
-        pid = str(self._child.pid)
-        failed = max(processes, key=lambda p: (p.environment.get("pid") == pid, p.saved_at))
-        return [replace(each, cut_short=True) if each is failed else each for each in processes]
+        is_first = process.environment.get("pid") == str(self._child.pid) and not process.died
+        return replace(process, cut_short=process.cut_short or is_first, job_status=status)
 
     def _save_for_good(self, processes: list[Process], patience: float) -> None:
         files, traces = self._files, self._traces(processes)

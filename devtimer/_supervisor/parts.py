@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 from collections import Counter
@@ -47,9 +48,10 @@ class Parts:
     def __init__(self) -> None:
         self.live: dict[str, Part] = {}
         self.heard_at: dict[str, float] = {}
+        self.last_end = -math.inf  # when a process was last seen to have ended
         self._ended: dict[str, Part] = {}
         self._ended_workers: dict[int, Process] = {}  # for each rank, their sum
-        self._empty: dict[int, Process] = {}  # for each rank, one that ended and measured nothing
+        self._empty: dict[int, Process] = {}  # the same for runs that measured nothing
 
     def gone(self) -> set[str]:
         """Ask this before taking the parts, since a process may send its last one and then end."""
@@ -69,6 +71,7 @@ class Parts:
             has_left = not part.process.periodic and now - self.heard_at[key] > _LONGEST_EXIT
             if key in gone or has_called_exec or (is_unseen and has_left):
                 self._end(part)
+                self.last_end = now
 
     def end_all(self) -> None:
         """The command has ended. Only a process that has left the job can still be running."""
@@ -90,10 +93,13 @@ class Parts:
         process = part.process
         process.died = process.periodic
         if not (has_measured(part) or process.stalls):
-            if not process.is_helper:
-                self._empty[process.rank] = max(
-                    self._empty.get(process.rank, process), process, key=lambda each: each.size
-                )
+            earlier = self._empty.get(process.rank)
+            if process.is_helper or (earlier and earlier.size > process.size):  # it is a launcher
+                return
+            is_alike = earlier and earlier.size == process.size
+            self._empty[process.rank] = (
+                _sum_of(earlier, process) if earlier and is_alike else process
+            )
         elif process.is_helper and not (process.steps or process.samples):
             earlier = self._ended_workers.get(process.rank)
             self._ended_workers[process.rank] = _sum_of(earlier, process) if earlier else process
@@ -128,31 +134,33 @@ def _with_stall(part: Part, stall: Stall | None) -> Process:
     if not (is_silence or (part.standstill and part.standstill.stall.began == stall.began)):
         return part.process
     earlier = [each for each in part.process.stalls if each.began != stall.began]
-    return replace(part.process, stalls=[*earlier, stall])
+    is_in_its_exit = is_silence and not part.process.periodic
+    cut_short = part.process.cut_short or is_in_its_exit
+    return replace(part.process, stalls=[*earlier, stall], cut_short=cut_short)
 
 
-def _sum_of(earlier: Process, worker: Process) -> Process:
+def _sum_of(earlier: Process, later: Process) -> Process:
     """Workers without steps, such as a loader's, are new in each epoch."""
     rows = dict(earlier.rows)
-    for key, row in worker.rows.items():
+    for key, row in later.rows.items():
         rows[key] = merged([rows[key], row]) if key in rows else row
     counts = Counter(earlier.counts)
-    counts.update(worker.counts)
-    clocks = {clock.device: clock for clock in (*earlier.clocks, *worker.clocks)}
+    counts.update(later.counts)
+    clocks = {clock.device: clock for clock in (*earlier.clocks, *later.clocks)}
     clocks |= {clock.device: clock for clock in earlier.clocks if clock.fault}
-    runs = [astuple(each.run or Run(0.0)) for each in (earlier, worker)]
+    runs = [astuple(each.run or Run(0.0)) for each in (earlier, later)]
     return replace(
-        worker,
+        later,
         rows=rows,
         clocks=list(clocks.values()),
         counts=dict(counts),
-        names=earlier.names | worker.names,
-        roles=earlier.roles | worker.roles,
+        names=earlier.names | later.names,
+        roles=earlier.roles | later.roles,
         run=Run(*map(sum, zip(*runs, strict=True))),
-        still_running=earlier.still_running + worker.still_running,
-        dropped=earlier.dropped + worker.dropped,
-        host_only=earlier.host_only and worker.host_only,
-        periodic=earlier.periodic or worker.periodic,
-        died=earlier.died or worker.died,
-        other_workers=earlier.other_workers + 1,
+        still_running=earlier.still_running + later.still_running,
+        dropped=earlier.dropped + later.dropped,
+        host_only=earlier.host_only and later.host_only,
+        periodic=earlier.periodic or later.periodic,
+        died=earlier.died or later.died,
+        others=earlier.others + 1,
     )

@@ -1,11 +1,12 @@
 """Whether a job as a whole is stalled, from what each of its processes is seen to do.
 
 A *lead* is a process that stands for the job, or for one of its ranks. The others are its workers
-and launchers. A process is *silent* if it has sent nothing for its `hang_after`.
+and launchers. A process is *silent* if it has long sent nothing.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -21,9 +22,10 @@ _MOST_WORKERS = 3
 class Outside:
     """What the operating system shows of the processes that cannot speak for themselves."""
 
-    # For each silent process, whether its main thread has not run at all meanwhile.
-    is_frozen: Mapping[str, bool]
+    is_frozen: Mapping[str, bool]  # for each silent process, whether it is shown to be stuck
     since_work: float  # seconds since they, or the job's other programs, last worked
+    since_change: float  # since any process of the job began or ended
+    since_end: float  # since one that recorded ended, which is progress
 
 
 def leads_among(parts: Collection[Part]) -> list[Part]:
@@ -35,9 +37,11 @@ def stall_of(
     lead: Part, parts: Collection[Part], leads: list[Part], outside: Outside
 ) -> Stall | None:
     """None while it, or a process that it may be waiting for, makes progress."""
+    if outside.since_end < lead.hang_after:
+        return None
     if lead.key in outside.is_frozen:
         return _stall_of_a_silent(lead, outside)
-    if (own := lead.standstill) is None:
+    if (own := lead.standstill) is None or not lead.process.periodic:
         return None
     lead_keys = {each.key for each in leads}
     related = [
@@ -51,11 +55,12 @@ def stall_of(
     if any(part.standstill is None for part in speaking):
         return None
     is_awaited = own.activity is Activity.AWAITS_WORKERS
-    others_work = outside.since_work < lead.hang_after / 2 or any(
+    since_work = min(outside.since_work, outside.since_change if is_awaited else math.inf)
+    others_work = since_work < lead.hang_after / 2 or any(
         _is_at_work(part, is_awaited and lead.key in part.ancestors) for part in speaking
     )
     is_settled = own.is_overdue or own.activity is Activity.HELD
-    if not (others_work or is_settled) and outside.since_work < lead.hang_after:
+    if not (others_work or is_settled) and since_work < lead.hang_after:
         return None
     stall = own.as_stall(others_work)
     workers = [part for part in related if lead.key in part.ancestors]
@@ -71,8 +76,8 @@ def _is_at_work(part: Part, is_awaited: bool) -> bool:
 
 
 def _stall_of_a_silent(lead: Part, outside: Outside) -> Stall | None:
-    """Native code may hold the GIL while it computes, and a full disk silences a healthy job."""
-    if not outside.is_frozen[lead.key]:
+    """Native code may hold the GIL while it computes."""
+    if not outside.is_frozen[lead.key] or outside.since_work < lead.hang_after:
         return None
     began = lead.process.saved_at
     return Stall(began, time.time() - began, lead.process.steps, [], [], None, "no")
@@ -83,9 +88,9 @@ def _worth_showing(workers: list[Part], is_awaited: bool, outside: Outside) -> l
     by_place: dict[object, Worker] = {}
     for part in workers:
         standstill = part.standstill
-        if part.key in outside.is_frozen:
+        if outside.is_frozen.get(part.key):
             by_place.setdefault(None, Worker(part.pid, [], None))
-        elif standstill and standstill.activity is not Activity.AWAITS_TASK:
+        elif standstill and not standstill.is_idle and part.key not in outside.is_frozen:
             stall = standstill.stall
             if standstill.is_worker or (
                 is_awaited and stall.line and stall.line.file != "<string>"

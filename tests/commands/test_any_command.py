@@ -103,8 +103,15 @@ def test_a_shell_script_and_its_status(tmp_path):
     write(tmp_path, SPANS + "spans(3, sys.argv[1])")
     lines = f"#!/bin/sh\n{sys.executable} job.py a\n{sys.executable} job.py b\nexit 7\n"
     (tmp_path / write(tmp_path, lines, "go.sh")).chmod(0o755)
-    assert cli("run", "-o", "run.json", "go.sh", cwd=tmp_path).returncode == 7
+    result = cli("run", "-o", "run.json", "go.sh", cwd=tmp_path)
+    assert (result.returncode, "ended with status 7" in result.stderr) == (7, True)
+    assert "open spans are missing" not in result.stderr
     assert counts(tmp_path / "run.json") == {"a": 3, "b": 3}
+
+
+def test_runs_that_measure_nothing_add_up():
+    nap = f"{sys.executable} -c 'import time; time.sleep(0.5)'"
+    assert "The 2 runs took 1." in cli("run", "sh", "-c", f"{nap}; {nap}").stderr
 
 
 def test_a_command_in_which_nothing_records_says_why(tmp_path):
@@ -139,6 +146,22 @@ def test_the_program_gets_its_own_modules_and_settings(tmp_path):
     python = (sys.executable, "-u", "-O")
     plain = run(*python, job := write(tmp_path, source), **options)
     assert output(run(*python, "-m", "devtimer", "run", job, **options)) == output(plain)
+
+
+def test_a_namesake_on_the_path_is_the_programs_alone(tmp_path):
+    (tmp_path / "src").mkdir()
+    for name in "inspect", "tokenize":
+        write(tmp_path / "src", f"print('ran {name}')", f"{name}.py")
+    script = f"PYTHONPATH=src:$PYTHONPATH {sys.executable} -c 'import tokenize'"
+    result = cli("run", "sh", "-c", script, cwd=tmp_path)
+    assert (output(result), "The run took" in result.stderr) == ("ran tokenize", True)
+
+
+def test_the_status_is_kept_if_the_caller_ignores_its_children():
+    starter = """import os, signal, sys
+signal.signal(signal.SIGCHLD, signal.SIG_IGN), os.execv(sys.argv[1], sys.argv[1:])"""
+    command = (sys.executable, "-m", "devtimer", "run", "sh", "-c", "exit 3")
+    assert run(sys.executable, "-c", starter, *command).returncode == 3
 
 
 def test_deepspeeds_argument_reaches_the_program(tmp_path):

@@ -196,8 +196,26 @@ def run_or_end(folder, source, *launcher, hang_after=1.5):
             "import ctypes; steps(5); time.sleep(0.5); ctypes.PyDLL(None).sleep(1000)",
             "can no longer run Python",
         ),
+        (
+            "def stop(): time.sleep(1), os.kill(os.getpid(), signal.SIGSTOP)\n"
+            "steps(5); multiprocessing.Pool(1).apply(stop)",
+            "is stopped, or cannot run Python",
+        ),
+        (
+            "steps(5)\nclass Slow:\n def __del__(_, sleep=time.sleep): sleep(1000)\nkept = Slow()",
+            "or a destructor",
+        ),
     ],
-    ids=["child", "thread", "process pool", "no spans", "ignores SIGTERM", "holds the GIL"],
+    ids=[
+        "child",
+        "thread",
+        "process pool",
+        "no spans",
+        "ignores SIGTERM",
+        "holds the GIL",
+        "stopped worker",
+        "exit",
+    ],
 )
 def test_a_hung_job_is_saved_reported_and_ended(tmp_path, source, words):
     result = run_or_end(tmp_path, source)  # this returns only once no process holds the pipes
@@ -221,6 +239,8 @@ def hang_in_file(folder):
         "multiprocessing.Pool(1).map(time.sleep, [0.05] * 100)",
         "steps(5); ThreadPoolExecutor().submit(steps, 250).result()",
         "list(ThreadPoolExecutor(1).map(time.sleep, [0.05] * 100))",
+        "steps(5); multiprocessing.Pool(1, maxtasksperchild=1).map(steps, [100] * 3)",
+        "steps(5); time.sleep(0.5); os.execlp('sh', 'sh', '-c', 'sleep 5')",
         "import pdb; steps(5); sys.stdin = os.popen('sleep 5; echo c'); pdb.set_trace(); pass",
     ],
     ids=[
@@ -232,6 +252,8 @@ def hang_in_file(folder):
         "tasks",
         "thread",
         "threads",
+        "workers in turn",
+        "exec",
         "pdb",
     ],
 )
@@ -298,3 +320,17 @@ def test_a_job_is_not_ended_while_some_ranks_cannot_be_seen(tmp_path):
     settings = {"DEVTIMER_HANG_AFTER": 1, "RANK": 1, "WORLD_SIZE": 2}
     result = cli("run", "--on-hang=exit", "job.py", cwd=tmp_path, env=settings)
     assert (result.returncode, result.stderr.count("will not end the job")) == (0, 1)
+
+
+def test_a_long_first_step_keeps_its_place_in_the_run(tmp_path):
+    source = """
+        import torch
+        class Net(torch.nn.Linear):
+            def forward(self, x, seconds):
+                return compute(seconds) or super().forward(x)
+        optimizer = torch.optim.SGD((net := Net(2, 1)).parameters(), lr=0.1)
+        for seconds in 4, 0, 0:
+            net(torch.ones(2), seconds).sum().backward(), optimizer.step()
+    """
+    output(run_or_end(tmp_path, source))
+    assert Profile.load(tmp_path / "run.json")._processes[0].run.first_step > 3.9

@@ -121,6 +121,8 @@ class Watched:
         monkeypatch.setattr(places, "working_thread", lambda *_: threading.get_ident())
         monkeypatch.setattr(watchdog, "_own_usage", lambda: Usage(self.used))
         monkeypatch.setattr(main_thread, "has_run_python", lambda: self.runs_python)
+        self.sleeps = True
+        monkeypatch.setattr(Stack, "is_asleep", lambda _: self.sleeps)
         self.place = places.NOWHERE._replace(file="job.py")
         monkeypatch.setattr(places, "place_of", lambda _: self.place._replace(line=self.line))
         state.start_the_log()  # as turning the monitor on does
@@ -194,6 +196,12 @@ def test_long_work_after_the_steps_is_unclear_and_is_then_forgotten(watched, cap
     assert watched.stalls == []
 
 
+def test_a_slow_download_is_no_stall(watched):
+    a_span()
+    watched.runs_python, watched.sleeps = True, False
+    assert (watched.stalls_after(1000), len(watched.stalls)) == (0, 1)
+
+
 def test_work_that_stops_becomes_a_stall(watched):
     a_span()
     watched.stalls_after(400, watched.compute)
@@ -229,6 +237,8 @@ def stack_in(*calls):
     [
         ([("ipykernel.kernelapp", "start"), ("x", "run_code")], False),
         ([("ipykernel.kernelapp", "start"), ("x", "select")], True),
+        ([("code", "interact")], True),
+        ([("code.model", "train")], False),
         ([("pdb", "interaction"), ("cmd", "cmdloop")], True),
         ([("pdb", "main"), ("bdb", "run"), ("__main__", "train")], False),
     ],

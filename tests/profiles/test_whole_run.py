@@ -198,3 +198,11 @@ def test_a_samples_costs_need_not_add_up_to_the_steps(weight, tmp_path):
     for key in "rows", "stragglers":
         assert sampled[key] == [pytest.approx(each) for each in exact[key]]
     assert sampled["history"][0]["cost"] == pytest.approx(exact["history"][0]["cost"])
+
+
+def test_workers_that_train_are_the_job_though_their_parent_takes_a_few_steps():
+    parent, worker = (process_of([{"forward": 0.02}] * steps) for steps in (3, 100))
+    worker.is_helper = True
+    assert Analysis([parent, worker]).job == [worker]
+    parent.is_helper, worker.is_helper = True, False
+    assert Analysis([parent, worker]).job == [worker]

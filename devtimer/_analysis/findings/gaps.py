@@ -9,6 +9,7 @@ from ..._records import UNTIMED
 from ..._statistics import Statistics
 from ..._text import some
 from ..analysis import Analysis
+from ..data import Process
 
 _MOST_CLOCKS = 5
 _WHY_UNSEEN = {
@@ -99,10 +100,16 @@ def missing_spans(analysis: Analysis) -> Iterator[str]:
         f"rank {each.rank}": None for each in processes if each.periodic and not each.died
     }:
         yield f"Saved while still running, so later spans are missing: {some(early)}."
-    if died := {f"rank {each.rank}": None for each in processes if each.died}:
+    if died := {_name_of(each): None for each in processes if each.died}:
         yield (
             "A process ended without saving, as in a kill or a crash, so its last spans are "
             f"missing: {some(died)}."
         )
     if ended := {f"rank {each.rank}": None for each in processes if each.cut_short}:
         yield f"Ended by a signal or an error, so any open spans are missing: {some(ended)}."
+    for status in {each.job_status for each in processes} - {0}:
+        yield f"The command ended {f'with status {status}' if status > 0 else 'by a signal'}."
+
+
+def _name_of(process: Process) -> str:
+    return f"{'a worker of ' if process.is_helper else ''}rank {process.rank}"

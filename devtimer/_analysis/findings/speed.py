@@ -105,6 +105,10 @@ def throughput(analysis: Analysis) -> Iterator[str]:
     ]
     if parts:
         title = "Throughput, over all ranks" if analysis.has_several_ranks else "Throughput"
+        ranks = {process.rank for process in analysis.processes}
+        with_steps = {process.rank for process in analysis.processes if process.history}
+        if with_steps and any(p.periodic and p.rank not in with_steps for p in analysis.processes):
+            title = f"Throughput, over the {len(with_steps)} of {len(ranks)} ranks that saved steps"
         yield f"{title}: {', '.join(parts)}."
 
 
