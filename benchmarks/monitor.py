@@ -107,6 +107,7 @@ def tapes(folder):
         found = devtimer.snapshot().diagnosis()
         figure = f"{found.dry:.1%} +/-{found.dry_error:.1%} against {truth:.1%}; {found.limit}"
         is_right = abs(found.dry - truth) <= 0.08 and limit in (None, found.limit)
+        is_right &= (name, found.limit) != ("h100-close-behind", "host")
         common.verdict(f"{name}, dry", figure, f"8 points{f'; {limit}' * bool(limit)}", is_right)
 
 

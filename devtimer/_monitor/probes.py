@@ -143,21 +143,24 @@ class Probes:
             self._refusals[each.device], self._chosen_at = _UNANNOUNCED, 0.0
             raise LeftAloneError(_UNANNOUNCED)
 
-    def is_dry(self) -> bool:
-        return self._safely(self._is_dry)
+    def is_dry(self, at: float) -> bool:
+        """`at` is the moment of the sample, which has just passed."""
+        return self._safely(lambda: self._is_dry(at))
 
-    def _is_dry(self) -> bool:
+    def _is_dry(self, at: float) -> bool:
         self._latest = None
-        self._busy = next((each for each in self._streams.values() if self._has_work(each)), None)
+        self._busy = next(
+            (each for each in self._streams.values() if self._has_work(each, at)), None
+        )
         return self._busy is None
 
-    def _has_work(self, each: WatchedStream) -> bool:
+    def _has_work(self, each: WatchedStream, since: float | None = None) -> bool:
         self._check_for_a_capture(each)
         if each.pending is not None and not each.has_reached(each.pending):
             return True
         self.backlogs_ended += each.pending is not None
         each.pending = None if each.is_surely_idle() else each.mark()
-        if each.pending is not None and each.reaches_soon(each.pending):
+        if each.pending is not None and each.reaches_soon(each.pending, since):
             each.pending = None
         return each.pending is not None
 

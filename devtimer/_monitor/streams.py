@@ -43,8 +43,14 @@ class WatchedStream:
     def has_reached(self, mark: Any) -> bool:
         return self.is_marker_done(mark)
 
-    def reaches_soon(self, mark: Any) -> bool:
-        deadline = time.perf_counter() + DRY + self.device.calibration.trip
+    def reaches_soon(self, mark: Any, since: float | None = None) -> bool:
+        """`since` is when the monitor began to hold up the host, which let the stream catch up."""
+        now = time.perf_counter()
+        if since is None or self._calls.is_idle is None:
+            since = now
+        elif now > since + DRY:  # it has just been seen busy
+            return False
+        deadline = since + DRY + self.device.calibration.trip
         while True:
             is_last = time.perf_counter() > deadline
             if self.has_reached(mark):

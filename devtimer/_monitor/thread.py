@@ -165,7 +165,7 @@ class Monitor:
         if place is None:
             return
         # While a wait is being followed, its last look has just found the stream busy.
-        is_dry = not (self._wait and self._follow()) and self._probes.is_dry()
+        is_dry = not (self._wait and self._follow()) and self._probes.is_dry(at)
         # A driver blocks one thread because another is waiting for the device.
         was_blocked = delays.blocked_until > placed_at
         is_late = late_by > _LATE

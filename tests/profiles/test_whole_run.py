@@ -9,6 +9,7 @@ import pytest
 from jobs import OUTSIDE, job, process_of
 
 from devtimer import Profile
+from devtimer._analysis.analysis import Analysis
 from devtimer._analysis.data import Clock, Process, Run
 from devtimer._analysis.samples import Samples, Seen
 from devtimer._cli import main
