@@ -278,21 +278,27 @@ class Cupy:
             self.spin((1,), (1,), (self.cupy.int64(seconds * 1e9),))
 
 
-def cuda():
+def cuda(in_full=True):
     for framework in TorchCuda, Cupy:
         if devtimer.devices(framework.name):
             gpu = framework()
             where = f"{gpu.name} on {'the simulator' if SIMULATED else 'a GPU'}"
             peer = functools.partial(gpu.by_hand, SPANS, None)
             race(where, spans_on(typed(gpu.name)), peer, gpu.target, gpu.name)
+            short_kernel(gpu)
+            if not in_full:
+                continue
             if state.routes.resolve("cuda")[0].name == gpu.name:  # "cuda" means only one of the two
                 spellings("cuda", gpu.objects)
             other_forms(gpu.name, gpu.array())
-            short_kernel(gpu)
             step_of_kernels(gpu)
             flatness(gpu)
             if framework is TorchCuda:
                 outside_adapters()
+
+
+def cuda_span():
+    cuda(in_full=False)
 
 
 def outside_adapters():

@@ -39,7 +39,7 @@ TESTS = {
     "dpctl": ("tests/adapters/test_dpctl.py",),
     "jax": ("-k", "not mps", "tests/adapters/test_without_a_clock.py"),
 }
-OVERHEAD = {"torch.cuda": "cuda", "cupy": "cuda", "dpctl": "sycl"}
+OVERHEAD = {"torch.cuda": "cuda_span", "cupy": "cuda_span", "dpctl": "sycl"}
 OPERATORS = {"torch.cuda": "torch", "torch.xpu": "torch", "cupy": "cupy", "dpctl": "dpnp"}
 PLACES = {
     "simulated": "**A simulated runtime. Nothing here ran on a GPU, and no figure is a GPU's.**",
@@ -105,7 +105,7 @@ def plan(devices: dict[str, dict]) -> list[Step]:
         steps.append(Step(f"doctor --long, {name}", (*doctor, found["devices"][0]), 18))
     for tests in dict.fromkeys(TESTS[name] for name in devices if name in TESTS):
         names = [name for name in devices if TESTS.get(name) == tests]
-        usual = 15 if names == ["jax"] else 45 * len(names)
+        usual = 15 if names == ["jax"] else 60 * len(names)
         steps.append(Step(f"Tests, {' and '.join(names)}", (*PYTEST, *tests), usual, ("pytest",)))
     for name, found in devices.items():
         if found["has_clock"]:
@@ -116,21 +116,23 @@ def plan(devices: dict[str, dict]) -> list[Step]:
         if found["has_clock"] and name in OPERATORS:
             launch = ("benchmarks/launch.py", name, found["devices"][0])
             steps.append(Step(f"Hidden launch, {name}", launch, 12))
-    for name in [name for name in devices if OVERHEAD.get(name) == "cuda"]:
+    for name in [name for name in devices if name in ("torch.cuda", "cupy")]:
         steps.append(Step(f"Which calls block, {name}", ("tools/blocking_calls.py", name), 12))
     if "torch.cuda" in devices:
-        steps.append(Step("devtimer run, torch.cuda", ("tools/known_loops.py",), 70))
+        steps.append(Step("devtimer run, torch.cuda", ("tools/known_loops.py",), 50))
         steps.append(Step("Monitor's lines, torch.cuda", ("benchmarks/monitor.py", "lines"), 25))
     for case in dict.fromkeys(OVERHEAD[name] for name in devices if name in OVERHEAD):
         names = [name for name in devices if OVERHEAD.get(name) == case]
         overhead = ("benchmarks/overhead.py", "--seconds", "1.5", case)
-        steps.append(Step(f"Overhead, {' and '.join(names)}", overhead, 35 * len(names)))
+        steps.append(
+            Step(f"Overhead, {' and '.join(names)}", overhead, 35 if case == "sycl" else 20)
+        )
     for name, found in devices.items():
         if name in OPERATORS:
             device = found["devices"][0].removeprefix("torch.").replace("cupy:", "cuda:")
             operators = ("benchmarks/operators.py", "--once", device, OPERATORS[name])
             needs = ("numpy", *["dpnp"] * (name == "dpctl"))
-            steps.append(Step(f"Operators, {name}", operators, 45, needs))
+            steps.append(Step(f"Operators, {name}", operators, 35, needs))
     return steps
 
 

@@ -100,7 +100,9 @@ class Parts:
             self._empty[process.rank] = (
                 _sum_of(earlier, process) if earlier and is_alike else process
             )
-        elif process.is_helper and not (process.steps or process.samples):
+        elif process.is_helper and not (
+            process.steps or (process.samples and process.samples.count)
+        ):
             earlier = self._ended_workers.get(process.rank)
             self._ended_workers[process.rank] = _sum_of(earlier, process) if earlier else process
         else:

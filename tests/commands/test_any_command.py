@@ -259,7 +259,7 @@ def test_a_stuck_output_costs_neither_the_exit_nor_the_profile(tmp_path):
 def test_many_epochs_of_workers_take_the_room_of_one(tmp_path):
     source = """
 for _ in range(200):
-    worker = multiprocessing.Process(target=spans, args=(2,))
+    worker = multiprocessing.Process(target=lambda: (spans(2), time.sleep(0.02)))
     worker.start(), worker.join(), spans(1, "epoch")
 """
     result = cli("run", "-o", "run.json", write(tmp_path, SPANS + source), cwd=tmp_path)
