@@ -36,8 +36,10 @@ def can_read_frames() -> bool:
 
     From Python 3.12, reading those of a subinterpreter corrupts the memory.
     """
-    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    return bool(has_gil) and sys.modules.keys().isdisjoint(_SUBINTERPRETERS)
+    for name in _SUBINTERPRETERS:
+        if len(getattr(sys.modules.get(name), "list_all", list)()) > 1:
+            return False
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
 def all_stacks() -> "dict[int, FrameType]":

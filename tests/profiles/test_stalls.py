@@ -280,6 +280,13 @@ def test_the_main_thread_is_seen_to_stay_in_one_call():
     assert (answers[-1], main_thread.has_run_python()) == (False, True)
 
 
+@pytest.mark.parametrize("interpreters", [1, 2])
+def test_frames_are_read_unless_there_really_is_a_subinterpreter(monkeypatch, interpreters):
+    module = SimpleNamespace(list_all=lambda: range(interpreters))  # filelock imports it
+    monkeypatch.setitem(sys.modules, "_interpreters", module)
+    assert bool(Stack(threading.get_ident()).frames()[0]) == (interpreters == 1)
+
+
 def test_without_the_gil_no_frame_is_read(monkeypatch):
     monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
     monkeypatch.setattr(sys, "_current_frames", lambda: 1 / 0)
