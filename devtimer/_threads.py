@@ -1,8 +1,26 @@
-"""Starting a thread of devtimer's own."""
+"""devtimer's own threads: starting one, and the processor time that they use."""
 
 import _thread
+import contextlib
 import signal
+import time
 from collections.abc import Callable
+
+_seconds_by_clock: dict[int, float] = {}  # the last reading of each thread's clock
+
+
+def programs_seconds() -> float:
+    """The process's processor time, without that of these threads where the system shows it."""
+    for clock in list(_seconds_by_clock):
+        with contextlib.suppress(OSError):  # the thread has ended
+            _seconds_by_clock[clock] = time.clock_gettime(clock)
+    return time.process_time() - sum(list(_seconds_by_clock.values()))
+
+
+def _note_clock_and(run: Callable[[], None]) -> None:
+    if hasattr(time, "pthread_getcpuclockid"):
+        _seconds_by_clock[time.pthread_getcpuclockid(_thread.get_ident())] = 0.0
+    run()
 
 
 def start_without_signals(run: Callable[[], None]) -> None:
@@ -17,6 +35,6 @@ def start_without_signals(run: Callable[[], None]) -> None:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
-        _thread.start_new_thread(run, ())
+        _thread.start_new_thread(_note_clock_and, (run,))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

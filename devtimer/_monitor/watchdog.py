@@ -14,6 +14,7 @@ from typing import Any
 from .. import _processes
 from .._analysis.stalls import Activity, Stall, Standstill, Waiting
 from .._settings import Settings
+from .._threads import programs_seconds
 from . import main_thread, places
 from .alarm import Alarm
 from .probes import LeftAloneError, Probes
@@ -204,4 +205,4 @@ def _may_be_looping(thread: int, stack: Stack, has_run: bool | None) -> bool:
 
 
 def _own_usage() -> _processes.Usage:
-    return _processes.Usage(time.process_time(), _processes.bytes_moved(os.getpid()))
+    return _processes.Usage(programs_seconds(), _processes.bytes_moved(os.getpid()))

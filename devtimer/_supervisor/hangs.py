@@ -31,6 +31,8 @@ class HangWatch:
         self.stalls: dict[str, Stall] = {}  # for the profile, by each lead's key
         self.verdicts: dict[str, StallVerdict] = {}  # for the processes, once the whole job stands
         self.must_end = False
+        # The stalls that last got a verdict, and the last that were clear enough to tell of.
+        self._judged: object = None
         self._told: object = None
         self._asked: tuple[float, Future[list[Process] | None]] | None = None
 
@@ -51,7 +53,7 @@ class HangWatch:
             return
         is_unclear = any(stall.is_unclear for stall in stalls.values())
         news = (is_unclear, sorted(stall.began for stall in stalls.values()))
-        if news == self._told and self.verdicts and not self._ends_job:
+        if news == self._judged and self.verdicts and not self._ends_job:
             return
         own = parts.profile(leads, self.stalls)
         if (others := self._unless_others_run(own, now)) is None:
@@ -68,7 +70,8 @@ class HangWatch:
         }
         if news != self._told and not is_unclear:
             self._tell_of_the_job(whole, is_all_seen, bool(outside.is_frozen.keys() & found.keys()))
-        self._told = news
+            self._told = news
+        self._judged = news
 
     def _tell_of_the_job(self, whole: list[Process], is_all_seen: bool, has_frozen: bool) -> None:
         """Each process logs its own stall, unless it cannot."""
@@ -93,11 +96,12 @@ class HangWatch:
         read, patience = self._other_ranks, min(lead.hang_after for lead in self.leads)
         if read is None or len(ranks) >= size:
             return []
+        latest_save = max(each.saved_at for each in own)
 
         def read_unless_one_runs() -> list[Process] | None:
             found = []
             for process in read(ranks, size):
-                if hangs.state_of(process, max(p.saved_at for p in own)).state == "running":
+                if hangs.state_of(process, latest_save).state == "running":
                     return None
                 found.append(process)
             return found
