@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from . import backends as backends
     from . import ops as ops
     from . import testing as testing
+    from ._analysis.advice import Advice
     from ._analysis.changes import Change
+    from ._analysis.code_lines import CodeLine
     from ._analysis.diagnosis import Diagnosis
-    from ._analysis.sampled import CodeLine
     from ._analysis.stragglers import Straggler
     from ._api import (
         check,
@@ -75,7 +76,8 @@ else:
         "SpanRecord": "_records",
         "StepRecord": "_records",
         "Change": "_analysis.changes",
-        "CodeLine": "_analysis.sampled",
+        "Advice": "_analysis.advice",
+        "CodeLine": "_analysis.code_lines",
         "Diagnosis": "_analysis.diagnosis",
         "Straggler": "_analysis.stragglers",
         "Watch": "_frameworks.torch.layers.watching",
@@ -110,6 +112,7 @@ def load_ipython_extension(shell: "Any") -> None:
 
 
 __all__ = [
+    "Advice",
     "Auto",
     "Backend",
     "BadClockWarning",

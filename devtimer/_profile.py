@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 from ._analysis import data
+from ._analysis.advice import Advice, advise
 from ._analysis.analysis import Analysis
 from ._analysis.changes import Change
 from ._analysis.diagnosis import Diagnosis, diagnose
@@ -31,6 +32,11 @@ class Profile:
     def diagnosis(self) -> Diagnosis:
         """What limits the step, and where to look. The report says the same in words."""
         return diagnose(Analysis(self._processes))
+
+    def advice(self) -> list[Advice]:
+        """What to change, largest gain first. The report says why, if there is none."""
+        analysis = Analysis(self._processes)
+        return advise(analysis, diagnose(analysis)).advice
 
     def changes(self) -> list[Change]:
         """The lasting changes of speed, oldest first, with `step`, `path` and `ratio`.

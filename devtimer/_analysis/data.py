@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .._records import TraceEntry
 from .._statistics import Added, Amount, Count, Seconds, Statistics, Unsaved, merged
-from .samples import Samples
+from .samples import Loader, Samples
 from .stalls import Stall
 from .steps import Steps
 
@@ -93,6 +93,7 @@ class Process:
     others: Added[Count] = 0  # how many more processes' figures have been added to this one's
     job_status: Added[int] = 0  # that of the command above it, which is negative for a signal
     saved_by: Added[str] = ""  # the machine and the process that wrote the file
+    loaders: Added[list[Loader]] = field(default_factory=list)
 
     @property
     def has_figures(self) -> bool:

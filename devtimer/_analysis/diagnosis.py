@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._records import HOST, NO_SPAN, OUTSIDE, UNTIMED, where
 from .._roles import FETCH, PEERS
 from .._text import duration
 from .analysis import Analysis
-from .sampled import CodeLine
+from .code_lines import CodeLine
+from .sampled import Sampled
 from .shares import THE_RUN
 
 Limit = Literal["device", "host", "peers", "mixed"]
@@ -44,6 +45,7 @@ class Diagnosis:
         sync_lines: Where the program waited for the device, largest first.
         dry_error: Half the width of a 95% interval on `dry`, from sampling alone.
         text: The report's words for all this.
+        host_lines: Where the host's time went, with or without a device, largest first.
     """
 
     limit: Limit | None
@@ -55,9 +57,10 @@ class Diagnosis:
     sync_lines: list[CodeLine]
     dry_error: float | None
     text: str
+    host_lines: list[CodeLine] = field(default_factory=list)
 
-    def __getitem__(self, field: str) -> Any:
-        return vars(self)[field]
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
 
     def __str__(self) -> str:
         return self.text
@@ -235,7 +238,7 @@ class _Evidence:
         if sampled.has_enough and self.watched < _NEARLY_ALL:
             yield f"The monitor's shares are of the {self.watched:.0%} of the run that it watched."
             if self.watched < _MOST and self.has_watched_most:
-                yield "Much of the rest went to importing frameworks, which is left aside."
+                yield "Much of the rest went to imports, which is left aside."
         if blind >= _LITTLE:
             yield f"The monitor left the device alone for {blind:.0%} of the time: {cause}."
         if self.analysis.has_several_ranks and not self.waits and limit in ("device", "host"):
@@ -251,7 +254,8 @@ def _largest(shares: Mapping[str, float]) -> str:
 
 
 def diagnose(analysis: Analysis) -> Diagnosis:
-    if not any(process.has_figures for process in analysis.processes):
+    host_lines = Sampled(analysis.job).host_lines()
+    if not (host_lines or any(process.has_figures for process in analysis.processes)):
         return Diagnosis(None, None, None, None, None, [], [], None, "No span has been timed.")
     evidence, shares, sampled = _Evidence(analysis), analysis.shares, analysis.sampled
     limit, reason = evidence.judge()
@@ -275,4 +279,5 @@ def diagnose(analysis: Analysis) -> Diagnosis:
         sync_lines=sampled.lines("sync") if has_dry else [],
         dry_error=sampled.error if has_dry else None,
         text=" ".join(filter(None, sentences)),
+        host_lines=host_lines,
     )

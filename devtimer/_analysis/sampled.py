@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, NamedTuple
 
-from .._records import item_by_name
+from .code_lines import CodeLine, code_line, code_lines
 from .data import Process
-from .samples import Seen
+from .samples import IN_DEVTIMER, Seen, joined_lines
 
 FEWEST_SAMPLES = 30
 _MOST_LATE = 0.2  # of the time; beyond this the machine was too busy
@@ -17,23 +16,14 @@ _MOST_SYNC = 0.04  # a host that is held up by a full launch queue syncs only fo
 _MOST_BEHIND = 0.25  # of the steps, for a device that keeps up
 
 
-class CodeLine(NamedTuple):
-    """A line of the program, and the share of all the sampled time that was spent there."""
-
-    file: str
-    line: int
-    function: str
-    share: float
-
-    def __getitem__(self, key: Any) -> Any:
-        return item_by_name(self, key)
-
-
 class Sampled:
     def __init__(self, processes: list[Process]) -> None:
         self._parts = [process.samples for process in processes if process.samples]
         self.was_on = bool(self._parts)
         self.count = sum(part.count for part in self._parts)
+        self.host_count = sum(part.host_count for part in self._parts)
+        self.host_seconds = sum(part.host_seconds for part in self._parts)
+        self.seen_at = [line for part in self._parts for line in part.lines]
         self.by_path: dict[str, Seen] = defaultdict(Seen)
         self.whole = Seen()
         for part in self._parts:
@@ -108,9 +98,15 @@ class Sampled:
 
     def lines(self, kind: str) -> list[CodeLine]:
         """`kind` is "dry" or "sync"."""
-        seconds: dict[tuple[str, int, str], float] = defaultdict(float)
-        for part in self._parts:
-            for each in part.lines:
-                seconds[each.file, each.line, each.function] += getattr(each, kind)
-        lines = [CodeLine(*place, self.share(each)) for place, each in seconds.items() if each]
-        return sorted(lines, key=lambda line: -line.share)
+        joined = joined_lines((each for each in self.seen_at if each.file), by_span=False)
+        lines = [code_line(each, self.share(getattr(each, kind))) for each in joined]
+        return sorted((line for line in lines if line.share), key=lambda line: -line.share)
+
+    def host_lines(self) -> list[CodeLine]:
+        if self.host_count < FEWEST_SAMPLES:
+            return []
+        return code_lines((e for e in self.seen_at if e.activity != IN_DEVTIMER), self.host_seconds)
+
+    @property
+    def gil_held(self) -> float:
+        return sum(part.gil_held for part in self._parts) / (self.host_seconds or 1.0)

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from .._statistics import Added, Amount, Count, Seconds
+
+# What a line may be doing, other than the program's own work.
+COLLECTING, COMPILING, IMPORTING = "collecting", "compiling", "importing"
+IN_COLLECTIVE, IN_DEVTIMER = "collective", "devtimer"
+START_UP = "(start-up)"  # stands for a path, for the time up to the end of the first step
 
 
 @dataclass
@@ -24,17 +31,63 @@ class Seen:
 
 @dataclass
 class SeenAt:
-    """A line of the program."""
+    """A line of the program, in one span and at one activity. Without a file, it is a library's."""
 
     file: str
     line: int
     function: str
-    dry: Seconds
-    sync: Seconds
+    dry: Seconds = 0.0
+    sync: Seconds = 0.0
+    seconds: Added[Seconds] = 0.0  # with or without a device
+    busy: Added[Seconds] = 0.0  # the device had work
+    path: Added[str] = ""
+    activity: Added[str] = ""
+    callee: Added[str] = ""  # the library's function that the line called, for most of its time
+    innermost: Added[str] = ""  # one further inside the library, if that took most of the time
+
+
+def joined_lines(lines: Iterable[SeenAt], by_span: bool = True) -> list[SeenAt]:
+    """Add up those that are alike, and put the costliest first. Each keeps its largest's names."""
+    joined: dict[object, SeenAt] = {}
+    for line in sorted(lines, key=lambda line: -line.seconds):
+        key = (line.file, line.line, line.function, by_span and (line.path, line.activity))
+        if (total := joined.get(key)) is None:
+            joined[key] = replace(line)
+            continue
+        for name in "seconds", "dry", "sync", "busy":
+            setattr(total, name, getattr(total, name) + getattr(line, name))
+    return sorted(joined.values(), key=lambda line: -line.seconds)
+
+
+@dataclass
+class Load:
+    """How the watched thread and the machine were used. Processor time is summed over cores."""
+
+    seconds: Seconds = 0.0  # that the other times were measured in
+    ran: Seconds = 0.0  # the watched thread's processor time
+    waited: Seconds = 0.0  # it was ready to run, and had no core
+    process: Seconds = 0.0  # the processor time of all the program's threads
+    machine: Seconds = 0.0  # that of all processes, on the cores that the thread may use
+    rival: Seconds = 0.0  # that of the busiest other Python thread
+    cores: Count = 0  # how many the thread may use
+    machine_cores: Count = 0
+    quota: Amount = 0.0  # in cores, or 0 if there is none
+    switches: dict[str, Seconds] = field(default_factory=dict)  # for debugging, and how long on
+
+    def plus(self, later: Load) -> Load:
+        if not later.seconds:
+            return self
+        times = ("seconds", "ran", "waited", "process", "machine", "rival")
+        switches = Counter(self.switches)
+        switches.update(later.switches)
+        sums = {name: getattr(self, name) + getattr(later, name) for name in times}
+        return replace(later, **sums, switches=dict(switches))
 
 
 @dataclass
 class Samples:
+    """`count`, `squares`, `late` and `by_path` cover only the samples that saw a device."""
+
     count: Count = 0
     squares: Amount = 0.0  # the sum of the squares of the samples' seconds
     late: Seconds = 0.0  # seconds of samples for which the monitor's thread woke late
@@ -45,4 +98,33 @@ class Samples:
     lines: list[SeenAt] = field(default_factory=list)
     waits_elsewhere: Added[bool] = False  # the host mostly waited for a stream that was not watched
     late_for_the_gil: Added[Seconds] = 0.0  # the part of `late` in which another thread held it
-    importing: Added[Seconds] = 0.0  # in which a framework was imported, before any device worked
+    importing: Added[Seconds] = 0.0  # in which libraries were imported, with no device at work
+    host_count: Added[Count] = 0  # of all samples
+    host_seconds: Added[Seconds] = 0.0
+    gil_held: Added[Seconds] = 0.0  # in which some thread kept the GIL when the monitor woke
+    load: Added[Load | None] = None
+    rival_lines: Added[list[SeenAt]] = field(default_factory=list)  # of the load's `rival`
+    lines_beside_steps: Added[list[SeenAt]] = field(default_factory=list)  # if it has steps
+
+
+@dataclass
+class Loader:
+    """The loaders of one kind. Its times are summed over their batches."""
+
+    dataset: str  # the name of its class
+    workers: Count
+    has_gradients: bool  # they were on when it was asked for batches
+    is_iterable: bool = False  # so that its workers must divide it among themselves
+    # What the training process saw.
+    taken: Count = 0  # batches
+    restarts: Count = 0  # of the workers
+    restart_seconds: Seconds = 0.0  # of starting them, of the first wait and of stopping them
+    # What the makers of the batches saw.
+    made: Count = 0
+    seconds: Seconds = 0.0
+    computing: Seconds = 0.0
+    waited: Seconds = 0.0  # for a core
+    process: Seconds = 0.0  # the processor time of all of the workers' threads
+    awaited: Seconds = 0.0  # the part of `seconds` for which the training process waited
+    awaited_computing: Seconds = 0.0
+    lines: list[SeenAt] = field(default_factory=list)  # their `seconds` are parts of `awaited`

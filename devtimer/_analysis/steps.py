@@ -50,6 +50,7 @@ class Steps:
     # These too have an item for each window.
     timed: Added[list[Count]] = field(default_factory=list)  # its timed steps; empty if all were
     amounts: Added[dict[str, list[Amount]]] = field(default_factory=dict)  # what was counted
+    compiles: Added[Count] = 0  # in all the steps
 
     @property
     def count(self) -> int:

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 from .._statistics import merged
 from .._text import duration, some
 from . import overview
+from .advice import Advised, advise
 from .analysis import Analysis
+from .code_lines import CodeLine, code_lines
 from .data import Process, count_of, rows_by_rank
 from .diagnosis import diagnose
 from .findings import Urgency, findings_of
 from .lines import TableLine, check_limit, lines_of, pruned
+from .samples import IN_DEVTIMER
 
 
 class Spread(NamedTuple):
@@ -45,8 +48,20 @@ class Summary(Analysis):
         lines = pruned(lines_of(self, self._rows, fold=False), *self._limits)
         return [line.rows[0] for line in lines]
 
+    @cached_property
+    def advised(self) -> Advised:
+        return advise(self, self.diagnosis)
+
+    @property
+    def lines_beside_steps(self) -> list[CodeLine]:
+        """Their shares are of the run."""
+        parts = [each.samples for each in self.run.processes if each.samples] if self.run else []
+        seen = (e for part in parts for e in part.lines_beside_steps if e.activity != IN_DEVTIMER)
+        return code_lines(seen, self.run.times.length if self.run else 0.0)
+
     def notes(self, *urgencies: Urgency) -> list[str]:
-        return [each.text for urgency in urgencies for each in findings_of(self, urgency)]
+        found = [each.text for urgency in urgencies for each in findings_of(self, urgency)]
+        return found + (self.advised.notes if Urgency.DETAIL in urgencies else [])
 
     @property
     def heading(self) -> str:

@@ -8,6 +8,7 @@ from .protocol import Framework
 from .torch.framework import TorchFramework
 
 FRAMEWORKS: tuple[Framework, ...] = (TorchFramework(),)
+COMPILER_MODULES = {name for each in FRAMEWORKS for name in each.compiler_modules}
 
 
 def _imported() -> list[Framework]:
@@ -24,6 +25,10 @@ def is_loader(value: object) -> bool:
 
 def compiled_graphs() -> int:
     return sum([each.compiled_graphs() for each in _imported()])
+
+
+def debugging_switches() -> list[str]:
+    return [name for each in _imported() for name in each.debugging_switches()]
 
 
 def rank_and_size() -> tuple[int, int | None] | None:

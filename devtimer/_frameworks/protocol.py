@@ -5,13 +5,34 @@ To add a framework, write one module with a subclass of `Framework`, and list it
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._records import HOST
 
 if TYPE_CHECKING:
+    from .._analysis.samples import Loader
     from .._log.events import Phase
     from .._patches import Patches
+
+
+End = Callable[[], object]
+
+
+class LoaderLog(Protocol):
+    """Each method marks a beginning. It returns what marks the end, or None if nothing need."""
+
+    def begin_start(self, iterator: object, kind: Loader) -> End | None:
+        """The iterator starts its workers, with `multiprocessing`."""
+
+    def begin_wait(self, iterator: object, has_stopped: Callable[[], bool]) -> End | None:
+        """It is asked for a batch. Afterwards, `has_stopped` says whether its workers are gone."""
+
+    def begin_in_worker(self, worker: int) -> End | None:
+        """This process, which is the worker of that number, makes a batch."""
+
+    def begin_in_process(self, dataset: str, has_gradients: bool, is_iterable: bool) -> End | None:
+        """A loader without workers makes a batch."""
 
 
 class PhaseLog(Protocol):
@@ -36,6 +57,8 @@ class PhaseLog(Protocol):
     def note_optimizer(self) -> None:
         """The program has made an optimizer, and so is likely to train."""
 
+    def loaders(self) -> LoaderLog: ...
+
 
 class LayerSpans(Protocol):
     """The spans that a framework may open around the layers of a model."""
@@ -54,6 +77,7 @@ class Framework:
     """Its methods are called only once the program has imported `module`. Each is optional."""
 
     module: str
+    compiler_modules: tuple[str, ...] = ()  # a thread with a frame of one of these is compiling
 
     def add_hooks(self, patches: Patches, log: PhaseLog) -> None:
         """Have the framework's fetches, passes, updates, waits and saves logged as phases."""
@@ -69,6 +93,10 @@ class Framework:
     def compiled_graphs(self) -> int:
         """How many times the framework has compiled."""
         return 0
+
+    def debugging_switches(self) -> list[str]:
+        """Those that are on and slow the program. The monitor's thread asks, at any time."""
+        return []
 
     def rank_and_size(self) -> tuple[int, int | None] | None:
         """This process's place among the ranks that the framework has joined."""

@@ -39,7 +39,7 @@ class Delays:
 
     def start_over(self) -> None:
         """Call this after each sample."""
-        self._waited_for_a_core, self._used = _wait_for_a_core(), time.process_time()
+        self._waited_for_a_core, self._used = wait_for_a_core(), time.process_time()
 
     def timed(self, call: Callable[[], T], device: str, usual: float) -> T:
         """Make a call to the driver, which takes under `usual` seconds unless it is blocked."""
@@ -63,9 +63,9 @@ class Delays:
         return is_known and others_ran and not self._lacked_a_core(late_by)
 
     def _lacked_a_core(self, seconds: float) -> bool:
-        return _wait_for_a_core() - self._waited_for_a_core > seconds / 2
+        return wait_for_a_core() - self._waited_for_a_core > seconds / 2
 
 
-def _wait_for_a_core() -> float:
+def wait_for_a_core() -> float:
     found = _processes.scheduling("thread-self")
     return found.waited_for_a_core if found else 0.0

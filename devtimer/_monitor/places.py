@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import os
 import sysconfig
@@ -10,8 +11,11 @@ from _thread import get_ident  # gevent replaces the one in `threading`
 from types import FrameType
 from typing import NamedTuple
 
+from .._analysis.samples import COMPILING, IMPORTING, IN_COLLECTIVE, IN_DEVTIMER
+from .._frameworks.known import COMPILER_MODULES
 from .._frameworks.torch.distributed import is_collective
 from .._origin import all_stacks, can_read_frames
+from .callees import callee_at
 
 # These are libraries even when they are installed from a checkout.
 _FRAMEWORKS = {
@@ -19,12 +23,18 @@ _FRAMEWORKS = {
     *("numpy", "transformers", "accelerate", "lightning", "pytorch_lightning", "deepspeed"),
 }
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+_LAUNCHERS = os.path.join(sysconfig.get_path("scripts"), "")  # they only call a package's `main`
 _INSTALLED = ("site-packages", "dist-packages")
 # While the program is in these modules, it is reading or benchmarking, and not running its loop.
 _ASIDE = (
     *("devtimer._api", "devtimer._benchmarking", "devtimer._profile"),
     *("devtimer._clocks.calibration", "devtimer._output.recorder"),
 )
+_OWN_WORK = {
+    ("devtimer._spans.overhead", "aside"),
+    ("devtimer._frameworks.torch.following", "safely"),
+}
+_FORKED_AT = ("multiprocessing.process", "_bootstrap")  # the frames beyond it are the parent's
 _OWN, _INSTALLED_PROGRAM, _LIBRARY = range(3)
 
 
@@ -33,16 +43,37 @@ class Place(NamedTuple):
     line: int
     function: str
     instruction: tuple[str, int, int]  # the innermost of all, which tells calls on one line apart
-    in_collective: bool
+    activity: str = ""  # as in `_analysis/samples.py`
+    callee: str = ""  # the library's function that the line calls
+    innermost: str = ""  # the last function with a public name that this has led to
 
 
-NOWHERE = Place("", 0, "", ("", 0, 0), False)
+NOWHERE = Place("", 0, "", ("", 0, 0))
 
 
-@functools.lru_cache(maxsize=4096)
+class _Function(NamedTuple):
+    kind: int
+    name: str  # as people know it; it is empty if they do not
+    activity: str
+    is_aside: bool
+
+
+@functools.lru_cache(maxsize=8192)
+def _function(file: str, module: str, qualified_name: str) -> _Function:
+    name = qualified_name.rpartition(".")[2]
+    is_private = name.startswith("_") and not name.endswith("__")
+    is_hidden = is_private or "<" in qualified_name or module.startswith("devtimer._frameworks")
+    home = (part for at, part in enumerate(module.split(".")) if not (at and part.startswith("_")))
+    is_method = name != qualified_name
+    public_name = "" if is_hidden else qualified_name if is_method else ".".join([*home, name])
+    return _Function(
+        _kind(file, module), public_name, _activity(module, name), module.startswith(_ASIDE)
+    )
+
+
 def _kind(file: str, module: str) -> int:
     if module in ("__main__", "__mp_main__"):
-        return _OWN
+        return _LIBRARY if file.startswith(_LAUNCHERS) else _OWN
     if module.partition(".")[0] in _FRAMEWORKS or file.startswith("<"):
         return _LIBRARY
     if any(folder in file for folder in _INSTALLED):
@@ -50,24 +81,46 @@ def _kind(file: str, module: str) -> int:
     return _LIBRARY if file.startswith(_STANDARD_LIBRARY) else _OWN
 
 
+def _activity(module: str, function: str) -> str:
+    if module in COMPILER_MODULES:
+        return COMPILING
+    if function == "_find_and_load" and "importlib" in module:
+        return IMPORTING
+    if is_collective(module, function):
+        return IN_COLLECTIVE
+    return IN_DEVTIMER if (module, function) in _OWN_WORK else ""
+
+
 def _place(frame: FrameType | None) -> Place | None:
     if frame is None:
         return None
-    instruction = (frame.f_code.co_name, frame.f_code.co_firstlineno, frame.f_lasti)
-    best, line, in_collective = _LIBRARY, NOWHERE[:3], False
+    last_code, offset = frame.f_code, frame.f_lasti
+    best, line = _LIBRARY, NOWHERE[:3]
+    passed: list[_Function] = []  # innermost first
+    below = passed  # those that the line has called
     while frame is not None and best != _OWN:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if module.startswith(_ASIDE):
+        if (module, code.co_name) == _FORKED_AT:
+            break
+        function = _function(code.co_filename, module, getattr(code, "co_qualname", code.co_name))
+        if function.is_aside:
             return None
-        if is_collective(module, code.co_name):
-            in_collective = True
-        kind = _kind(code.co_filename, module)
         # A decorator's wrapper has the file and the first line of the function that it wraps.
         is_wrapper = code.co_name.startswith("timed_") and frame.f_lineno == code.co_firstlineno
-        if kind < best and not is_wrapper:
-            best, line = kind, (code.co_filename, frame.f_lineno or 0, code.co_name)
+        if function.kind < best and not is_wrapper:
+            best, line = function.kind, (code.co_filename, frame.f_lineno or 0, code.co_name)
+            below = passed[:]
+        passed.append(function)
         frame = frame.f_back
-    return Place(*line, instruction, in_collective)
+    names = [each.name for each in below if each.name] or [""]
+    if not below:
+        native = callee_at(last_code, offset)
+        names = ["" if hasattr(builtins, native) else native]
+    activity = next((each.activity for each in reversed(below) if each.activity), "")
+    if activity == IMPORTING:
+        names = ["import"]
+    instruction = (last_code.co_name, last_code.co_firstlineno, offset)
+    return Place(*line, instruction, activity, names[-1], names[0])
 
 
 def place_of(thread: int) -> Place | None:

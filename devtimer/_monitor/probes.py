@@ -116,9 +116,6 @@ class Probes:
         self.guessed_stream = bool(found) and not lanes
         return bool(found)
 
-    def is_importing(self) -> bool:
-        return self._selector.is_importing()
-
     def _watched(
         self, device: Device, key: Hashable, stream: Any
     ) -> tuple[tuple[Device, Hashable, bool], WatchedStream]:

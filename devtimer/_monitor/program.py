@@ -9,6 +9,7 @@ from .._log.events import Interval, Phase
 from .._log.log import Log
 from .._rows.row import Row
 from .._rows.table import Table
+from .._steps.collector import Collections
 from .._steps.reader import Reader
 
 
@@ -18,11 +19,12 @@ class WatchedProgram:
         log: Log,
         reader: Reader,
         table: Table,
+        collections: Collections,
         read: Callable[[bool], None],
     ) -> None:
         """`read` has the log read. Its argument says that nothing may wait for hindsight."""
         self.log, self.reader, self.read = log, reader, read
-        self._table = table
+        self._table, self.collections = table, collections
         self.main_thread = threading.main_thread().ident or 0  # gevent would change it later
 
     def running(self, thread: int) -> list[Interval]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import os
 import sys
 import threading
-from types import CodeType, FrameType
+from types import FrameType
 
+from .._analysis.samples import IN_COLLECTIVE
 from .._analysis.stalls import Frame, Waiting
 from .._frameworks.torch.distributed import may_be_waiting
 from .._origin import all_stacks
 from . import places
+from .callees import names_called_at
 
 _MOST_FRAMES = 64
 _DEBUGGERS = {"pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle"}
@@ -37,7 +37,6 @@ _WAITS_FOR_A_TASK = {("multiprocessing.queues", "get"), ("multiprocessing.connec
 _WAITS_FOR_CHILDREN = {"system", "waitpid", "waitid", "wait3", "wait4"}
 _SLEEPS = {"sleep", "wait", "acquire", "select", "poll"}
 _MPI_CLASSES = ("Intracomm", "Intercomm", "Topocomm", "Request", "Message", "Win", "File")
-_LOADS = ("LOAD_METHOD", "LOAD_ATTR", "LOAD_GLOBAL", "LOAD_NAME")
 
 
 class Stack:
@@ -70,8 +69,8 @@ class Stack:
             frame = frame.f_back
         self._frames.reverse()
 
-    def _native_callees(self) -> frozenset[str]:
-        return _callees(*self._instruction) if self._instruction else frozenset()
+    def _native_callees(self) -> set[str]:
+        return names_called_at(*self._instruction) if self._instruction else set()
 
     def is_at_a_prompt(self) -> bool:
         """Whether a debugger, a notebook, an interpreter or `input` is waiting for its user."""
@@ -107,7 +106,7 @@ class Stack:
     def waits_for_peers(self) -> Waiting:
         callees = self._native_callees()
         is_in_mpi = not self.is_in_a_wait() and callees & _mpi_methods()
-        if is_in_mpi or (self.place and self.place.in_collective):
+        if is_in_mpi or (self.place and self.place.activity == IN_COLLECTIVE):
             return "yes"
         modules = [module for module, _ in reversed(self._frames)]
         return "maybe" if may_be_waiting(modules, callees) else "no"
@@ -119,24 +118,6 @@ class Stack:
         line = self.place and self.place[:3]
         own = [at for at, f in enumerate(shown) if (f.file, f.line, f.function) == line]
         return shown, own[-1] if own else None
-
-
-@functools.lru_cache(maxsize=256)
-def _callees(code: CodeType, offset: int, line: int) -> frozenset[str]:
-    """The name of the method or function that an instruction calls.
-
-    Python 3.10 knows only an instruction's line, and so this gives every name on that.
-    """
-    done = [each for each in dis.get_instructions(code) if each.offset <= offset]
-    loads = [each for each in done if each.opname in _LOADS]
-    if sys.version_info < (3, 11):
-        starts = [at for at, number in dis.findlinestarts(code) if number == line]
-        return frozenset(each.argval for each in loads if each.offset >= min(starts, default=0))
-    if not (done and "CALL" in done[-1].opname and (call := done[-1].positions)):
-        return frozenset()
-    start = (call.lineno, call.col_offset)
-    at_start = [e for e in loads if (at := e.positions) and (at.lineno, at.col_offset) == start]
-    return frozenset(each.argval for each in at_start[-1:])
 
 
 def _mpi_methods() -> set[str]:

@@ -73,6 +73,9 @@ class MonitorSwitch:
         monitor = self._monitor
         return [] if monitor is None else monitor.watchdog.alarm.stalls
 
+    def has_seen_a_device(self) -> bool:
+        return self._monitor is not None and self._monitor.has_seen_a_device
+
     def samples(self) -> Samples | None:
         monitor = self._monitor
         return None if monitor is None else monitor.samples()

@@ -5,15 +5,36 @@ from __future__ import annotations
 import linecache
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from .._analysis.samples import Samples, Seen, SeenAt
+from .._analysis.samples import IMPORTING, IN_COLLECTIVE, Load, Samples, Seen, SeenAt
+from .._log.events import Interval
 from .places import NOWHERE, Place
+from .surroundings import Surroundings
 
 _MOST_PLACES = 2048
-_MOST_LINES = 40  # in a profile
+_MOST_LINES, _MOST_RIVAL_LINES = 64, 4  # in a profile
 _ENOUGH_VOTES = 8
 _AGREEMENT = 2 / 3
 _WAITING_CALL = re.compile(r"\.(item|cpu|tolist|synchronize)\(\s*\)")
+
+
+class Sample(NamedTuple):
+    at: float
+    seconds: float  # that it stands for
+    place: Place
+    innermost: Interval | None = None
+    is_dry: bool | None = None  # None if no device was watched
+    is_blind: bool = False  # one was in use all the same
+    is_late: bool = False
+    lacked_the_gil: bool = False  # that is why it was late
+    was_gil_held: bool = False  # when the monitor woke for it
+    surroundings: Surroundings | None = None
+
+    def while_blocked(self, seconds: float) -> Sample:
+        """The next sample, if the driver blocked the monitor from this one until that was due."""
+        return Sample(self.at + seconds, seconds, self.place, self.innermost, is_dry=False)
 
 
 class Votes:
@@ -40,27 +61,55 @@ class Votes:
         return False if no and no >= _AGREEMENT * (yes + no) else None
 
 
-class SampleSums:
-    def __init__(self) -> None:
-        self.seconds: dict[tuple[str, Place], tuple[float, float]] = {}  # dry, and busy
-        self.count = 0
-        self.squares = self.late = self.late_for_the_gil = self.blind = 0.0
+class _Time(NamedTuple):
+    dry: float = 0.0
+    busy: float = 0.0
+    unwatched: float = 0.0
 
-    def add(self, path: str, place: Place, seconds: float, is_dry: bool, is_late: bool) -> None:
-        self._add((path, place), seconds * is_dry, seconds * (not is_dry))
+
+class SampleSums:
+    _SUMS = ("count", "squares", "late", "late_for_the_gil", "blind", "host_count", "gil_held")
+
+    def __init__(self) -> None:
+        self.seconds: dict[tuple[str, Place], _Time] = {}
+        self.count = self.host_count = 0
+        self.squares = self.late = self.late_for_the_gil = self.blind = self.gil_held = 0.0
+        self.load = Load()
+        self.rivals: dict[Place, float] = defaultdict(float)
+
+    def add(self, path: str, sample: Sample) -> None:
+        seconds = sample.seconds
+        self.host_count += 1
+        self.gil_held += seconds * sample.was_gil_held
+        if sample.surroundings:
+            load, rival = sample.surroundings
+            self.load = self.load.plus(load)
+            self.rivals[rival or NOWHERE] += load.rival
+        if sample.is_dry is None:
+            self._add((path, sample.place), _Time(unwatched=seconds))
+            self.blind += seconds * sample.is_blind
+            return
+        self._add(
+            (path, sample.place), _Time(dry=seconds) if sample.is_dry else _Time(busy=seconds)
+        )
         self.count += 1
         self.squares += seconds**2
-        self.late += seconds * is_late
+        self.late += seconds * sample.is_late
+        self.late_for_the_gil += seconds * sample.lacked_the_gil
 
-    def _add(self, key: tuple[str, Place], dry: float, busy: float) -> None:
-        before = self.seconds.get(key, (0.0, 0.0))
-        self.seconds[key] = (before[0] + dry, before[1] + busy)
+    def _add(self, key: tuple[str, Place], time: _Time) -> None:
+        dry, busy, unwatched = self.seconds.get(key, (0.0, 0.0, 0.0))
+        self.seconds[key] = _Time(dry + time.dry, busy + time.busy, unwatched + time.unwatched)
 
-    def absorb(self, other: SampleSums) -> None:
-        for key, (dry, busy) in other.seconds.copy().items():
-            self._add(key, dry, busy)
-        for name in "count", "squares", "late", "late_for_the_gil", "blind":
+    def absorb(self, other: SampleSums, path: str | None = None) -> None:
+        """With a `path`, all the other's time goes to that."""
+        for (its_path, place), time in other.seconds.copy().items():
+            self._add((path or its_path, place), time)
+        for name in self._SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.load = self.load.plus(other.load)
+        for place, seconds in other.rivals.copy().items():
+            self.rivals[place] += seconds
 
     def trim(self) -> None:
         """The rarest places are forgotten, but their time stays with their spans."""
@@ -68,41 +117,81 @@ class SampleSums:
         if len(placed) > _MOST_PLACES:
             smaller = SampleSums()
             kept = set(sorted(placed, key=lambda key: -sum(self.seconds[key]))[: _MOST_PLACES // 2])
-            for key, (dry, busy) in self.seconds.items():
-                smaller._add(key if key in kept else (key[0], NOWHERE), dry, busy)
+            for key, time in self.seconds.items():
+                smaller._add(key if key in kept else (key[0], NOWHERE), time)
             self.seconds = smaller.seconds
+        if len(self.rivals) > _MOST_PLACES:
+            ranked = sorted(self.rivals.items(), key=lambda item: -item[1])
+            self.rivals = defaultdict(float, ranked[: _MOST_PLACES // 2])
 
     def as_samples(self, votes: Votes) -> Samples:
         by_path: dict[str, Seen] = defaultdict(Seen)
-        by_line: dict[tuple[str, int, str], Seen] = defaultdict(Seen)
-        for (path, place), (dry, busy) in self.seconds.items():
-            waits = votes.waits(place)
-            seen = Seen(dry + busy, dry, busy * (waits is True), busy * (waits is False))
-            if place.in_collective:
-                seen.collective = dry
-            by_path[path].add(seen)
-            if place.file:
-                by_line[place[:3]].add(seen)
-        lines = [SeenAt(*line, seen.dry, seen.sync) for line, seen in by_line.items()]
-        lines.sort(key=lambda line: -line.dry - line.sync)
-        lines = [line for line in lines[:_MOST_LINES] if line.dry or line.sync]
+        importing = 0.0
+        for (path, place), (dry, busy, unwatched) in self.seconds.items():
+            importing += unwatched * (place.activity == IMPORTING)
+            if dry or busy:
+                waits, collective = votes.waits(place), dry * (place.activity == IN_COLLECTIVE)
+                sync, overlap = busy * (waits is True), busy * (waits is False)
+                by_path[path].add(Seen(dry + busy, dry, sync, overlap, collective))
         return Samples(
-            self.count,
-            self.squares,
-            self.late,
-            self.blind,
+            **{name: getattr(self, name) for name in self._SUMS},
             by_path=dict(by_path),
-            lines=lines,
-            late_for_the_gil=self.late_for_the_gil,
+            lines=self.lines(votes, _MOST_LINES),
             waits_elsewhere=self._waits_elsewhere(),
+            importing=importing,
+            host_seconds=sum(map(sum, self.seconds.values())),
+            load=self.load if self.load.seconds else None,
+            rival_lines=lines_of_places(self.rivals, _MOST_RIVAL_LINES),
         )
+
+    def lines(self, votes: Votes, most: int) -> list[SeenAt]:
+        """A device may be at work for little of a run, and then its lines must still be kept."""
+        lines = list(_lines_of(self.seconds.items(), votes))
+        whole = sum(line.seconds for line in lines)
+        watched = sum(line.dry + line.busy for line in lines) or 1.0
+        lines.sort(key=lambda line: -max(line.seconds / whole, (line.dry + line.sync) / watched))
+        return lines[:most]
 
     def _waits_elsewhere(self) -> bool:
         """Whether most of the time went to one wait for a device, with the watched streams dry."""
-        whole = sum(map(sum, self.seconds.values()))
+        whole = sum(time.dry + time.busy for time in self.seconds.values())
         return any(
             place.instruction[0] == "synchronize"
             or _WAITING_CALL.search(linecache.getline(place.file, place.line))
-            for (_, place), (dry, _) in self.seconds.items()
-            if dry > whole / 2
+            for (_, place), time in self.seconds.items()
+            if time.dry > whole / 2
         )
+
+
+def lines_of_places(seconds: dict[Place, float], most: int) -> list[SeenAt]:
+    times = ((("", place), _Time(unwatched=each)) for place, each in seconds.items())
+    return sorted(_lines_of(times, Votes()), key=lambda line: -line.seconds)[:most]
+
+
+def _lines_of(times: Iterable[tuple[tuple[str, Place], _Time]], votes: Votes) -> Iterator[SeenAt]:
+    groups: dict[tuple[str, int, str, str, str], list[tuple[Place, _Time]]] = defaultdict(list)
+    for (path, place), time in times:
+        function = place.function or place.innermost
+        if function and sum(time):
+            groups[place.file, place.line, function, path, place.activity].append((place, time))
+    for (file, line, function, path, activity), group in groups.items():
+        yield SeenAt(
+            *(file, line, function),
+            dry=sum(time.dry for _, time in group),
+            sync=sum(time.busy for place, time in group if votes.waits(place)),
+            seconds=sum(sum(time) for _, time in group),
+            busy=sum(time.busy for _, time in group),
+            path=path,
+            activity=activity,
+            callee=_majority([(place.callee, sum(time)) for place, time in group if file]),
+            innermost=_majority([(place.innermost, sum(time)) for place, time in group if file]),
+        )
+
+
+def _majority(names: list[tuple[str, float]]) -> str:
+    """The name that has over half of the seconds, if one has."""
+    seconds: dict[str, float] = defaultdict(float)
+    for name, each in names:
+        seconds[name] += each
+    half = sum(seconds.values()) / 2
+    return next((name for name, each in seconds.items() if each > half), "")

@@ -6,31 +6,28 @@ import random
 import threading
 import time
 from time import sleep  # gevent replaces the one in the module
-from typing import TYPE_CHECKING
 
+from .._analysis.samples import COLLECTING, Samples
 from .._notices import Notices
 from .._settings import Settings
 from .._threads import start_without_signals
 from . import places
 from .gil import Switching, sharpen_timers
-from .in_steps import Sample, SamplesInSteps
+from .in_steps import SamplesInSteps
 from .probes import LeftAloneError, Probes
 from .program import WatchedProgram
-from .tally import Votes
+from .surroundings import Meter
+from .tally import Sample, Votes
+from .ticks import Ticks, gap_at
 from .waits import Wait
 from .watchdog import Watchdog
 
-if TYPE_CHECKING:
-    from .._analysis.samples import Samples
-
-# The mean gap between samples grows with the profile's age, since a long job needs few.
-_FIRST_GAP, _LAST_GAP = 0.010, 0.5
-_GAPS_IN_ITS_AGE = 200  # this keeps the sampling error within about five points
-_GAP_WITHOUT_A_DEVICE = 0.2  # there is nothing to sample, and each waking slows the program
+_SEARCH_GAP = 0.2  # between searches for a device, while the program uses none
 _LATE = 1e-3
 _STILL_THERE = 300e-6  # for so long, the program is taken to be where it was seen
 _RECHECK = 1 / 16  # the chance that a place with enough votes gets another
 _STOP_PATIENCE = 1.0
+_MOST_LINES_BESIDE_STEPS = 16
 
 
 class Monitor:
@@ -53,13 +50,14 @@ class Monitor:
         self._wait: Wait | None = None
         self._switching, self._thread = Switching(), 0
         self._bell, self._running = threading.Lock(), threading.Lock()
-        self._stopping, self._has_device = False, True
+        self._stopping, self._search_at = False, 0.0
         self._last_sample: Sample | None = None
 
     def start(self) -> None:
         self._stopping, self._bell = False, threading.Lock()
         self._bell.acquire()
         self._probes.captures.listen()
+        self._program.collections.listen()
         if self._running.acquire(timeout=_STOP_PATIENCE):
             try:
                 start_without_signals(self._run)
@@ -84,14 +82,15 @@ class Monitor:
 
     def clear(self) -> None:
         self._sums = SamplesInSteps(self._program)
-        self._began, self._has_steps, self._importing = time.monotonic(), False, 0.0
+        self._began, self._has_steps, self.has_seen_a_device = time.monotonic(), False, False
         self.watchdog.alarm.stalls = []
 
     def samples(self) -> Samples:
-        samples = self._sums.total().as_samples(self._votes)
+        total, beside_steps = self._sums.totals()
+        samples = total.as_samples(self._votes)
+        samples.lines_beside_steps = beside_steps.lines(self._votes, _MOST_LINES_BESIDE_STEPS)
         samples.why_blind = self._why_blind if samples.blind else ""
         samples.guessed_stream = self._probes.guessed_stream
-        samples.importing = self._importing
         return samples
 
     def _run(self) -> None:
@@ -99,9 +98,9 @@ class Monitor:
             sharpen_timers()
             self._probes.begin_thread()
             self.watchdog.restart()
-            last = time.monotonic()
+            ticks, meter = Ticks(time.monotonic(), gap_at(0.0)), Meter()
             while not self._stopping:
-                last = self._take_one(last)
+                self._take_one(ticks, meter)
                 self.watchdog.look(may_poll=True)
             self.watchdog.finish()
         except Exception as error:
@@ -114,75 +113,86 @@ class Monitor:
     def _gap(self, now: float) -> float:
         if not self._has_steps and self._program.log.step_ends:
             self._began, self._has_steps = now, True  # the samples so far will not count
-        gap = min(max(_FIRST_GAP, (now - self._began) / _GAPS_IN_ITS_AGE), _LAST_GAP)
-        return gap if self._has_device else max(gap, _GAP_WITHOUT_A_DEVICE)
+        return max(gap_at(now - self._began), 1.5 * self._switching.usual_lead())
 
-    def _take_one(self, last: float) -> float:
-        """Sample at a moment that is chosen before anything is known about it. Return the time."""
-        switching, delays = self._switching, self._probes.delays
-        gap = max(self._gap(last), 1.5 * switching.usual_lead()) * self._random.uniform(0.7, 1.3)
-        # When a blocked call returns depends on the program, so the gap must not start from then.
-        due = (last if last < delays.blocked_until else time.monotonic()) + gap
+    def _take_one(self, ticks: Ticks, meter: Meter) -> None:
+        """Sample at a moment that was chosen before anything was known about it."""
+        switching, delays, due = self._switching, self._probes.delays, ticks.due
         waking = max(time.monotonic(), due - switching.lead())
-        if switching.lead() < gap:  # otherwise the interval stays short
+        if switching.lead() < ticks.gap:  # otherwise the interval stays short
             self._idle_until(waking, stay_quick=False)
         late_by = time.monotonic() - max(waking, delays.blocked_until)
+        if not self._settings.enabled:
+            self._wait = None
+            self._idle_until(due, stay_quick=False)
+            ticks.take_until(now := time.monotonic(), self._gap(now))
+            return
+        switching.note_waking(late_by, self._thread)
+        is_watched, is_blind = self._find_device()
+        self._idle_until(due, stay_quick=True)
+        now = time.monotonic()
+        if due < delays.blocked_until and self._last_sample:
+            seconds = ticks.take_until(delays.blocked_until, self._gap(now))
+            self._last_sample = self._last_sample.while_blocked(seconds)
+            self._sums.add(self._last_sample)
+        elif not self._stopping:
+            self._sample(ticks, meter, is_watched, is_blind, was_gil_held=late_by > _LATE)
+
+    def _find_device(self) -> tuple[bool, bool]:
+        """Whether a device can be watched, and whether one has to be left alone."""
+        if (now := time.monotonic()) < self._search_at or self._stopping:
+            return False, False
         try:
-            if not (self._settings.enabled and not self._stopping and self._find_device()):
-                self._wait = None
-                self._idle_until(due, stay_quick=False)
-                now = time.monotonic()
-                self._importing += (now - last) * self._probes.is_importing()
-                return now
-            switching.note_waking(late_by, self._thread)
-            self._idle_until(due, stay_quick=True)
-            now = time.monotonic()
-            if due < delays.blocked_until and self._last_sample:
-                self._last_sample = self._last_sample.while_blocked(due - last)
-                self._sums.add(self._last_sample)
-                return due
-            if not self._stopping:
-                self._sample(now - last, now - due)
+            if self._probes.find():
+                return True, False
         except LeftAloneError as cause:
             self._wait, self._why_blind = None, str(cause)
-            self._idle_until(due, stay_quick=False)
-            now = time.monotonic()
-            if self._settings.enabled:
-                self._sums.add(Sample(time.perf_counter(), now - last, None))
-        delays.start_over()
-        return now
+            return False, True
+        self._wait, self._search_at = None, now + _SEARCH_GAP
+        return False, False
 
-    def _find_device(self) -> bool:
-        self._has_device = True  # `find` raises only about a device
-        self._has_device = self._probes.find()
-        return self._has_device
-
-    def _sample(self, seconds: float, late_by: float) -> None:
-        at, program, delays = time.perf_counter(), self._program, self._probes.delays
+    def _sample(
+        self, ticks: Ticks, meter: Meter, is_watched: bool, is_blind: bool, was_gil_held: bool
+    ) -> None:
+        at, now, program = time.perf_counter(), time.monotonic(), self._program
         thread = places.working_thread(program.log.stepping_thread, program.main_thread)
         place, running = places.place_of(thread), program.running(thread)
-        self._thread, placed_at = thread, time.monotonic()
+        self._thread, late_by, is_dry = thread, now - ticks.due, None
+        try:
+            is_dry = self._probe(place, at) if place and is_watched else None
+        except LeftAloneError as cause:
+            self._wait, self._why_blind, is_blind = None, str(cause), True
+        seconds = ticks.take_until(now, self._gap(now))
         if place is None:
             return
+        if program.collections.was_running_at(at - late_by):
+            place = place._replace(activity=COLLECTING)
+        is_late = is_dry is not None and late_by > _LATE
+        self._last_sample = Sample(
+            *(at, seconds, place, next(iter(running), None), is_dry, is_blind, is_late),
+            lacked_the_gil=is_late and self._probes.delays.was_for_the_gil(late_by),
+            was_gil_held=was_gil_held,
+            surroundings=None if self._wait else meter.read(thread),  # a wait needs prompt looks
+        )
+        self._sums.add(self._last_sample)
+        if is_dry is not None:
+            self.has_seen_a_device = True
+            self._probes.delays.start_over()
+
+    def _probe(self, place: places.Place, at: float) -> bool:
+        """Return whether the device is dry. If not, find out whether the host waits for it."""
+        placed_at, delays = time.monotonic(), self._probes.delays
         # While a wait is being followed, its last look has just found the stream busy.
         is_dry = not (self._wait and self._follow()) and self._probes.is_dry(at)
         # A driver blocks one thread because another is waiting for the device.
-        was_blocked = delays.blocked_until > placed_at
-        is_late = late_by > _LATE
-        sample = Sample(
-            *(at, seconds, place, next(iter(running), None)),
-            is_dry=is_dry and not was_blocked,
-            is_late=is_late,
-            lacked_the_gil=is_late and delays.was_for_the_gil(late_by),
-        )
-        self._last_sample = sample
-        self._sums.add(sample)
-        wants_vote = not self._votes.are_enough(place) or self._random.random() < _RECHECK
-        if was_blocked:
+        if delays.blocked_until > placed_at:
             self._wait = None
             self._votes.add(place, delays.blocked_from - placed_at < _STILL_THERE)
-        elif not (is_dry or self._wait) and wants_vote:
-            self._wait = Wait(self._probes, thread, place)
+            return False
+        wants_vote = not self._votes.are_enough(place) or self._random.random() < _RECHECK
+        if not (is_dry or self._wait) and wants_vote:
+            self._wait = Wait(self._probes, self._thread, place)
+        return is_dry
 
     def _follow(self) -> bool:
         """Look at the wait once more. Return whether its stream is still busy."""

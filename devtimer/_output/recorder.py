@@ -10,6 +10,7 @@ from .._clocks import host
 from .._clocks.devices import Devices
 from .._clocks.guard import Guard, interrupted_an_import
 from .._errors import describe, pass_on_if_from_signal_handler
+from .._loaders.loaders import Loaders
 from .._log.events import Paused
 from .._log.log import Log
 from .._monitor.switch import MonitorSwitch
@@ -43,12 +44,13 @@ class Recorder:
         reader: Reader,
         subscribers: Subscribers,
         monitor: MonitorSwitch,
+        loaders: Loaders,
         job: Job,
     ) -> None:
         self._settings, self._notices, self._guard = settings, notices, guard
         self._devices, self._selector, self._table = devices, selector, table
         self._log, self._reader, self._subscribers = log, reader, subscribers
-        self._monitor, self._job = monitor, job
+        self._monitor, self._loaders, self._job = monitor, loaders, job
         self.turn = Turn()  # to use the reader
         self._uses_device: bool | None = None  # None until a runtime could be asked
         self._has_failed = False
@@ -114,6 +116,7 @@ class Recorder:
             self._log.start_over()
             self._table.clear()
             self._monitor.clear()
+            self._loaders.clear()
             self._devices.restart_load(now)
 
         self.read(decide_all=True)
@@ -168,8 +171,8 @@ class Recorder:
 
     def has_anything(self) -> bool:
         self.read()
-        reader, samples = self._reader, self._monitor.samples()
-        is_monitored = (samples and samples.count) or self._monitor.stalls()
+        reader = self._reader
+        is_monitored = self._monitor.has_seen_a_device() or self._monitor.stalls()
         return bool(self._table.rows() or reader.count > 1 or reader.counts.totals or is_monitored)
 
     def this_process(
@@ -190,6 +193,7 @@ class Recorder:
         snapshot.add_rows(process, self._table, between_rows)
         process.size, process.is_helper = self._job.size(), self._job.is_helper()
         process.stalls, process.samples = self._monitor.stalls(), self._monitor.samples()
+        process.loaders = self._loaders.sums()
         if watchdog := self._monitor.watchdog():
             process.active_at = watchdog.active_at()
         if self._log.has_phases:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._clocks.devices import Devices
 from .._clocks.guard import Guard
 from .._clocks.routes import Routes
+from .._loaders.loaders import Loaders
 from .._log.log import Log, main_thread_label
 from .._monitor.switch import MonitorSwitch
 from .._notices import Notices
@@ -42,7 +43,16 @@ class State:
         *("finalisers", "call_sites", "collections"),
         *("notices", "settings", "selector", "job", "ranges"),
         *("guard", "this_thread", "devices", "routes", "table", "log", "reader", "subscribers"),
-        *("monitor", "recorder", "saver", "lifecycle", "current", "threads", "is_observed"),
+        *(
+            "monitor",
+            "loaders",
+            "recorder",
+            "saver",
+            "lifecycle",
+            "current",
+            "threads",
+            "is_observed",
+        ),
         *("_exiting_before", "_spool"),
     )
 
@@ -90,6 +100,7 @@ class State:
             began, main_thread_label(), table, settings, notices, self.collections, subscribers
         )
         self.monitor = monitor = MonitorSwitch(settings, self._new_monitor, is_child)
+        self.loaders = Loaders(settings)
         self.recorder = recorder = Recorder(
             settings,
             notices,
@@ -101,6 +112,7 @@ class State:
             reader,
             subscribers,
             monitor,
+            self.loaders,
             self.job,
         )
         self.saver = Saver(settings, recorder, monitor, self.job, self._spool)
@@ -118,7 +130,9 @@ class State:
         from .._monitor.watchdog import Watchdog
 
         self.selector.registry.adapters()
-        program = WatchedProgram(self.log, self.reader, self.table, self.recorder.read)
+        program = WatchedProgram(
+            self.log, self.reader, self.table, self.collections, self.recorder.read
+        )
         probes = Probes(self.guard, self.devices, self.routes, self.selector, self.exit_before)
         alarm = Alarm(self._spool, self.job.rank, self.lifecycle.save_now)
         watchdog = Watchdog(self.settings, probes, program, alarm)

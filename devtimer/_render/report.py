@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._analysis import overview, throughput
+from .._analysis.code_lines import CodeLine
 from .._analysis.findings import Urgency
 from .._analysis.hangs import Hang
 from .._analysis.summary import Summary
@@ -67,6 +68,10 @@ def _dicts(records: Iterable[Any]) -> list[dict[str, Any]]:
     return [record._asdict() for record in records]
 
 
+def _lines(lines: list[CodeLine]) -> list[dict[str, Any]]:
+    return [line.as_dict() for line in lines]
+
+
 def _hang(hang: Hang) -> dict[str, object]:
     ranks = [
         {"rank": rank, "state": state, "line": stall and stall.line, "stall": stall}
@@ -80,8 +85,9 @@ def _document(summary: Summary) -> dict[str, object]:
     changes, drift = summary.changes_and_drift
     counted, leader = throughput.counted_in(summary.processes), overview.leader(summary.job)
     periods = overview.periods(leader.history, leader.names) if leader and leader.history else []
-    lines = {key: _dicts(diagnosis[key]) for key in ("dry_lines", "sync_lines")}
+    lines = {key: _lines(diagnosis[key]) for key in ("dry_lines", "sync_lines", "host_lines")}
     return {
+        "advice": [vars(each) | {"lines": _lines(each.lines)} for each in summary.advised.advice],
         "diagnosis": vars(diagnosis) | lines,
         "run": run and asdict(run.times) | {"rank": run.rank, "processes": len(run.processes)},
         "hang": summary.hang and _hang(summary.hang),

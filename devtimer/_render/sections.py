@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from .._analysis.findings import Urgency
+from .._analysis.shares import THE_RUN, THE_STEP
 from .._analysis.summary import Summary
 from . import charts, recent, tables
 from .formats import Block
 
 View = Literal["table", "markdown", "html", "top"]
 
-_CODE_LINES = {"table": 3, "markdown": 3, "html": 12, "top": 1}
-_NOTES_IN_TOP = 6
+_CODE_LINES = {"table": 5, "markdown": 5, "html": 12, "top": 1}
+_ADVICE, _ADVICE_IN_TOP, _NOTES_IN_TOP = 3, 1, 6
 
 
 class Section(NamedTuple):
@@ -28,6 +29,7 @@ def sections(summary: Summary, view: View) -> list[Section]:
     title = "Where the step goes" if summary.shares.are_costs else "Where the time goes"
     return [
         Section("", _alarms(summary, view), style="alarm"),
+        Section("What to change", _advice(summary, view)),
         Section("", _diagnosis(summary), style="lead"),
         Section("Lines", _code_lines(summary, view)),
         Section(title, _spans(summary, view), charts.share_bar(summary)),
@@ -49,6 +51,13 @@ def _alarms(summary: Summary, view: View) -> Iterator[Block]:
     yield from summary.notes(Urgency.ALARM)
 
 
+def _advice(summary: Summary, view: View) -> Iterator[Block]:
+    best = summary.advised.advice[: _ADVICE_IN_TOP if view == "top" else _ADVICE]
+    for number, advice in enumerate(best, 1):
+        whole = THE_STEP if summary.shares.are_costs and advice.kind != "startup" else THE_RUN
+        yield f"{number}. Gain up to {advice.gain:.0%} of {whole} ({advice.kind}). {advice.text}"
+
+
 def _diagnosis(summary: Summary) -> Iterator[Block]:
     yield summary.diagnosis.text
     if summary.run:
@@ -56,9 +65,9 @@ def _diagnosis(summary: Summary) -> Iterator[Block]:
 
 
 def _code_lines(summary: Summary, view: View) -> Iterator[Block]:
-    for rows in tables.code_lines(summary.diagnosis, _CODE_LINES[view]):
-        (heading, _), (place, share) = rows[:2]
-        yield f"{heading.capitalize()}: {place}, {share} of the time." if view == "top" else rows
+    for rows in tables.code_lines(summary, _CODE_LINES[view]):
+        (heading, whole), (place, share) = rows[:2]
+        yield f"{heading.capitalize()}: {place}, {share} {whole}." if view == "top" else rows
 
 
 def _spans(summary: Summary, view: View) -> Iterator[Block]:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from .._analysis.diagnosis import Diagnosis
+from .._analysis.code_lines import place_and_callee, short_place
 from .._analysis.hangs import Hang
 from .._analysis.lines import TableLine
-from .._analysis.sampled import CodeLine
 from .._analysis.stalls import Frame
 from .._analysis.summary import Summary
 from .._text import duration
@@ -22,6 +20,7 @@ _HEADINGS = ("span", "on", "count", "median", "p99", "total", "self", "a step", 
 _SPREAD_HEADINGS = ("median by rank", "ranks", "fastest", "middle", "slowest")
 _DEEPEST_INDENT, _MOST_FRAMES = 12, 10
 _LEAST_CODE_SHARE = 0.02
+_LEAST_BESIDE_STEPS = 0.1  # of the run, without imports
 
 
 def figure(seconds: float | None) -> str:
@@ -76,19 +75,21 @@ def spans_by_path(summary: Summary) -> Rows:
     return _grid(summary, [_cells(line, line.path, line.device) for line in summary.lines], True)
 
 
-def _place(line: CodeLine | Frame) -> str:
-    folder, name = os.path.split(line.file)
-    file = os.path.join(os.path.basename(folder), name) if name.startswith("__") else name
-    return f"{file}:{line.line} in {line.function}"
-
-
-def code_lines(diagnosis: Diagnosis, most: int) -> Iterator[Rows]:
-    for heading, lines in (
-        ("where the device ran dry", diagnosis.dry_lines),
-        ("where the host waited for the device", diagnosis.sync_lines),
+def code_lines(summary: Summary, most: int) -> Iterator[Rows]:
+    diagnosis, beside_steps = summary.diagnosis, summary.lines_beside_steps
+    is_notable = sum(e.share for e in beside_steps if e.callee != "import") >= _LEAST_BESIDE_STEPS
+    whole = "of the step" if summary.shares.are_costs else "of the run"
+    for headings, lines in (
+        (["where the device ran dry", "of the time"], diagnosis.dry_lines),
+        (["where the host waited for the device", "of the time"], diagnosis.sync_lines),
+        (["where the host's time went", whole], diagnosis.host_lines),
+        (["where it went outside the steps", "of the run"], beside_steps if is_notable else []),
     ):
         if lines := [each for each in lines[:most] if each.share >= _LEAST_CODE_SHARE]:
-            yield [[heading, "of the time"]] + [[_place(n), f"{n.share:.0%}"] for n in lines]
+            yield [
+                headings,
+                *([place_and_callee(each, most=1), f"{each.share:.0%}"] for each in lines),
+            ]
 
 
 def stacks(hang: Hang) -> Iterator[Rows]:
@@ -103,7 +104,8 @@ def stacks(hang: Hang) -> Iterator[Rows]:
 
 def _stack(title: str, stack: list[Frame], own: int | None) -> Rows:
     shown = [f for at, f in enumerate(stack) if at >= len(stack) - _MOST_FRAMES or at == own]
-    return [[f"{title}, innermost last", "code"], *([_place(each), each.text] for each in shown)]
+    rows = ([short_place(each.file, each.line, each.function), each.text] for each in shown)
+    return [[f"{title}, innermost last", "code"], *rows]
 
 
 def spreads(summary: Summary) -> Rows:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from .._errors import DeviceUnavailableError
+from .._loaders.loaders import Loaders
 from .._log.events import BACKWARD, OptimizerMade, Phase, StepEnded
 from .._log.log import ThreadLog
 from .._process.state import state
@@ -158,3 +159,7 @@ def note_optimizer() -> None:
     if not state.log.has_optimizer:
         state.log.has_optimizer = True
         state.log.add(OptimizerMade(time.perf_counter()))
+
+
+def loaders() -> Loaders:
+    return state.loaders

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 from bisect import bisect_left
 from collections import deque
 from functools import partial
@@ -17,7 +18,7 @@ def _noting_the_time_in(times: deque[float]) -> property:
 
 
 class Collections:
-    """It touches the collector only once a program has steps."""
+    """It touches the collector only once a program has steps, or a monitor."""
 
     def __init__(self) -> None:
         self._starts: deque[float] = deque(maxlen=_KEPT)
@@ -38,6 +39,13 @@ class Collections:
                 stop = _noting_the_time_in(self._stops)
 
             gc.callbacks.append(partial(getattr, Listener()))
+
+    def was_running_at(self, moment: float) -> bool:
+        started, stopped = (
+            times[at - 1] if (at := bisect_left(times, moment)) else -math.inf
+            for times in (self._starts, self._stops)
+        )
+        return started > stopped
 
     def seconds_between(self, began: float, ended: float) -> float:
         starts, stops = (

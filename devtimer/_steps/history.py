@@ -83,7 +83,7 @@ class History:
         self._column_of = {OUTSIDE: 0}
         self._columns = [OUTSIDE]
         self._totals = Division()
-        self._behind = 0
+        self._behind = self._compiles = 0
         self._merged_at = 0
 
     def note_length(self, seconds: float) -> None:
@@ -108,6 +108,7 @@ class History:
         totals, timed, seconds = self._totals, 0, 0.0
         for step in steps:
             self._behind += step.is_behind
+            self._compiles += step.compiles
             timed += step.is_timed
             seconds += step.seconds
         for total, part in (
@@ -196,6 +197,7 @@ class History:
             host=dict(totals.host),
             outlasting=dict(totals.outlasting),
             behind=self._behind,
+            compiles=self._compiles,
             places=[window.first for window in windows],
             numbers=[window.number for window in windows],
             counts=[window.steps for window in windows],

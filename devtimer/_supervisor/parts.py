@@ -12,12 +12,14 @@ from operator import attrgetter
 
 from .. import _processes, _spool
 from .._analysis.data import Process, Run
+from .._analysis.samples import Samples, joined_lines
 from .._analysis.stalls import Stall
 from .._notices import log_now
 from .._spool import Part
 from .._statistics import merged
 
 _LONGEST_EXIT = 60.0  # seconds in which a process that is exiting may save once more
+_MOST_LINES = 64
 _began = attrgetter("began")
 
 
@@ -64,10 +66,11 @@ class Parts:
         for part in parts:
             self.live[part.key], self.heard_at[part.key] = part, now
         newest = {(part.machine, part.pid): part for part in sorted(self.live.values(), key=_began)}
+        here = _processes.machine()
         for key, part in list(self.live.items()):
             part.process.is_helper |= self._works_for_an_ancestor(part)
             has_called_exec = newest[part.machine, part.pid] is not part
-            is_unseen = part.machine != _processes.machine() or os.name != "posix"
+            is_unseen = part.machine != here or os.name != "posix"
             has_left = not part.process.periodic and now - self.heard_at[key] > _LONGEST_EXIT
             if key in gone or has_called_exec or (is_unseen and has_left):
                 self._end(part)
@@ -165,4 +168,18 @@ def _sum_of(earlier: Process, later: Process) -> Process:
         periodic=earlier.periodic or later.periodic,
         died=earlier.died or later.died,
         others=earlier.others + 1,
+        samples=_lines_of_both(earlier.samples, later.samples),
+    )
+
+
+def _lines_of_both(earlier: Samples | None, later: Samples | None) -> Samples | None:
+    """What the monitor saw of a device stays that of the later process."""
+    if not (earlier and later):
+        return later or earlier
+    return replace(
+        later,
+        lines=joined_lines([*earlier.lines, *later.lines])[:_MOST_LINES],
+        host_count=earlier.host_count + later.host_count,
+        host_seconds=earlier.host_seconds + later.host_seconds,
+        gil_held=earlier.gil_held + later.gil_held,
     )

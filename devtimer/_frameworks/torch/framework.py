@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
+from ..._origin import has_process_group
 from ..protocol import Framework, PhaseLog
 from . import compiling, distributed
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 class TorchFramework(Framework):
     module = "torch"
+    compiler_modules = ("torch._dynamo.convert_frame", "torch._inductor.compile_fx")
 
     def add_hooks(self, patches: Patches, log: PhaseLog) -> None:
         from .hooks import add_hooks
@@ -30,6 +33,20 @@ class TorchFramework(Framework):
 
     def compiled_graphs(self) -> int:
         return compiling.compiled_graphs()
+
+    def debugging_switches(self) -> list[str]:
+        torch = vars(sys.modules["torch"])  # it may be half imported
+        switches = {
+            "torch's anomaly detection": torch.get("is_anomaly_enabled", bool)(),
+            "CUDA_LAUNCH_BLOCKING=1": os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+            and getattr(torch.get("cuda"), "is_initialized", bool)(),
+            "TORCH_DISTRIBUTED_DEBUG=DETAIL": has_process_group()
+            and os.environ.get("TORCH_DISTRIBUTED_DEBUG", "").upper() == "DETAIL",
+            "torch's profiler": getattr(
+                sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False
+            ),
+        }
+        return [name for name, is_on in switches.items() if is_on]
 
     def rank_and_size(self) -> tuple[int, int | None] | None:
         return distributed.rank_and_size()

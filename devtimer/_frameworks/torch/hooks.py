@@ -12,7 +12,7 @@ import torch
 
 from ..._patches import Patches
 from ..protocol import PhaseLog
-from . import private
+from . import loaders, private
 from .calls import PhaseCalls
 from .following import Begin, as_phase, as_wait, safely, this_thread
 from .private import is_being_traced, never_compile
@@ -23,6 +23,7 @@ def add_hooks(patches: Patches, log: PhaseLog) -> None:
     for add in hooks.modules, hooks.backward, hooks.optimizers, hooks.data, hooks.saving:
         add()
     hooks.graphs()
+    loaders.add_hooks(patches, log)
     if torch.distributed.is_available():
         hooks.collectives()
 
@@ -98,9 +99,8 @@ class _Hooks:
                 self._wrap(owner, name, self._calls.begin_checkpoint)
 
         wrap_all(torch.serialization, "_save", "_legacy_save")
-        wrap_all(
-            getattr(torch.serialization, "_open_zipfile_writer_file", None), "__init__", "__exit__"
-        )
+        for writer in "_open_zipfile_writer_file", "_open_zipfile_writer_buffer":
+            wrap_all(getattr(torch.serialization, writer, None), "__init__", "__exit__")
         after_import = self._patches.after_import
         after_import("safetensors.torch", lambda m: wrap_all(m, "save_file", "serialize_file"))
         after_import("torch.distributed.checkpoint", lambda m: wrap_all(m, "save", "async_save"))

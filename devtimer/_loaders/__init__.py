@@ -1,0 +1,1 @@
+"""What happens inside a data loader, and in its worker processes."""
