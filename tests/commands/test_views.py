@@ -168,7 +168,7 @@ def test_the_page_in_a_browser(browser, tmp_path, theme, width):
     assert requests == [file.as_uri()]
     assert page.locator("img, script").count() == 0
     assert ODD.replace("\x1b", "\\x1b") in page.locator("td").all_inner_texts()
-    headings = ["Lines", "Where the step goes", "History", "Ranks", "Notes"]
+    headings = ["What to change", "Lines", "Where the step goes", "History", "Ranks", "Notes"]
     assert page.locator("h2").all_inner_texts() == headings
     assert page.locator(".map .late").all_inner_texts() == ["2"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -60,8 +60,14 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
     """The release that saved the sample also wrote the report beside it."""
     sample = SAMPLES / "profile-v1-estimates.json"
     saved = json.loads(sample.read_bytes())
-    for process in saved["processes"]:
-        process["samples"] |= {"late_for_the_gil": 0.0, "importing": 0.0}  # they came later
+    for process in saved["processes"]:  # these fields came later
+        samples, process["history"]["compiles"] = process["samples"], 0
+        samples |= dict.fromkeys(["late_for_the_gil", "importing", "gil_held"], 0)
+        samples |= {"host_count": 0, "host_seconds": 0, "load": None}
+        samples |= {"rival_lines": [], "lines_beside_steps": []}
+        for line in samples["lines"]:
+            line |= dict.fromkeys(["path", "activity", "callee", "innermost"], "")
+            line |= {"seconds": 0, "busy": 0}
     assert json.loads(storage.encode(storage.load(sample))) == saved
     Profile.load(sample).report(text := io.StringIO(), format="json")
     now = json.loads(text.getvalue())

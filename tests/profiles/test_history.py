@@ -76,7 +76,8 @@ def test_a_steady_drift_is_reported_and_is_no_change_or_slow_step(count, before,
         "path": "learn/sample",
     }
     assert found["changes"] == []
-    assert [note.split()[0] for note in found["notes"] if "first call" not in note] == ["Drift:"]
+    notes = [note[:18] for note in found["notes"] if "first call" not in note]
+    assert notes == ["Drift: between ste", "There is no advice"]
 
 
 def test_a_jump_during_a_drift_is_a_change_too():

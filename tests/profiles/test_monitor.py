@@ -14,7 +14,7 @@ from devtimer import Profile
 from devtimer._analysis.data import Process
 from devtimer._analysis.samples import Samples, Seen, SeenAt
 from devtimer._monitor import places
-from devtimer._monitor.tally import SampleSums, Votes
+from devtimer._monitor.tally import Sample, SampleSums, Votes
 from devtimer._process.state import state
 from devtimer.testing import SimulatedDevice
 
@@ -227,12 +227,13 @@ def test_a_runtime_that_raises_is_left_alone(live):
 def test_its_memory_is_bounded_and_no_time_is_lost():
     tally = SampleSums()
     for line in range(20_000):
-        tally.add("a", places.Place("f.py", line, "f", ("f", 0, line), False), 0.01, True, False)
+        place = places.Place("f.py", line, "f", ("f", 0, line))
+        tally.add("a", Sample(0.0, 0.01, place, is_dry=True))
         if not line % 256:
             tally.trim()
     samples = tally.as_samples(Votes())
     assert len(tally.seconds) < 2500
-    assert (len(samples.lines), samples.by_path["a"].dry) == (40, pytest.approx(200))
+    assert (len(samples.lines), samples.by_path["a"].dry) == (64, pytest.approx(200))
 
 
 def profile_that_saw(dry=0.0, sync=0.0, overlap=0.0, count=400, **more):

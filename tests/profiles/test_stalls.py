@@ -181,7 +181,7 @@ def test_a_program_without_spans_is_stalled_only_if_it_stands_still(watched, cap
 
 
 def test_a_spinning_wait_is_a_stall_and_a_loop_of_such_waits_is_not(watched):
-    watched.place, watched.runs_python = watched.place._replace(in_collective=True), True
+    watched.place, watched.runs_python = watched.place._replace(activity="collective"), True
     assert watched.stalls_after(1000, watched.compute) == 0
     watched.runs_python = False
     assert watched.stalls_after(310, watched.compute) == 1

@@ -65,7 +65,8 @@ def advise(analysis: Analysis, diagnosis: Diagnosis) -> Advised:
     evidence = Evidence(analysis, diagnosis)
     if evidence.why_none is not None:
         return Advised([], [evidence.why_none] if evidence.why_none else [])
-    costs = spans.without_the_stragglers_own([c for rule in _RULES for c in rule(evidence)])
+    costs = [cost for rule in _RULES for cost in rule(evidence)]
+    costs = spans.without_the_stragglers_excess(costs, evidence)
     worthwhile = [cost for cost in costs if evidence.is_worthwhile(cost.gain)]
     advice = [
         Advice(cost.kind, min(1.0, cost.gain), cost.path, cost.lines, f"{cost.facts} {cost.remedy}")

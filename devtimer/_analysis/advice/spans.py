@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..._records import NO_SPAN, where
 from ..._text import duration
@@ -73,18 +74,18 @@ def peers(evidence: Evidence) -> Iterator[Cost]:
     yield Cost("peers", share, share, facts, remedy, path, lines)
 
 
-def without_the_stragglers_own(costs: list[Cost]) -> list[Cost]:
+def without_the_stragglers_excess(costs: list[Cost], evidence: Evidence) -> list[Cost]:
     """What makes one rank slow also shows in the mean of all ranks, where it looks smaller."""
-    for late in (cost for cost in costs if cost.kind == "peers" and cost.lines):
-        places = {line[:3] for line in late.lines}
-        return [
-            cost
-            for cost in costs
-            if cost is late
-            or cost.gain > late.gain
-            or not (cost.lines and cost.lines[0][:3] in places and cost.path == late.path)
-        ]
-    return costs
+    late = next((cost for cost in costs if cost.kind == "peers"), None)
+    if late is None or not evidence.analysis.ranks.stragglers:
+        return costs
+    left, ranked = late.gain / len(evidence.analysis.job), []
+    for cost in sorted(costs, key=lambda cost: -cost.gain):
+        is_there = cost.path == late.path and cost.kind not in ("peers", "startup", "cores")
+        taken = min(left, cost.gain) * is_there
+        ranked.append(replace(cost, share=cost.share - taken, gain=cost.gain - taken))
+        left -= taken
+    return ranked
 
 
 def device(evidence: Evidence) -> Iterator[Cost]:
