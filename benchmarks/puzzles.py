@@ -2,9 +2,9 @@
 
     python benchmarks/puzzles.py FOLDER [NAME...]
 
-FOLDER has a `puzzles.py NAME [fixed]` that prints its mean step as JSON, and a README.md whose table
-gives each one's kind and function. The jobs are not part of this project. Run this under a Python
-that has their device, on a quiet machine.
+FOLDER has a `puzzles.py NAME [fixed]` that prints its mean step as JSON, and a README.md whose
+table gives each one's kind and function. The jobs are not part of this project. Run this under a
+Python that has their device, on a quiet machine.
 """
 
 import json

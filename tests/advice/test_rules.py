@@ -123,7 +123,10 @@ def loader(workers, batch, computing, awaited=1.0, **more):
     seconds = batch * STEP * 100
     return Loader(
         *("Images", workers, True),
-        **{"taken": 100, "made": 100, "seconds": seconds, "computing": seconds * computing},
+        taken=100,
+        made=100,
+        seconds=seconds,
+        computing=seconds * computing,
         process=seconds * computing * bool(workers),
         awaited=seconds * awaited,
         awaited_computing=seconds * awaited * computing,

@@ -66,8 +66,7 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
         samples |= {"host_count": 0, "host_seconds": 0, "load": None}
         samples |= {"rival_lines": [], "lines_beside_steps": []}
         for line in samples["lines"]:
-            line |= dict.fromkeys(["path", "activity", "callee", "innermost"], "")
-            line |= {"seconds": 0, "busy": 0}
+            line.update(seconds=0, busy=0, path="", activity="", callee="", innermost="")
     assert json.loads(storage.encode(storage.load(sample))) == saved
     Profile.load(sample).report(text := io.StringIO(), format="json")
     now = json.loads(text.getvalue())
@@ -79,6 +78,8 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
     excess = (slow["cost"]["data"] - fast["cost"]["data"]) / sum(slow["counts"])
     assert now["stragglers"] == [pytest.approx(s | {"excess": excess}) for s in then["stragglers"]]
     assert (now["counts"], now["rates"]) == (then["counts"], pytest.approx(then["rates"]))
+    for line in *then["diagnosis"]["dry_lines"], *then["diagnosis"]["sync_lines"]:
+        line.update(callee="", innermost="")
     for key, value in then["diagnosis"].items():
         assert now["diagnosis"][key] == (pytest.approx(value) if type(value) is float else value)
     words = " ".join(str(Profile.load(sample)).split())
