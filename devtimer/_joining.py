@@ -1,38 +1,51 @@
-"""How a new Python process under `devtimer run` starts to record, before its program does."""
+"""How a new Python process under `devtimer run` or the gate starts to record."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 from typing import Any
 
 from . import _auto
 from ._patches import Patches
 from ._process.state import state
+from ._settings import JOB_GATE_VARIABLE
 
 
 def join(modules_before: set[str], first_folders: list[str]) -> None:
     """Python had imported `modules_before`, and searches those folders before its own library."""
     spool = state.saver.spool
-    if spool is None:
-        return
-    spool.pass_on_ancestry()
-    if spool.instructions.has_phases:
+    if spool is None or spool.instructions.has_phases:
         _auto.add_hooks_for_good()
-    Patches().after_import("multiprocessing.util", _start_in_forked_workers)
-    state.lifecycle.start()
+    if spool is not None:
+        spool.pass_on_ancestry()
+        _in_forked_workers(_start_writer)
+        state.lifecycle.start()
+    if os.environ.get(JOB_GATE_VARIABLE):
+        _in_forked_workers(_take_turns)
+        _take_turns()
     _give_way_to_the_programs_modules(sys.modules.keys() - modules_before, first_folders)
     state.recorder.start_over()  # the run begins here, after devtimer's own start
 
 
-def _start_in_forked_workers(utilities: Any) -> None:
+def _in_forked_workers(action: Callable[[], None]) -> None:
+    def register(utilities: Any) -> None:
+        utilities.register_after_fork(Patches, lambda _: action())
+
+    Patches().after_import("multiprocessing.util", register)
+
+
+def _take_turns() -> None:
+    from ._benchmarking.job_turns import JobTurns
+
+    state.log.at_step_end = JobTurns().look
+
+
+def _start_writer() -> None:
     """A worker may never open a span, and must still say where it stands if the job stalls."""
-    utilities.register_after_fork(Patches, _start_writer)
-
-
-def _start_writer(_: object) -> None:
     with contextlib.suppress(OSError, RuntimeError):  # it may have run out of threads or files
         state.lifecycle.start_writer()
 

@@ -10,6 +10,7 @@ from ._notices import Notices
 from ._text import suggestion
 
 RUN_VARIABLE = "_DEVTIMER_RUN"  # `devtimer run` gives its instructions in this
+JOB_GATE_VARIABLE = "_DEVTIMER_JOB_GATE"  # it is set in a job that `devtimer compare --run` starts
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 

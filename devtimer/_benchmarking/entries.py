@@ -27,6 +27,20 @@ class Entry(NamedTuple):
     is_limited: bool = False  # by the launch or the markers
 
 
+class MeanStep(NamedTuple):
+    """The mean step of one run of a job, with its part of the time between loops."""
+
+    seconds: float
+    work: dict[str, float]  # what all the ranks counted in it
+    phases: dict[str, float]  # seconds by path, without those of the path's children
+
+    def units(self, unit: str | None) -> float:
+        return 1.0 if unit is None else self.work[unit]
+
+    def seconds_for_each(self, unit: str | None) -> float:
+        return self.seconds / self.units(unit)
+
+
 @dataclass
 class Medians:
     """One run."""
@@ -36,6 +50,7 @@ class Medians:
     broken: dict[str, str] = field(default_factory=dict)  # the cause, for each that has no time
     skipped: dict[str, str] = field(default_factory=dict)  # no fault, unless they used to run
     are_benchmarks: bool = True  # a profile's spans may come and go without any fault
+    mean_step: MeanStep | None = None  # of a profile with steps
 
     def add_facts(self, facts: dict[str, str]) -> None:
         self.facts = merged_facts(self.facts, facts)

@@ -20,6 +20,7 @@ from .options import parse_threshold
 # "missing" is only on the old side, and "new" only on the new one. "broken" is on both, but the
 # new side gave no usable time. "failing" gave none on either side.
 Status = Outcome | Literal["missing", "new", "broken", "failing"]
+JOB = "(job)"  # the name of the one finding about a job with steps
 _MOST_NAMES = 20
 _LOAD_STEP = 1.0  # load averages this far apart are worth a word
 
@@ -38,6 +39,14 @@ class GateFinding(NamedTuple):
     def is_suspect(self) -> bool:
         """Whether it was measured slower, by an amount that the evidence cannot confirm."""
         return self.outcome == "inconclusive" and (self.ratio or 0) > 1 + self.threshold
+
+
+class Phase(NamedTuple):
+    """The seconds that a job spends in a path, for each unit of its work."""
+
+    path: str
+    old: float
+    new: float
 
 
 @dataclass
@@ -87,6 +96,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each of them fails the gate
     outputs: dict[str, str] = field(default_factory=dict)  # the last lines of a side that failed
+    unit: str | None = None  # of a job's work, such as "samples"
+    phases: list[Phase] = field(default_factory=list)
 
     @property
     def compared(self) -> list[GateFinding]:
@@ -119,7 +130,7 @@ class Report:
         counts = Counter(finding.outcome for finding in self.findings)
         summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
         ending = f"{summary}. " if summary else ""
-        if not self.compared:
+        if not self.compared and [finding.name for finding in self.findings] != [JOB]:
             ending += "The two runs have nothing in common. "
         ending += f"The gate {'passes' if self.passed else 'fails'}."
         if counts["missing"] and self.compared and not (self.rules.allow_missing or self.problems):
@@ -144,6 +155,8 @@ class Report:
             for line in (f"The {side} side's output ends:", *text.splitlines())
         ]
         shown = [table] if table[1:] else []
+        if self.phases:
+            shown.append([["phase", "old", "new", "change"], *map(_phase_cells, self.phases)])
         closing = [*self.notes, *outputs, *self.problems, self._ending(option_prefix)]
         return [*shown, *self._remarks(), *closing]
 
@@ -165,6 +178,8 @@ class Report:
             "passed": self.passed,
             "method": self.method,
             "findings": findings,
+            "unit": self.unit,
+            "phases": [phase._asdict() for phase in self.phases],
             "problems": self.problems,
             "notes": self.notes,
             "outputs": self.outputs,
@@ -176,6 +191,11 @@ def _cells(finding: GateFinding) -> list[str]:
     known = finding.interval[1] < math.inf
     interval = "{:.2f} to {:.2f}".format(*finding.interval) if known else "-"
     return [finding.name, *times, f"{finding.ratio:.2f}x", interval, finding.outcome]
+
+
+def _phase_cells(phase: Phase) -> list[str]:
+    change = ("+" if phase.new > phase.old else "") + duration(phase.new - phase.old)
+    return [phase.path, duration(phase.old), duration(phase.new), change]
 
 
 def qualified(

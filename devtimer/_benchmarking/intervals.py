@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, median, stdev
+from statistics import NormalDist, fmean, median, stdev
 from typing import Literal
 
 LowAndHigh = tuple[float, float]
@@ -76,6 +76,15 @@ def outcome_of(interval: LowAndHigh, threshold: float) -> Outcome:
     if high < 1 / (1 + threshold):
         return "faster"
     return "same" if low >= 1 / (1 + threshold) and high <= 1 + threshold else "inconclusive"
+
+
+def mean_ratio_interval(ratios: Sequence[float], chance: float) -> LowAndHigh:
+    """Student's interval on the geometric mean. Each of its ends is wrong with this chance."""
+    if len(ratios) < 2:
+        return UNKNOWN
+    logs = list(map(math.log, ratios))
+    reach = student_t(chance, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
+    return math.exp(fmean(logs) - reach), math.exp(fmean(logs) + min(reach, 100.0))
 
 
 def student_t(chance: float, freedom: int) -> float:

@@ -11,8 +11,18 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
+from .._records import STEP
+from . import jobs
 from .entries import Entry, Medians
-from .findings import GateFinding, Report, Rules, differing_conditions, differing_facts, qualified
+from .findings import (
+    JOB,
+    GateFinding,
+    Report,
+    Rules,
+    differing_conditions,
+    differing_facts,
+    qualified,
+)
 from .intervals import UNKNOWN, LowAndHigh, outcome_of, student_t
 
 _FEWEST = 3  # samples in a run, below which only a gross change counts
@@ -40,9 +50,29 @@ class SavedRuns:
 
 
 def compare(before: SavedRuns, now: SavedRuns, rules: Rules) -> Report:
+    old, new = ([run.mean_step for run in side.runs if run.mean_step] for side in (before, now))
+    all_have_steps = len(old) + len(new) == len(before.runs) + len(now.runs)
+    if all_have_steps and (unit := jobs.common_unit([*old, *new])):
+        before, now = (
+            SavedRuns([_whole_job(run, unit) for run in side.runs]) for side in (before, now)
+        )
+        finding = judge(JOB, before, now, rules.threshold_of(JOB))
+        result = report(before, now, rules, [finding])
+        jobs.explain(result, old, new)
+        return result
     names = dict.fromkeys([*now.names, *now.broken, *before.names])
     findings = [judge(name, before, now, rules.threshold_of(name)) for name in names]
     return report(before, now, rules, findings)
+
+
+def _whole_job(run: Medians, unit: str) -> Medians:
+    """The run with one entry, which is the time for each unit of its work."""
+    assert run.mean_step is not None
+    step, seconds = run.entries[STEP], run.mean_step.seconds_for_each(unit)
+    low, high = (each * seconds / step.median for each in step.interval)
+    tenth, ninetieth = (each / run.mean_step.units(unit) for each in step.deciles)
+    entry = step._replace(median=seconds, interval=(low, high), deciles=(tenth, ninetieth))
+    return Medians({JOB: entry}, run.facts, are_benchmarks=False)
 
 
 def judge(name: str, before: SavedRuns, now: SavedRuns, threshold: float) -> GateFinding:

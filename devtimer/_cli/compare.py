@@ -27,12 +27,22 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     add("--allow-missing", action="store_true", help="pass although benchmarks have gone")
     add("--strict", action="store_true", help="fail also on a slowdown that is not confirmed")
-    add("--max-time", type=float, metavar="SECONDS", help="with --run: for each benchmark's turns")
+    add(
+        "--one-at-a-time",
+        action="store_true",
+        help="with --run: alternate whole short runs, for jobs that cannot share a device",
+    )
+    add(
+        "--max-time",
+        type=float,
+        metavar="SECONDS",
+        help="with --run: for each benchmark's turns, or for each run of a job",
+    )
     add(
         "--timeout",
         type=float,
         metavar="SECONDS",
-        help="with --run: this long with no sample is a hang (300)",
+        help="with --run: this long with no sample or step is a hang (300)",
     )
     add("--format", choices=("table", "markdown", "json"), default="table")
     add("--json", metavar="FILE", help="also write the result to this file")
@@ -53,14 +63,31 @@ def _sides(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 
 def _of_programs(old: str, new: str, rules: Rules, arguments: argparse.Namespace) -> Report:
-    from .._gate import gate
+    from .._benchmarking.job_turns import TEST_VARIABLE
+    from .._gate import gate, job_gate
     from .._gate.janitor import Janitor
+    from .._gate.job_pairing import HasBenchmarksError
     from .._gate.side import BoundCall
+    from .._settings import JOB_GATE_VARIABLE
+    from .._supervisor.command import recording_environment
 
     timeout = gate.DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
+    max_time, one_at_a_time = arguments.max_time, arguments.one_at_a_time
+    recording = recording_environment({JOB_GATE_VARIABLE: "1"})
+    recording.pop(TEST_VARIABLE, None)
+    jobs = BoundCall("old", old, None, recording), BoundCall("new", new, None, recording)
     with Janitor() as janitor:
-        sides = BoundCall("old", old), BoundCall("new", new)
-        return gate.run(*sides, rules, janitor, arguments.max_time, timeout)
+        try:
+            return job_gate.run(*jobs, rules, janitor, max_time, timeout, one_at_a_time)
+        except HasBenchmarksError:
+            if one_at_a_time:
+                raise ValueError(
+                    "--one-at-a-time is for jobs with steps, and a side has benchmarks; drop it, "
+                    "or save each side's results and compare the files"
+                ) from None
+        # They start anew, since the hooks that find a job's steps would slow their benchmarks.
+        programs = BoundCall("old", old), BoundCall("new", new)
+        return gate.run(*programs, rules, janitor, max_time, timeout)
 
 
 def _of_files(
@@ -71,6 +98,8 @@ def _of_files(
 
     if arguments.max_time is not None or arguments.timeout is not None:
         raise ValueError("--max-time and --timeout are for --run; drop them to compare files")
+    if arguments.one_at_a_time:
+        raise ValueError("--one-at-a-time is for --run; drop it to compare files")
     if arguments.json and runs.would_read(old + new, arguments.json):
         raise ValueError("--json would overwrite or join the compared runs; name another file")
     old, new = runs.files_of(old), runs.files_of(new)

@@ -7,12 +7,11 @@ a change must also stand out from the spread between the runs.
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from statistics import fmean, median, stdev
+from statistics import median
 
 from .._benchmarking.findings import GateFinding, qualified
-from .._benchmarking.intervals import Outcome, outcome_of, student_t
+from .._benchmarking.intervals import Outcome, mean_ratio_interval, outcome_of
 from .._benchmarking.pairs import Pairs
 from .._benchmarking.rounds import LAST_RISK
 from .side import Message
@@ -25,9 +24,8 @@ _LEAD = 2  # the votes by which an outcome must lead all the others together
 
 def _stand_out(ratios: list[float]) -> bool:
     """Whether Student's test shows a change, given one ratio from each of two or more runs."""
-    logs = list(map(math.log, ratios))
-    error = stdev(logs) / math.sqrt(len(logs))
-    return abs(fmean(logs)) > student_t(_RISK, len(logs) - 1) * error
+    low, high = mean_ratio_interval(ratios, _RISK)
+    return low > 1 or high < 1
 
 
 def _hints_at_a_slower_tail(run: Pairs) -> bool:

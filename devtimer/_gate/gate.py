@@ -26,6 +26,12 @@ DEFAULT_TIMEOUT = 300.0
 _MOST_RUNS = 30
 
 
+def check_start(max_time: float | None, timeout: float) -> None:
+    require_positive(max_time=max_time, timeout=timeout)
+    if (count := ranks.count()) > 1:  # the sides would inherit the launcher's variables
+        raise ranks.gate_refusal("the gate", count)
+
+
 def run(
     old: BoundCall,
     new: BoundCall,
@@ -34,9 +40,7 @@ def run(
     max_time: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
-    require_positive(max_time=max_time, timeout=timeout)
-    if (count := ranks.count()) > 1:  # the sides would inherit the launcher's variables
-        raise ranks.gate_refusal("the gate", count)
+    check_start(max_time, timeout)
     gate = _Gate(rules)
     with Progress("paired gate") as progress:
 
@@ -133,15 +137,15 @@ class _Gate:
             {name: (old["conditions"], new["conditions"]) for name, (old, new) in summaries.items()}
         )
         yield from differing_facts(
-            [_facts_in(old) for old, _ in summaries.values()],
-            [_facts_in(new) for _, new in summaries.values()],
+            [facts_in(old) for old, _ in summaries.values()],
+            [facts_in(new) for _, new in summaries.values()],
         )
         if summaries:
             pairs = "one pair" if self.runs == 1 else f"{self.runs} pairs"
             yield f"The sides took turns in {pairs} of processes."
 
 
-def _facts_in(summary: Message) -> dict[str, str]:
+def facts_in(summary: Message) -> dict[str, str]:
     """The machine's load falls on both sides alike."""
     return {key: value for key, value in summary["facts"].items() if key != "load"}
 

@@ -163,13 +163,12 @@ class ProcessPair:
         self._show(f"the {side.process.label} side")
         with self._turn_of(side, where):
             side.process.release()
-            if offer := side.process.next_benchmark():
+            if offer := side.process.next_offer():
                 if "ranks" in offer:
                     raise ranks.gate_refusal(f"the {side.process.label} side", offer["ranks"])
                 side.note_offer(offer)
-            elif status := side.process.status:
-                ending = f"with status {status}" if status > 0 else f"by signal {-status}"
-                self._end(side, f"ended {ending} {where}")
+            elif side.process.status:
+                self._end(side, f"ended {side.process.ending} {where}")
             else:
                 self._end(side, None)
 

@@ -67,7 +67,9 @@ class Side:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def start(self) -> None:
+        if self._process is not None:
+            return
         program = self._program
         self._process = subprocess.Popen(
             program.command,
@@ -81,7 +83,6 @@ class Side:
             start_new_session=True,
         )
         self._find_groups()
-        return self._process
 
     def _find_groups(self) -> None:
         """A launcher such as `timeout` or torchrun starts process groups of its own."""
@@ -131,15 +132,28 @@ class Side:
                 raise HungError
         return True
 
-    def next_benchmark(self) -> Message | None:
-        """Let the program run until it offers a benchmark. None if it ends first."""
-        if self._process is None:
-            self._start()
+    def speaks_within(self, seconds: float) -> bool:
+        """Whether the program connects or ends so soon. A shorter time-out is left to act."""
+        self.start()
+        try:
+            if seconds < self._timeout:
+                self._is_ready(self._listener, time.monotonic() + seconds)
+        except HungError:
+            return False
+        return True
+
+    def next_offer(self, then_pause: bool = False) -> Message | None:
+        """Let the program run until it offers a benchmark or ends a turn. None if it ends first."""
+        self.start()
         deadline = time.monotonic() + self._timeout
         while self._is_ready(self._listener, deadline):
             self._connection, _ = self._listener.accept()
             if (offer := self._receive()) is not None:
+                if then_pause:
+                    self.pause()  # at once, as workers would run ahead during the search
                 self._find_groups()
+                if then_pause:
+                    self.pause()
                 return offer
         self._end(process_groups.kill)  # what it left running
         return None
@@ -170,13 +184,22 @@ class Side:
         self._send(order)
         return None if self._connection is None else self._receive()
 
-    def release(self) -> None:
-        self._send({"do": "go on"})
+    def release(self, order: Message | None = None) -> None:
+        self._send(order or {"do": "go on"})
         self.hang_up()
 
     @property
     def status(self) -> int | None:
         return None if self._process is None else self._process.returncode
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def ending(self) -> str:
+        status = self.status or 0
+        return f"by signal {-status}" if status < 0 else f"with status {status}"
 
     def last_output(self) -> str:
         size = os.fstat(self._log.fileno()).st_size

@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .._analysis import storage
+from .._analysis.analysis import Analysis
 from .._analysis.data import Process, combined
 from .._analysis.runs import job_among
 from .._analysis.shares import step_time
 from .._analysis.summary import Summary
-from .._benchmarking.entries import Entry, Medians, runs_on_the_host
+from .._analysis.throughput import counted_in
+from .._benchmarking.entries import Entry, MeanStep, Medians, runs_on_the_host
 from .._benchmarking.intervals import LowAndHigh, median_rank
+from .._benchmarking.jobs import BETWEEN_LOOPS
 from .._files import Document, PathLike
 from .._records import HOST, STEP
 from .._render import plots, report
@@ -75,10 +78,21 @@ class _Profiles(FileKind[list[Process]]):
             medians.entries[STEP] = Entry(
                 mean, interval, count, {"step time": kind}, longest.deciles, longest.on_host
             )
+            medians.mean_step = _mean_step(Analysis(content))
         for process in content:
             for facts in (process.environment, *(clock.facts for clock in process.clocks)):
                 medians.add_facts(facts)
         return medians
+
+
+def _mean_step(analysis: Analysis) -> MeanStep | None:
+    shares, run = analysis.shares, analysis.run
+    if not (shares.are_costs and (step := shares.step)):
+        return None
+    between = step * run.times.between / run.times.steps if run and run.times.steps else 0.0
+    work = {each.name: each.rate * step for each in counted_in(analysis.job) if each.rate}
+    phases = {path: share * step for path, share in shares.own.items()}
+    return MeanStep(step + between, work, phases | {BETWEEN_LOOPS: between})
 
 
 def _interval(row: Statistics) -> LowAndHigh:

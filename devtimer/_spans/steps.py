@@ -62,6 +62,8 @@ def note_step_end(at: float, ender: Hashable) -> None:
         _look_at_compiles_and_memory(at)
     if count & (count - 1) == 0:  # ever more seldom
         log.is_early_step, log.upkeep_at = True, -math.inf
+    if log.at_step_end is not None:
+        log.upkeep_at = -math.inf
     sampling = reader.sampling
     is_sampling = state.settings.budget < 1 or sampling.is_on
     if is_sampling and (choice := sampling.choose(at, ender, reader.usual_ender)):

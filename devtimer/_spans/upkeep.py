@@ -49,6 +49,8 @@ def upkeep(now: float, ends_step: bool = False) -> None:
         aside(_after_early_step)
     if must_read:
         aside(lambda: _read_and_deliver(may_poll=is_overdue or ends_step))
+    if log.at_step_end is not None:
+        log.at_step_end()
 
 
 def _after_early_step() -> None:

@@ -1,4 +1,4 @@
-"""Makes a Python process record for `devtimer run`, which puts this folder on PYTHONPATH.
+"""Makes a Python process record. `devtimer run` and the gate put this folder on PYTHONPATH.
 
 The process may have another version of Python, down to 2, and may not have devtimer installed.
 So this file keeps to old syntax, and loads the package that it lies in.
@@ -22,7 +22,8 @@ finally:
     sys.modules.setdefault("sitecustomize", _this)
     # A subinterpreter runs this file again, and its process records already.
     _is_main = getattr(sys.modules.get("_thread"), "_is_main_interpreter", lambda: True)()
-    if sys.version_info >= (3, 10) and _is_main and os.environ.get("_DEVTIMER_RUN"):
+    _is_wanted = os.environ.get("_DEVTIMER_RUN") or os.environ.get("_DEVTIMER_JOB_GATE")
+    if sys.version_info >= (3, 10) and _is_main and _is_wanted:
         # The standard library comes first meanwhile, since PYTHONPATH may have namesakes.
         _library = os.path.dirname(os.__file__)
         _before_it = sys.path[: sys.path.index(_library) if _library in sys.path else 0]
