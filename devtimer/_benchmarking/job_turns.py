@@ -5,7 +5,7 @@ wait is devtimer's own work, so it is in no step's time, and no step has to be l
 
 Each message has a connection of its own to the socket that benchmarks use, and gets one order:
 
-- {"step", "workers"} says how many steps have ended. {"do": "run", "until"} asks for more.
+- {"step", "pid"} says how many steps have ended. {"do": "run", "until"} asks for more.
 - {"do": "sum up"} is answered by {"step", "summary", "is_leaving"}. A process that ends by itself
   sends that unasked. The summary is null if there were too few steps.
 - {"do": "go on"} ends the turns.
@@ -22,7 +22,6 @@ import sys
 import time
 from typing import Any
 
-from .. import _processes
 from .._analysis.data import Process
 from .._analysis.steps import Bins
 from .._clocks import host
@@ -67,10 +66,9 @@ class JobTurns:
         step = self._steps or self._ends
         if step >= self._until or (step != self._reported and time.monotonic() > self._report_by):
             self._reported = step
-            workers = len(_processes.descendants(self._pid) or ())
             # Or the device would work on during the other side's turn.
             state.guard.call(lambda: state.devices.settle(host.PATIENCE))
-            order = self._tell(step=step, workers=workers)
+            order = self._tell(step=step, pid=self._pid)
             if order["do"] == "run":
                 self._until, self._report_by = order["until"], time.monotonic() + _SIGN_OF_LIFE
             elif order["do"] == "sum up":

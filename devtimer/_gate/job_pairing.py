@@ -12,6 +12,7 @@ import math
 import sys
 import time
 
+from .. import _processes
 from .._benchmarking.turns import VARIABLE
 from .janitor import Janitor
 from .side import BoundCall, HungError, Message, Side
@@ -93,7 +94,7 @@ class _Job:
 
     def _listen(self) -> Message | None:
         """The job's next message, or None if it has ended well."""
-        where = f"after {self.step} steps" if self.step else "before its first benchmark or step"
+        where = "in its steps" if self.step else "before its first benchmark or step"
         try:
             message = self.side.next_offer(then_pause=True)
         except HungError:
@@ -105,7 +106,9 @@ class _Job:
             return None
         if "name" in message:
             raise HasBenchmarksError
-        self.step, self.workers = message["step"], message.get("workers", 0)
+        self.step = message["step"]
+        if "pid" in message:  # between two epochs, a loader may have no workers
+            self.workers = max(self.workers, len(_processes.descendants(message["pid"]) or ()))
         return message
 
     def _failure(self, problem: str) -> JobFailedError:
