@@ -34,7 +34,7 @@ while True:
     optimizer.step()
 """
 LAYERS = {"identical code": 20, "15% more work": 23}
-BATCH = 384
+BATCH = 448
 
 
 def gate(layers, folder):

@@ -82,6 +82,7 @@ class _Profiles(FileKind[list[Process]]):
         for process in content:
             for facts in (process.environment, *(clock.facts for clock in process.clocks)):
                 medians.add_facts(facts)
+        medians.facts.pop("pid", None)  # it always differs
         return medians
 
 
