@@ -109,16 +109,17 @@ class Samples:
 
 @dataclass
 class Loader:
-    """The loaders of one kind. Its times are summed over their batches."""
+    """The loaders of one data set. Its times are summed over their batches."""
 
     dataset: str  # the name of its class
     workers: Count
-    has_gradients: bool  # they were on when it was asked for batches
     is_iterable: bool = False  # so that its workers must divide it among themselves
+    is_persistent: bool = False
     # What the training process saw.
-    taken: Count = 0  # batches
-    restarts: Count = 0  # of the workers
-    restart_seconds: Seconds = 0.0  # of starting them, of the first wait and of stopping them
+    path: str = ""  # the row of most of its fetches in steps
+    taken: Count = 0  # how many those were
+    restarts: Count = 0  # epochs after the first, if it has workers
+    restart_seconds: Seconds = 0.0  # of starting those, of their first wait, and of ending them
     # What the makers of the batches saw.
     made: Count = 0
     seconds: Seconds = 0.0

@@ -22,8 +22,14 @@ End = Callable[[], object]
 class LoaderLog(Protocol):
     """Each method marks a beginning. It returns what marks the end, or None if nothing need."""
 
-    def begin_start(self, iterator: object, kind: Loader) -> End | None:
-        """The iterator starts its workers, with `multiprocessing`."""
+    def begin_start(self, iterator: object, dataset: int, kind: Loader) -> End | None:
+        """The iterator starts its workers. `dataset` is the `source` of its phases."""
+
+    def note_process(self, process: object) -> None:
+        """This thread is about to start a process of `multiprocessing`."""
+
+    def begin_epoch(self, iterator: object) -> End | None:
+        """It has its running workers begin another epoch."""
 
     def begin_wait(self, iterator: object, has_stopped: Callable[[], bool]) -> End | None:
         """It is asked for a batch. Afterwards, `has_stopped` says whether its workers are gone."""
@@ -31,7 +37,7 @@ class LoaderLog(Protocol):
     def begin_in_worker(self, worker: int) -> End | None:
         """This process, which is the worker of that number, makes a batch."""
 
-    def begin_in_process(self, dataset: str, has_gradients: bool, is_iterable: bool) -> End | None:
+    def begin_in_process(self, dataset: int, kind: Callable[[], Loader]) -> End | None:
         """A loader without workers makes a batch."""
 
 

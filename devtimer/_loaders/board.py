@@ -16,14 +16,14 @@ from multiprocessing.heap import Arena
 from typing import Any
 
 _KEY = "devtimer"
-_HEAD = struct.Struct("ddq")  # the start of the wait, the first start of such workers, their number
+_HEAD = struct.Struct("ddq")  # the start of the wait, that of the sums, and the number of workers
 _SLOT_HEAD = struct.Struct("II")  # the length of the sums, and their checksum
 _SLOT = 16384
 
 
-def _inheritance() -> dict[str, Any]:
-    """`multiprocessing` copies this to each child, whatever the start method."""
-    settings: dict[str, Any] = vars(current_process())["_config"]
+def _settings_of(process: object) -> dict[str, Any]:
+    """`multiprocessing` takes these along to the child, whatever the start method."""
+    settings: dict[str, Any] = vars(process)["_config"]
     return settings
 
 
@@ -32,8 +32,8 @@ class Board:
         self._arena, self._memory = arena, arena.buffer
 
     @classmethod
-    def offer(cls, workers: int, first_start: float) -> Board | None:
-        """Make one for the processes that start before `stop_offering`. It needs Linux."""
+    def make(cls, workers: int, since: float) -> Board | None:
+        """It needs Linux. The workers' sums are to cover the time from `since`."""
         try:
             descriptor = os.memfd_create("devtimer")  # a container's /dev/shm is often full
         except (AttributeError, OSError):
@@ -44,18 +44,24 @@ class Board:
         except OSError:
             os.close(descriptor)
             return None
-        _HEAD.pack_into(board._memory, 0, math.inf, first_start, workers)
-        _inheritance()[_KEY] = board._arena
+        _HEAD.pack_into(board._memory, 0, math.inf, since, workers)
         return board
 
-    def stop_offering(self) -> None:
-        _inheritance().pop(_KEY, None)
+    def give_to(self, process: object) -> None:
+        """It is about to start."""
+        _settings_of(process)[_KEY] = self._arena
+
+    def close_descriptor(self) -> None:
+        """All the workers have started."""
         os.close(self._arena.fd)
+
+    def start_over(self, since: float) -> None:
+        struct.pack_into("d", self._memory, struct.calcsize("d"), since)
 
     @classmethod
     def inherited(cls) -> Board | None:
         """In a worker. Its own children get none."""
-        arena = _inheritance().pop(_KEY, None)
+        arena = _settings_of(current_process()).pop(_KEY, None)
         return None if arena is None else cls(arena)
 
     def note_waiting_since(self, moment: float) -> None:
@@ -73,8 +79,9 @@ class Board:
         self._memory[at : at + len(data)] = data
 
     def read(self, worker: int) -> dict[str, Any] | None:
-        """None if it has written nothing, or is writing just now."""
+        """None if it has written nothing since the sums began, or is writing just now."""
         at = _HEAD.size + worker * _SLOT
         length, checksum = _SLOT_HEAD.unpack_from(self._memory, at)
         data = self._memory[at + _SLOT_HEAD.size : at + min(_SLOT, _SLOT_HEAD.size + length)]
-        return marshal.loads(data) if length and zlib.crc32(data) == checksum else None
+        sums = marshal.loads(data) if length and zlib.crc32(data) == checksum else {}
+        return sums if sums.pop("since", None) == self.head()[1] else None

@@ -25,19 +25,25 @@ class Worker:
 
     def __init__(self, board: Board, number: int, samples_lines: bool) -> None:
         self._board, self._number, self._thread = board, number, threading.get_ident()
-        self._born = self._write_at = time.monotonic()
-        self._used_before = programs_seconds(), wait_for_a_core()
-        self._sums: dict[str, float] = defaultdict(int)
-        self._awaited: dict[places.Place, float] = defaultdict(float)
+        self._start_over(board.head()[1])
         self._seen: dict[places.Place, float] | None = None  # in the batch that is being made
         self._began = (0.0, 0.0)
         if samples_lines:
             start_without_signals(self._sample)
 
+    def _start_over(self, since: float) -> None:
+        self._since = since
+        self._born = self._write_at = time.monotonic()
+        self._used_before = programs_seconds(), wait_for_a_core()
+        self._sums: dict[str, float] = defaultdict(int)
+        self._awaited: dict[places.Place, float] = defaultdict(float)
+
     def begin_batch(self) -> bool:
         """False if the data set has a loader of its own, whose batch this is."""
         if self._seen is not None or threading.get_ident() != self._thread:
             return False
+        if (since := self._board.head()[1]) != self._since:
+            self._start_over(since)
         self._seen, self._began = defaultdict(float), (time.monotonic(), time.thread_time())
         return True
 
@@ -67,15 +73,16 @@ class Worker:
             "waited": max(0.0, wait_for_a_core() - self._used_before[1]),
         }
         lines = [vars(line) for line in lines_of_places(self._awaited, _MOST_LINES)]
-        self._board.write(self._number, {**self._sums, **used, "lines": lines})
+        self._board.write(
+            self._number, {**self._sums, **used, "since": self._since, "lines": lines}
+        )
 
     def _sample(self) -> None:
         """All the workers together take as many samples as the monitor does."""
-        _, first_start, workers = self._board.head()
-        switching = Switching()
+        workers, switching = self._board.head()[2], Switching()
 
         def gap() -> float:
-            return workers * gap_at(time.monotonic() - first_start)
+            return workers * gap_at(time.monotonic() - self._since)
 
         ticks = Ticks(time.monotonic(), gap())
         while threading.main_thread().is_alive():

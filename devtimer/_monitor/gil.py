@@ -2,20 +2,23 @@
 
 A thread that wakes gets the GIL when the program lets go of it, or once the *switch interval* has
 passed. The first would bias the sample. So the thread wakes early, by a time called the *lead*, and
-keeps the interval short from then until its sample.
+keeps the interval short from then until its sample. If the program's threads compete for the GIL,
+that would hide the competition, so the interval then stays as it is.
 """
 
 from __future__ import annotations
 
 import sys
 
+from .._analysis.samples import Load
 from . import places
 
 _QUICK_SWITCHES = (14, 17, 23, 27)  # microseconds
 _ROUNDING = 0.1e-6  # Python rounds an interval down to microseconds
 _USUAL_LEAD = 1.2  # switch intervals
 _LONGEST_USUAL_LEAD, _LONGEST_LEAD = 0.05, 0.2
-_STARVED_MEMORY, _CONTENTION_MEMORY = 0.998, 0.8  # from one sample to the next
+_STARVED_MEMORY, _HELD_MEMORY, _CONTENTION_MEMORY = 0.998, 0.95, 0.8  # from one sample to the next
+_BUSY_RIVAL, _OFTEN_HELD = 0.25, 0.2  # shares of the time
 _SET_TIMER_SLACK = 29
 
 
@@ -33,6 +36,7 @@ class Switching:
         self._usual_of: dict[int, float] = {}
         self._starved = 0.0  # the longest recent wait for the GIL
         self._contention = 0.0  # how often other threads have been running Python code
+        self._held = self._rival = 0.0  # how often the GIL was, and how busy another thread is
         self._others: dict[int, object] = {}
 
     def usual_lead(self) -> float:
@@ -44,6 +48,8 @@ class Switching:
         A burst of launches thus starves the thread, and the lead must outlast the burst. A short
         interval would slow threads that compete for the GIL, so their programs keep the usual lead.
         """
+        if self._is_competed_for:
+            return 0.0
         return self.usual_lead() + (self._contention < 0.5) * min(2 * self._starved, _LONGEST_LEAD)
 
     def note_waking(self, late_by: float, working_thread: int) -> None:
@@ -54,8 +60,17 @@ class Switching:
         has_moved = any(before.get(thread, at) != at for thread, at in self._others.items())
         self._contention += (1 - _CONTENTION_MEMORY) * (has_moved - self._contention)
 
+    def note_rivalry(self, was_gil_held: bool, load: Load | None) -> None:
+        self._held += (1 - _HELD_MEMORY) * (was_gil_held - self._held)
+        if load is not None:
+            self._rival = load.rival / load.seconds
+
+    @property
+    def _is_competed_for(self) -> bool:
+        return self._rival > _BUSY_RIVAL and self._held > _OFTEN_HELD
+
     def lower(self) -> None:
-        if self._usual is None:
+        if self._usual is None and not self._is_competed_for:
             self.restore()
             usual = self._usual = sys.getswitchinterval()
             free = [quick for quick in _QUICK_SWITCHES if self._usual_of.get(quick, usual) == usual]

@@ -34,6 +34,7 @@ _OWN_WORK = {
     ("devtimer._spans.overhead", "aside"),
     ("devtimer._frameworks.torch.following", "safely"),
 }
+_HOOKS = ("devtimer._frameworks", "devtimer._origin")
 _FORKED_AT = ("multiprocessing.process", "_bootstrap")  # the frames beyond it are the parent's
 _OWN, _INSTALLED_PROGRAM, _LIBRARY = range(3)
 
@@ -62,7 +63,7 @@ class _Function(NamedTuple):
 def _function(file: str, module: str, qualified_name: str) -> _Function:
     name = qualified_name.rpartition(".")[2]
     is_private = name.startswith("_") and not name.endswith("__")
-    is_hidden = is_private or "<" in qualified_name or module.startswith("devtimer._frameworks")
+    is_hidden = is_private or "<" in qualified_name or module.startswith(_HOOKS)
     home = (part for at, part in enumerate(module.split(".")) if not (at and part.startswith("_")))
     is_method = name != qualified_name
     public_name = "" if is_hidden else qualified_name if is_method else ".".join([*home, name])

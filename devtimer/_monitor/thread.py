@@ -165,19 +165,26 @@ class Monitor:
         seconds = ticks.take_until(now, self._gap(now))
         if place is None:
             return
-        if program.collections.was_running_at(at - late_by):
+        if not place.activity and self._was_held_up_by_a_collection(at, late_by):
             place = place._replace(activity=COLLECTING)
         is_late = is_dry is not None and late_by > _LATE
+        surroundings = None if self._wait else meter.read(thread)  # a wait needs prompt looks
         self._last_sample = Sample(
             *(at, seconds, place, next(iter(running), None), is_dry, is_blind, is_late),
             lacked_the_gil=is_late and self._probes.delays.was_for_the_gil(late_by),
             was_gil_held=was_gil_held,
-            surroundings=None if self._wait else meter.read(thread),  # a wait needs prompt looks
+            surroundings=surroundings,
         )
         self._sums.add(self._last_sample)
+        self._switching.note_rivalry(was_gil_held, surroundings.load if surroundings else None)
         if is_dry is not None:
             self.has_seen_a_device = True
             self._probes.delays.start_over()
+
+    def _was_held_up_by_a_collection(self, at: float, late_by: float) -> bool:
+        """One that is still running has let go of the GIL, and so is in some finaliser."""
+        collections = self._program.collections
+        return collections.was_running_at(at - late_by) and not collections.was_running_at(at)
 
     def _probe(self, place: places.Place, at: float) -> bool:
         """Return whether the device is dry. If not, find out whether the host waits for it."""

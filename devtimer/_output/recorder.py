@@ -193,7 +193,7 @@ class Recorder:
         snapshot.add_rows(process, self._table, between_rows)
         process.size, process.is_helper = self._job.size(), self._job.is_helper()
         process.stalls, process.samples = self._monitor.stalls(), self._monitor.samples()
-        process.loaders = self._loaders.sums()
+        process.loaders = self._loaders.sums(self._reader.fetches.copy())
         if watchdog := self._monitor.watchdog():
             process.active_at = watchdog.active_at()
         if self._log.has_phases:

@@ -9,19 +9,27 @@ from .._rows.row import Row
 from .._rows.table import Table
 
 _ROLES = {DATA: FETCH, WAIT: PEERS}
+_MOST_DATASETS = 64
 
 
 class Filing:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._waited_in: set[Row] = set()  # the waits of one step count as one span
+        self._fetches: dict[tuple[int, str], int] = {}  # in this step, by data set and path
 
-    def end_step(self) -> None:
+    def end_step(self) -> dict[tuple[int, str], int]:
+        """Return its fetches."""
         self._waited_in.clear()
+        fetches, self._fetches = self._fetches, {}
+        return fetches
 
     def find_row(self, phase: Phase) -> None:
         name, parent = phase.name, phase.parent
-        if name is None or (name is DATA and getattr(parent, "is_fetch", False)):
+        if name is None:
+            return
+        if name is DATA and getattr(parent, "is_fetch", False):
+            self._count_fetch(phase, self._row_around(parent))
             return
         above = self._table.root if parent is None else self._row_around(parent)
         row = above.phases.get((name, phase.device))
@@ -31,9 +39,16 @@ class Filing:
         if name is WAIT:
             phase.joins = row in self._waited_in
             self._waited_in.add(row)
+        elif name is DATA:
+            self._count_fetch(phase, row)
         phase.row = row
         if phase.reading is not None:
             phase.reading.row = row
+
+    def _count_fetch(self, phase: Phase, row: Row) -> None:
+        if phase.samples != 0 and phase.source and len(self._fetches) < _MOST_DATASETS:
+            key = (phase.source, row.path)
+            self._fetches[key] = self._fetches.get(key, 0) + 1
 
     def find_real_row(self, span: SpanInterval, provisional: Row) -> None:
         span.row = self._table.real_row(provisional, self._row_around(span.phase))

@@ -31,6 +31,7 @@ from .stretches import LONGEST_STRETCH, Stretches
 _MOST_WAITING = 131072  # events; with more, all is decided at once
 _KEPT_PERIODS = 1024
 _RECENT_STEPS = 8
+_MOST_DATASETS = 1024
 
 
 class Listener(Protocol):
@@ -74,6 +75,7 @@ class Reader:
         self._recent_ends: deque[float] = deque([-math.inf], maxlen=_RECENT_STEPS)
         self.all_series: list[Series] = []
         self.counts, self.memory = Counts(self._notices), MemoryCurves()
+        self.fetches: dict[tuple[int, str], int] = {}  # in all steps, by data set and path
         self.sampling = Sampling(self._settings)
         self.stretches = Stretches(now, self._take_finished_step)
         self._memory_seen: Use | None = None
@@ -223,7 +225,9 @@ class Reader:
         self.step = Step(step.number + 1, boundary.at, has_start=not is_off)
         self.stretches.cut(boundary.at, self._thread, step, call)
         self._recent_ends.append(boundary.at)
-        self._filing.end_step()
+        for key, count in self._filing.end_step().items():
+            if key in self.fetches or len(self.fetches) < _MOST_DATASETS:
+                self.fetches[key] = self.fetches.get(key, 0) + count
         for way, samples in self.counts.samples.end_step(not self.phases.evidence.trains).items():
             self.counts.add(step, way, samples)
         self.sampling.label(step)

@@ -64,6 +64,8 @@ class Parts:
 
     def update(self, parts: list[Part], gone: set[str], now: float) -> None:
         for part in parts:
+            if (earlier := self.live.get(part.key)) and not has_measured(part):
+                part.process.is_helper |= earlier.process.is_helper  # it may outlive its parent
             self.live[part.key], self.heard_at[part.key] = part, now
         newest = {(part.machine, part.pid): part for part in sorted(self.live.values(), key=_began)}
         here = _processes.machine()

@@ -100,7 +100,7 @@ def test_restarts_are_counted_and_leave_no_descriptors(tmp_path):
     profile, printed = profile_of(tmp_path, source)
     assert "persistent_workers=True" in first_of("loader", profile).text
     (loader,) = profile._processes[0].loaders
-    assert (loader.restarts, loader.taken, printed) == (7, 32, "1")
+    assert (loader.restarts, loader.taken, printed) == (7, 32, "0")
 
 
 def test_a_program_without_a_framework_gets_its_lines(tmp_path):
@@ -141,3 +141,53 @@ def test_a_narrow_affinity_makes_the_lines_innocent(tmp_path):
         os.wait() if child else os._exit(0)
     """
     assert first_of("cores", profile_of(tmp_path, source, head="")[0]).gain > 0.3
+
+
+def test_training_and_validation_are_told_apart_and_reset_forgets(tmp_path):
+    source = """
+        import devtimer
+        net, slow = torch.nn.Linear(2, 1), torch.tensor(0.2).share_memory_()
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        training = DataLoader(Mapped(6, lambda: read(slow.item())), 1, num_workers=1,
+                              persistent_workers=True)
+        validation = DataLoader(Mapped(3, lambda: read(0.2)), num_workers=1)
+        for epoch in range(4):
+            if epoch == 1:
+                slow.zero_(), devtimer.reset()
+            for x in training:
+                net(x).sum().backward(), optimizer.step()
+            for x in validation:
+                with torch.no_grad():
+                    net(x)
+    """
+    loaders = profile_of(tmp_path, source)[0]._processes[0].loaders
+    is_slow = {each.path: each.seconds / each.made > 0.04 for each in loaders}
+    assert is_slow == {"data": False, "eval/data": True}
+
+
+def test_a_process_that_another_thread_starts_meanwhile_gets_nothing_of_the_loaders(tmp_path):
+    source = """
+        import multiprocessing
+        context, others = multiprocessing.get_context("spawn"), []
+        class Pickled(Mapped):
+            def __getstate__(self):
+                thread = threading.Thread(target=lambda: others.append(context.Process(target=int)))
+                thread.start(), thread.join()
+                return vars(self)
+        if __name__ == "__main__":
+            train(DataLoader(Pickled(2), num_workers=1, multiprocessing_context=context))
+            others[0].start(), others[0].join()
+            print(others[0].exitcode)
+    """
+    assert profile_of(tmp_path, source)[1] == "0"
+
+
+def test_the_services_of_multiprocessing_are_no_part_of_the_program(tmp_path):
+    source = """
+        import multiprocessing, time
+        if __name__ == "__main__":
+            multiprocessing.get_context("spawn").Process(target=int).start()
+            time.sleep(3)
+    """
+    profile, _ = profile_of(tmp_path, source, head="")
+    assert ("resource_tracker" in str(profile), "The 2 runs" in str(profile)) == (False, False)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 
 import pytest
 from jobs import job, process_of
@@ -122,7 +123,9 @@ def loader(workers, batch, computing, awaited=1.0, **more):
     """A batch takes `batch` steps, of which `computing` is a share."""
     seconds = batch * STEP * 100
     return Loader(
-        *("Images", workers, True),
+        "Images",
+        workers,
+        path="data",
         taken=100,
         made=100,
         seconds=seconds,
@@ -146,7 +149,12 @@ def loader(workers, batch, computing, awaited=1.0, **more):
         (loader(2, 2.0, 1.0), {"machine": 7.9}, "More workers would not help"),
         (loader(2, 2.0, 1.0), {"machine": 2.5, "quota": 2.5}, "More workers would not help"),
         (loader(1, 1.0, 0.0, is_iterable=True), {}, "read its own part"),
-        (loader(1, 0.1, 1.0, awaited=0.0), {}, "The rest goes to handing them over"),
+        (loader(1, 0.24, 0.0), {}, "The workers are mostly idle"),
+        (
+            loader(1, 0.1, 1.0, awaited=0.0),
+            {},
+            "explains little of that. The program spends it most at",
+        ),
         (
             loader(1, 0.1, 1.0, awaited=0.1, restarts=5, restart_seconds=0.705),
             {},
@@ -223,15 +231,26 @@ def test_start_up_is_advised_without_ordinary_imports(imports, own, gain):
     assert {each.kind: each.gain for each in found.advice()}.get("startup") == approx(gain)
 
 
-@pytest.mark.parametrize(
-    ("usual", "expected"), [(0.0, [("peers", 0.5)]), (0.01, [("peers", 0.5), ("loader", 0.25)])]
-)
-def test_a_stragglers_excess_is_advised_once(usual, expected):
+def test_a_straggler_is_one_item_with_its_own_cause():
     def work(rank, step):
-        return {"data": usual + 0.02 * (rank == 1), "all_reduce": 0.02 - usual}
+        return {"data": 0.01 + 0.02 * (rank == 1), "all_reduce": 0.01}
 
     found = job(2, work, meeting="all_reduce")
-    assert (gains(found), found.advice()[0].path) == (expected, "data")
+    found._processes[1].loaders = [loader(1, 3.0, 0.0)]
+    (only,) = found.advice()
+    assert (only.kind, only.gain, only.path) == ("peers", approx(0.5), "data")
+    assert only.lines[0].function == "decode"
+
+
+def test_a_loader_of_an_evaluation_or_of_no_step_does_not_limit_the_step():
+    for path in "eval/data", "":
+        other = replace(loader(1, 1.0, 0.0), path=path)
+        assert gains(profile(line("log", 0.6), model(0.4), loader=other)) == [("code", 0.6)]
+
+
+def test_a_sleep_inside_the_model_is_not_its_own_work():
+    found = profile(line("fetch", 0.5, "forward", callee="time.sleep"), model(0.5))
+    assert found.advice()[0].lines[0].function == "fetch"
 
 
 def test_too_little_evidence_gives_none_and_says_what_is_missing():

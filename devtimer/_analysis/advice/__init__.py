@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..analysis import Analysis
 from ..code_lines import CodeLine
 from ..diagnosis import Diagnosis
-from . import code, cores, loader, spans
+from . import code, cores, loader, spans, straggler
 from .evidence import Cost, Evidence, Kind
 
 _LARGE = 0.2  # a cost that is so large, and yet not worth removing, is said to be harmless
@@ -61,12 +61,15 @@ class Advised(NamedTuple):
     notes: list[str]  # on harmless costs, and on the evidence that is missing
 
 
+def _costs_of(evidence: Evidence) -> list[Cost]:
+    return [cost for rule in _RULES for cost in rule(evidence)]
+
+
 def advise(analysis: Analysis, diagnosis: Diagnosis) -> Advised:
     evidence = Evidence(analysis, diagnosis)
     if evidence.why_none is not None:
         return Advised([], [evidence.why_none] if evidence.why_none else [])
-    costs = [cost for rule in _RULES for cost in rule(evidence)]
-    costs = spans.without_the_stragglers_excess(costs, evidence)
+    costs = straggler.instead_of_its_cause(_costs_of(evidence), evidence, _costs_of)
     worthwhile = [cost for cost in costs if evidence.is_worthwhile(cost.gain)]
     advice = [
         Advice(cost.kind, min(1.0, cost.gain), cost.path, cost.lines, f"{cost.facts} {cost.remedy}")

@@ -9,7 +9,15 @@ from dataclasses import replace
 from ..._records import NO_SPAN
 from ..._text import duration, some
 from ..samples import COLLECTING, COMPILING, IMPORTING, IN_DEVTIMER, START_UP, SeenAt
-from .evidence import Cost, Evidence, in_words, mostly_at, top_lines, waits_for_the_device
+from .evidence import (
+    Cost,
+    Evidence,
+    in_words,
+    is_a_wait,
+    mostly_at,
+    top_lines,
+    waits_for_the_device,
+)
 
 # On the CPU, a model's passes are what the job is for. They are named if little else is left.
 _NEARLY_ALL = 0.85
@@ -78,7 +86,7 @@ def compiler(evidence: Evidence) -> Iterator[Cost]:
 def functions(evidence: Evidence) -> Iterator[Cost]:
     """A function is one cause. The loop's own function does many things, so each line of it is."""
     in_passes = evidence.lines_in("passes")
-    passes = [line for line in in_passes if line.callee or line.innermost]
+    passes = [line for line in in_passes if (line.callee or line.innermost) and not is_a_wait(line)]
     others = [line for line in in_passes if line not in passes] + evidence.lines_in("")
     others = [line for line in others if not waits_for_the_device(line)]
     loops = {(line.file, line.function) for line in evidence.lines if _is_in_the_loop(line)}

@@ -75,8 +75,7 @@ class Evidence:
         self.load = Load()
         for each in job:
             self.load = self.load.plus((each.samples and each.samples.load) or Load())
-        self.loaders = [loader for each in job for loader in each.loaders]
-        busiest = max(map(self.workers_share, self.loaders), default=0.0)
+        busiest = max(map(self.workers_share, self.loaders_in("data")), default=0.0)
         self.loader_floor = min(1.0, _HANDING_OVER * busiest)  # the step can be no shorter
         self.crowding, self.gil_wait = self._crowding(), self._gil_wait()
         self.why_none = self._why_none()
@@ -144,13 +143,14 @@ class Evidence:
 
     def _gil_wait(self) -> float:
         """Three signs must agree. The program was blocked in no call that waits, another Python
-        thread computed, and the GIL was held for longer than the program itself ran."""
+        thread computed, and the GIL was held for longer than the program itself ran Python code."""
         load = self.load
         if not (load.seconds and self.has_lines):
             return 0.0
-        waits = sum(e.seconds if _is_a_wait(e) else e.sync for e in self.lines)
+        waits = sum(e.seconds if is_a_wait(e) else e.sync for e in self.lines)
         blocked = 1 - (load.ran + load.waited) / load.seconds - waits
-        held = self.sampled.gil_held - load.ran / load.seconds
+        in_python = sum(line.seconds for line in self.lines if not (line.callee or line.innermost))
+        held = self.sampled.gil_held - min(in_python, load.ran / load.seconds)
         share = min(blocked, load.rival / load.seconds, held)
         return share if share >= _LEAST_GIL_WAIT else 0.0
 
@@ -193,6 +193,10 @@ class Evidence:
             return "data"
         return "checkpoint" if "checkpoint" in names else "passes" if names & _PASSES else ""
 
+    def loaders_in(self, subject: str) -> list[Loader]:
+        loaders = (loader for each in self.analysis.job for loader in each.loaders)
+        return [each for each in loaders if each.made and self.subject_of(each.path) == subject]
+
     def lines_in(self, subject: str) -> list[SeenAt]:
         return [e for e in self.lines if not e.activity and self.subject_of(e.path) == subject]
 
@@ -218,7 +222,7 @@ class Evidence:
         return max(0.0, sum(shares.own[path] for path in paths) - others), largest
 
 
-def _is_a_wait(line: SeenAt) -> bool:
+def is_a_wait(line: SeenAt) -> bool:
     return (line.innermost or line.callee).rpartition(".")[2] in _WAITS
 
 

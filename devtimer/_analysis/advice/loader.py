@@ -37,7 +37,9 @@ class LoaderWait:
         """The share of the awaited batches' time."""
         loader = self.loader
         seconds = loader.awaited_computing if loader.workers else loader.computing
-        return min(1.0, seconds / self._awaited) if self._awaited else 1.0
+        share = seconds / self._awaited if self._awaited else 1.0
+        with_its_threads = loader.process / (loader.seconds or 1.0)
+        return min(1.0, max(share, with_its_threads if with_its_threads > 2 * _NOTABLE else 0.0))
 
     @property
     def share_without_a_core(self) -> float:
@@ -46,7 +48,9 @@ class LoaderWait:
         return is_notable * self._share * self._no_core * self._awaited / self._seconds
 
     def lines(self) -> list[CodeLine]:
-        """The workers'. Their shares divide the wait, as far as slow batches caused it."""
+        """The workers', if slow batches caused much of the wait. Their shares divide that part."""
+        if self._awaited <= _NOTABLE * self._seconds:
+            return []
         sampled = sum(each.seconds for each in self.loader.lines) or 1.0
         scale = self._share * self._awaited / self._seconds / sampled
         return top_lines(replace(each, seconds=each.seconds * scale) for each in self.loader.lines)
@@ -54,9 +58,10 @@ class LoaderWait:
     def facts(self, lines: list[CodeLine]) -> Iterator[str]:
         workers, restarting = self.loader.workers, self._restarting / self._seconds
         if restarting > _NOTABLE:
+            subject = "Getting under way" if self.loader.is_persistent else "Restarting the workers"
             yield (
-                f"Restarting the workers takes {duration(self._restarting / self.loader.restarts)} "
-                f"in each epoch, which is {restarting:.0%} of that."
+                f"{subject} takes {duration(self._restarting / self.loader.restarts)} in each "
+                f"epoch, which is {restarting:.0%} of that."
             )
         if self._awaited > _NOTABLE * self._seconds:
             maker = {0: "With no workers, the program", 1: "The only worker"}.get(workers)
@@ -73,21 +78,32 @@ class LoaderWait:
             if lines:
                 yield f"The awaited batches spend most at {in_words(lines)}."
         elif restarting <= _NOTABLE:
-            yield "Making the batches explains little of that. The rest goes to handing them over."
+            yield "Making the batches explains little of that."
+            if lines:
+                yield f"The program spends it most at {in_words(lines)}."
 
     def remedy(self, gain: float) -> str:
         remedies = []
         if self._restarting > _NOTABLE * self._seconds:
-            remedies.append("Pass persistent_workers=True, and keep one loader for all epochs.")
+            remedies.append(
+                "Make the data set quicker to start, or its epochs longer."
+                if self.loader.is_persistent
+                else "Pass persistent_workers=True, and keep one loader for all epochs."
+            )
         if self._awaited > _NOTABLE * self._seconds:
             remedies.append(self._about_more_workers(gain))
-        return " ".join(remedies) or "Put a batch in fewer tensors, or use larger batches."
+        return " ".join(remedies) or "Look at the sampler, and at how many tensors a batch has."
 
     def _about_more_workers(self, gain: float) -> str:
         """A *pace* is the time from one batch to the next."""
         loader, evidence, load = self.loader, self._evidence, self._evidence.load
         if not (load.seconds and evidence.step and evidence.steps and loader.taken):
             return "More workers may help, if there are free cores."
+        if loader.workers and evidence.workers_share(loader) < _NOTABLE:
+            return (
+                "The workers are mostly idle, so the waits are for rare slow batches or for each "
+                "epoch's first. Raise prefetch_factor, or make the epochs longer."
+            )
         pace = evidence.step * evidence.steps / loader.taken
         wanted_pace = pace * (1 - gain)
         # The processor time for each batch, of making it and of all else that the program does.
@@ -119,15 +135,13 @@ class LoaderWait:
         return max(0.0, load.cores - load.machine / load.seconds) / ranks
 
 
-def longest_wait(loaders: list[Loader], evidence: Evidence, share: float) -> LoaderWait | None:
-    waits = [LoaderWait(each, evidence, share) for each in loaders if each.made]
+def longest_wait(evidence: Evidence, subject: str, share: float) -> LoaderWait | None:
+    waits = [LoaderWait(each, evidence, share) for each in evidence.loaders_in(subject)]
     return max(waits, key=lambda wait: wait.explained, default=None)
 
 
 def wait_in_training(evidence: Evidence) -> LoaderWait | None:
-    """A program that only infers has no loader with gradients."""
-    loaders = [each for each in evidence.loaders if each.has_gradients] or evidence.loaders
-    return longest_wait(loaders, evidence, evidence.cost_of("data")[0])
+    return longest_wait(evidence, "data", evidence.cost_of("data")[0])
 
 
 def loaders(evidence: Evidence) -> Iterator[Cost]:
@@ -142,7 +156,7 @@ def loaders(evidence: Evidence) -> Iterator[Cost]:
         remedy = "Make the batches ahead, in other processes, or make each cheaper."
         yield Cost("loader", share, gain, f"{facts}{mostly_at(lines)}.", remedy, path, lines)
         return
-    lines = wait.lines() if wait.loader.workers else lines
+    lines = wait.lines() or lines
     facts = " ".join([f"{facts}.", *wait.facts(lines)])
     yield Cost("loader", share, gain, facts, wait.remedy(gain), path, lines)
     if (busy := evidence.workers_share(wait.loader)) and not evidence.is_worthwhile(gain):

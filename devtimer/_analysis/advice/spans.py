@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from ..._records import NO_SPAN, where
-from ..._text import duration
-from ..code_lines import code_lines
+from ..._records import where
 from ..samples import IN_COLLECTIVE
 from . import loader
 from .evidence import Cost, Evidence, mostly_at, top_lines, waits_for_the_device
@@ -33,8 +30,7 @@ def evaluations(evidence: Evidence) -> Iterator[Cost]:
     facts = f"Evaluation takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
     remedy = "Evaluate less often, or on fewer samples."
     fetching = evidence.analysis.shares.with_children.get(f"{path}/data", 0.0)
-    loaders = [each for each in evidence.loaders if not each.has_gradients]
-    wait = loader.longest_wait(loaders, evidence, fetching)
+    wait = loader.longest_wait(evidence, "eval", fetching)
     if wait and fetching > _LOADER_IN_EVALUATION * share:
         lines = wait.lines() or lines
         facts = " ".join(
@@ -44,21 +40,11 @@ def evaluations(evidence: Evidence) -> Iterator[Cost]:
 
 
 def peers(evidence: Evidence) -> Iterator[Cost]:
+    """A straggler explains the wait better, and has a rule of its own."""
     analysis = evidence.analysis
-    share, path = evidence.cost_of("peers")
-    late = next((each for each in analysis.ranks.stragglers if evidence.step), None)
-    if late:
-        parts = [each.samples for each in analysis.job if each.rank == late.rank and each.samples]
-        seen = [line for each in parts for line in each.lines if line.path == late.path]
-        lines = code_lines(seen, sum(each.host_seconds for each in parts))
-        facts = (
-            f"The other ranks wait for rank {late.rank}, which spends {duration(late.excess)} a "
-            f"step longer {where(late.path)}{mostly_at(lines)}."
-        )
-        remedy = "Give the ranks equal work there, or look at that rank's machine."
-        gain, path = late.excess / evidence.step, None if late.path in NO_SPAN else late.path
-        yield Cost("peers", gain, gain, facts, remedy, path, lines)
+    if analysis.ranks.stragglers:
         return
+    share, path = evidence.cost_of("peers")
     seen = [line for line in evidence.lines if line.activity == IN_COLLECTIVE]
     unmarked = [line for line in seen if evidence.subject_of(line.path) != "peers"]
     share += sum(line.seconds - line.busy for line in unmarked)
@@ -72,20 +58,6 @@ def peers(evidence: Evidence) -> Iterator[Cost]:
         facts += f" Uneven work {where(imbalance.path)} causes {imbalance.share:.0%}."
         remedy = "Give the ranks like work in each step, as by grouping samples of one length."
     yield Cost("peers", share, share, facts, remedy, path, lines)
-
-
-def without_the_stragglers_excess(costs: list[Cost], evidence: Evidence) -> list[Cost]:
-    """What makes one rank slow also shows in the mean of all ranks, where it looks smaller."""
-    late = next((cost for cost in costs if cost.kind == "peers"), None)
-    if late is None or not evidence.analysis.ranks.stragglers:
-        return costs
-    left, ranked = late.gain / len(evidence.analysis.job), []
-    for cost in sorted(costs, key=lambda cost: -cost.gain):
-        is_there = cost.path == late.path and cost.kind not in ("peers", "startup", "cores")
-        taken = min(left, cost.gain) * is_there
-        ranked.append(replace(cost, share=cost.share - taken, gain=cost.gain - taken))
-        left -= taken
-    return ranked
 
 
 def device(evidence: Evidence) -> Iterator[Cost]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
@@ -18,9 +19,14 @@ from .private import loader_workers
 def add_hooks(patches: Patches, log: PhaseLog) -> None:
     def begin_start(at: float, args: Any, kwargs: Any) -> End | None:
         loader = args[1] if args[1:] else kwargs["loader"]
-        name, has_gradients, is_iterable = _about(loader.dataset)
-        kind = Loader(name, loader.num_workers, has_gradients, is_iterable)
-        return log.loaders().begin_start(args[0], kind)
+        kind = _kind_of(loader.dataset, loader.num_workers, loader.persistent_workers)
+        return log.loaders().begin_start(args[0], id(loader.dataset), kind)
+
+    def note_process(at: float, args: Any, kwargs: Any) -> None:
+        log.loaders().note_process(args[0])
+
+    def begin_epoch(at: float, args: Any, kwargs: Any) -> End | None:
+        return None if kwargs.get("first_iter") else log.loaders().begin_epoch(args[0])
 
     def begin_wait(at: float, args: Any, kwargs: Any) -> End | None:
         return log.loaders().begin_wait(args[0], lambda: bool(args[0]._shutdown))
@@ -28,15 +34,18 @@ def add_hooks(patches: Patches, log: PhaseLog) -> None:
     def begin_batch(at: float, args: Any, kwargs: Any) -> End | None:
         if (worker := loader_workers._worker_info) is not None:
             return log.loaders().begin_in_worker(worker.id)
-        return log.loaders().begin_in_process(*_about(args[0].dataset))
+        dataset = args[0].dataset
+        return log.loaders().begin_in_process(id(dataset), partial(_kind_of, dataset, 0, False))
 
     iterator, fetchers = dataloader._MultiProcessingDataLoaderIter, torch.utils.data._utils.fetch
     patches.replace(iterator, "__init__", partial(as_wait, begin_start))
+    patches.replace(BaseProcess, "start", partial(as_wait, note_process))
+    patches.replace(iterator, "_reset", partial(as_wait, begin_epoch))
     patches.replace(iterator, "_next_data", partial(as_wait, begin_wait))
     for fetcher in fetchers._MapDatasetFetcher, fetchers._IterableDatasetFetcher:
         patches.replace(fetcher, "fetch", partial(as_wait, begin_batch))  # it collates too
 
 
-def _about(dataset: object) -> tuple[str, bool, bool]:
-    kind = type(dataset)
-    return kind.__name__, torch.is_grad_enabled(), IterableDataset in kind.__mro__
+def _kind_of(dataset: object, workers: int, is_persistent: bool) -> Loader:
+    cls = type(dataset)
+    return Loader(cls.__name__, workers, IterableDataset in cls.__mro__, bool(is_persistent))
