@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from . import backends as backends
+    from . import frameworks as frameworks
     from . import ops as ops
     from . import testing as testing
     from ._analysis.advice import Advice
@@ -89,7 +90,7 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        if name in ("backends", "ops", "testing"):
+        if name in ("backends", "frameworks", "ops", "testing"):
             return import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'devtimer' has no attribute {name!r}")

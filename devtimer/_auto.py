@@ -9,11 +9,11 @@ from types import NoneType
 from typing import Any
 
 from ._api import configure
-from ._frameworks.known import FRAMEWORKS
+from ._frameworks.known import load_all
 from ._frameworks.protocol import Framework
 from ._patches import Patches
 from ._process.state import state
-from ._spans import phases
+from ._spans import hooking, phases
 from ._spans.overhead import aside
 
 
@@ -33,15 +33,17 @@ class _SharedHooks:
         self._users += 1
         if self._users > 1:
             return
-        for framework in FRAMEWORKS:
-            self._patches.after_import(framework.module, functools.partial(self._add, framework))
+        for framework in load_all():
+            patches = Patches()  # several may wait for one module
+            self._patches.on_undo(patches.undo)
+            patches.after_import(framework.module, functools.partial(self._add, framework, patches))
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", NoneType)():
             shell.events.register("post_run_cell", _end_cell)
             self._patches.on_undo(lambda: shell.events.unregister("post_run_cell", _end_cell))
 
-    def _add(self, framework: Framework, module: object) -> None:
+    def _add(self, framework: Framework, patches: Patches, module: object) -> None:
         state.start_the_log()
-        aside(lambda: framework.add_hooks(self._patches, phases))
+        aside(lambda: framework.add_hooks(patches, hooking))
         state.log.has_phases = True
 
     def remove_user(self) -> None:
@@ -66,7 +68,7 @@ class Auto:
             configure(monitor=True)
 
     def remove(self) -> None:
-        """Put torch and the settings back as they were. What has been measured stays."""
+        """Put the frameworks and the settings back as they were. What has been measured stays."""
         if not self._is_on:
             return
         self._is_on = False
@@ -86,7 +88,7 @@ class Auto:
 
 
 def auto(*, monitor: bool = True) -> Auto:
-    """Find the steps and phases of the torch code that runs from now on, as `devtimer run` does.
+    """Find the steps and phases of the code that runs from now on, as `devtimer run` does.
 
     It also turns the monitor on, unless `monitor` is false. It returns a handle that undoes both.
     """

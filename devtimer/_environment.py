@@ -11,6 +11,7 @@ import sys
 from ._version import __version__
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_FIRST_ARGUMENT = next(iter(getattr(sys, "argv", ())), "")  # programs may change the list
 _FRAMEWORKS = ("numpy", "torch", "jax", "cupy", "dpnp", "triton")
 
 
@@ -40,6 +41,14 @@ def environment() -> dict[str, str]:
     with contextlib.suppress(AttributeError, OSError):  # Windows has no load average
         facts["load"] = f"{os.getloadavg()[0]:.2f}"
     return facts
+
+
+def script_name() -> str:
+    """Without its folder, and without any argument, which may be a secret."""
+    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
+    if module and module != "__main__":
+        return str(module).removesuffix(".__main__")
+    return os.path.basename(_FIRST_ARGUMENT)
 
 
 def benchmark_environment() -> dict[str, str]:

@@ -7,12 +7,15 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import PathFinder
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _auto
 from ._patches import Patches
 from ._process.state import state
 from ._settings import JOB_GATE_VARIABLE
+
+if TYPE_CHECKING:
+    from ._spool import Instructions
 
 
 def join(modules_before: set[str], first_folders: list[str]) -> None:
@@ -24,11 +27,24 @@ def join(modules_before: set[str], first_folders: list[str]) -> None:
         spool.pass_on_ancestry()
         _in_forked_workers(_start_writer)
         state.lifecycle.start()
+        _follow(spool.instructions)
     if os.environ.get(JOB_GATE_VARIABLE):
         _in_forked_workers(_take_turns)
         _take_turns()
     _give_way_to_the_programs_modules(sys.modules.keys() - modules_before, first_folders)
     state.recorder.start_over()  # the run begins here, after devtimer's own start
+
+
+def _follow(instructions: Instructions) -> None:
+    if instructions.trackers:
+        from ._trackers import log_to
+
+        for name in instructions.trackers:
+            log_to(name)
+    if instructions.steps or instructions.spans:
+        from ._named import wrap_named
+
+        wrap_named(instructions.steps, instructions.spans)
 
 
 def _in_forked_workers(action: Callable[[], None]) -> None:

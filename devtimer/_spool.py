@@ -13,6 +13,7 @@ import os
 import pickle
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,9 @@ class Instructions(NamedTuple):
     folder: str
     shared_folder: str  # for processes on other machines, which make it if they need it
     has_phases: bool
+    steps: Sequence[str] = ()  # these are what --step, --span and --log were given
+    spans: Sequence[str] = ()
+    trackers: Sequence[str] = ()
 
 
 @dataclass

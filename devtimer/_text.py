@@ -72,3 +72,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
     near = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def near_misses(name: str, choices: Iterable[str]) -> str:
+    """The same for a few dotted names, which may also match in their last part alone."""
+    import difflib
+
+    choices, last = list(choices), name.rpartition(".")[2]
+    near = [each for each in choices if each.rpartition(".")[2] == last]
+    near = [*dict.fromkeys(near + difflib.get_close_matches(name, choices, cutoff=0.5))][:3]
+    return f" Did you mean {' or '.join(near)}?" if near else ""

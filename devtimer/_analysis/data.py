@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .._records import TraceEntry
 from .._statistics import Added, Amount, Count, Seconds, Statistics, Unsaved, merged
-from .samples import Loader, Samples
+from .samples import Loader, Recompile, Samples
 from .stalls import Stall
 from .steps import Steps
 
@@ -94,6 +94,11 @@ class Process:
     job_status: Added[int] = 0  # that of the command above it, which is negative for a signal
     saved_by: Added[str] = ""  # the machine and the process that wrote the file
     loaders: Added[list[Loader]] = field(default_factory=list)
+    recompiles: Added[list[Recompile]] = field(default_factory=list)
+    evened_steps: Added[Count] = 0  # those that were seen to finish only together with others
+    generated: Added[Amount] = 0  # tokens
+    # For each function that --step or --span named, why it is not timed, or else nothing.
+    named: Added[dict[str, str]] = field(default_factory=dict)
 
     @property
     def has_figures(self) -> bool:

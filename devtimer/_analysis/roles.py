@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from .._records import POLLED
 from .._roles import PEERS, means_peers
 from .data import Process, names_of
 from .paths import in_tree_order, names_in, parents
@@ -12,7 +13,7 @@ Roles = Mapping[str, str | None]
 
 _PHASES = {
     *("data", "forward", "backward", "peers", "optimizer"),
-    *("eval", "inference", "checkpoint", "replay"),
+    *("eval", "inference", "checkpoint", "replay", "prefill", "decode"),
 }
 
 
@@ -33,7 +34,8 @@ def has_own_spans(processes: list[Process]) -> bool:
     return any(
         not process.automatic or not _PHASES.issuperset(path.split("/"))
         for process in processes
-        for path, _ in process.rows
+        for path, device in process.rows
+        if device != POLLED
     )
 
 

@@ -11,6 +11,7 @@ from .._statistics import Added, Amount, Count, Seconds
 # What a line may be doing, other than the program's own work.
 COLLECTING, COMPILING, IMPORTING = "collecting", "compiling", "importing"
 IN_COLLECTIVE, IN_DEVTIMER = "collective", "devtimer"
+BESIDE_STEPS = "(beside the steps)"  # stands for a path, for all the time in no step
 START_UP = "(start-up)"  # stands for a path, for the time up to the end of the first step
 
 
@@ -105,6 +106,22 @@ class Samples:
     load: Added[Load | None] = None
     rival_lines: Added[list[SeenAt]] = field(default_factory=list)  # of the load's `rival`
     lines_beside_steps: Added[list[SeenAt]] = field(default_factory=list)  # if it has steps
+    # For each of the host's paths, the functions that a polled device ran meanwhile.
+    on_device: Added[dict[str, dict[str, Seconds]]] = field(default_factory=dict)
+    called_in_loops: Added[dict[str, Seconds]] = field(default_factory=dict)  # before any step
+
+
+@dataclass
+class Recompile:
+    """Those of one function, as called from one line."""
+
+    function: str
+    file: str
+    line: int
+    caller: str
+    count: Count
+    seconds: Seconds
+    change: str  # what had changed before the last, in words, if that is known
 
 
 @dataclass

@@ -18,7 +18,7 @@ from msgspec import UNSET, Meta, Struct, defstruct, structs
 from .. import _files
 from .._statistics import LAST_BUCKET, ZERO_BUCKET, Statistics
 from .data import Clock, Memory, Process, Run
-from .samples import Load, Loader, Samples, Seen, SeenAt
+from .samples import Load, Loader, Recompile, Samples, Seen, SeenAt
 from .stalls import Frame, Stall, Worker
 from .steps import Column, SlowStep, Steps
 
@@ -142,7 +142,21 @@ _KEY = (("path", Annotated[str, Meta(min_length=1)]), ("device", str))
 _Row: Any = _declare(Statistics, _row, *_KEY, *_HISTOGRAM)
 _TYPES["Rows"] = list[_Row]
 _declare(Statistics, _statistics, *_HISTOGRAM)
-_PLAIN = (Clock, Memory, Run, Seen, SeenAt, Load, Samples, Loader, Frame, Worker, Stall, SlowStep)
+_PLAIN = (
+    Clock,
+    Memory,
+    Run,
+    Recompile,
+    Seen,
+    SeenAt,
+    Load,
+    Samples,
+    Loader,
+    Frame,
+    Worker,
+    Stall,
+    SlowStep,
+)
 for _class in _PLAIN:
     _declare(_class)
 _declare(Steps, _steps)

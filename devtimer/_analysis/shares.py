@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .._records import NO_SPAN, OUTSIDE, UNTIMED
-from .._roles import PEERS
+from .._roles import FETCH, PEERS
 from .data import Process
 from .paths import in_tree_order, parents, under_anchors
 from .roles import Roles
@@ -69,6 +69,7 @@ def shares_of(
         steps = process.history
         assert steps is not None
         costs = _costs(steps, Sampled([process]), roles)
+        _give_to_polled_functions(costs, process, roles)
         # Under a budget, the costs add up to the steps' time only within the sample's error.
         scale = sum(steps.seconds) / whole / (sum(costs.values()) or 1.0)
         for path, cost in costs.items():
@@ -144,6 +145,20 @@ def _costs(steps: Steps, sampled: Sampled, roles: Roles) -> dict[str, float]:
             for path, each in part.items():
                 costs[path] = max(0.0, costs.get(path, 0.0) + scale * each)
     return costs
+
+
+def _give_to_polled_functions(costs: dict[str, float], process: Process, roles: Roles) -> None:
+    """They take the time in no span, or in a fetch, for which the device was seen to run them."""
+    samples, sampled = process.samples, Sampled([process])
+    if samples is None or sampled.host_never_waits or not sampled.has_enough:
+        return
+    for path, by_function in samples.on_device.items():
+        seen, cost = samples.by_path.get(path), costs.get(path, 0.0)
+        if seen and seen.seconds and (path == OUTSIDE or roles.get(path) == FETCH):
+            for function, seconds in by_function.items():
+                moved = min(costs.get(path, 0.0), cost * seconds / seen.seconds)
+                costs[function] = costs.get(function, 0.0) + moved
+                costs[path] = costs.get(path, 0.0) - moved
 
 
 def _add_own_seconds(process: Process, own: dict[str, float], usual: dict[str, float]) -> bool:

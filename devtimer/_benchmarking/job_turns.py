@@ -67,7 +67,7 @@ class JobTurns:
         if step >= self._until or (step != self._reported and time.monotonic() > self._report_by):
             self._reported = step
             # Or the device would work on during the other side's turn.
-            state.guard.call(lambda: state.devices.settle(host.PATIENCE))
+            state.recorder.wait_for_devices(host.PATIENCE)
             order = self._tell(step=step, pid=self._pid)
             if order["do"] == "run":
                 self._until, self._report_by = order["until"], time.monotonic() + _SIGN_OF_LIFE

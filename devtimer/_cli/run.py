@@ -31,7 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--auto",
         action=argparse.BooleanOptionalAction,
         default=True,
-        help="find a torch program's steps and phases; on by default",
+        help="find the steps and phases of torch, JAX, Keras and others; on by default",
     )
     parser.add_argument(
         "--monitor",
@@ -43,6 +43,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
         choices=("report", "exit"),
         default="report",
         help="with exit, a stalled job is saved, reported and ended, with status 113",
+    )
+    for option, effect in ("--step", "end a step after"), ("--span", "time"):
+        parser.add_argument(
+            option,
+            action="append",
+            default=[],
+            metavar="MODULE:FUNCTION",
+            help=f"{effect} each call of this function or Class.method; may be repeated",
+        )
+    parser.add_argument(
+        "--log",
+        action="append",
+        default=[],
+        choices=("tensorboard", "wandb", "mlflow"),
+        help="send the steps' metrics to the run that the program has there",
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -74,7 +89,8 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     variables = {"DEVTIMER_MONITOR": str(int(monitor))}
     if trace:
         variables["DEVTIMER_TRACE"] = str(settings.trace or _TRACE_LENGTH)
-    options = Options(output, trace, arguments.auto, arguments.on_hang == "exit")
+    names = _checked(arguments.step), _checked(arguments.span), sorted({*arguments.log})
+    options = Options(output, trace, arguments.auto, arguments.on_hang == "exit", *names)
     job = SupervisedJob(command, variables, options)
     status = job.wait()
     try:
@@ -87,6 +103,18 @@ def run(arguments: argparse.Namespace) -> NoReturn:
         job.end()
     job.close()
     exit_as(status)
+
+
+def _checked(names: list[str]) -> list[str]:
+    for name in names:
+        module, _, function = name.partition(":")
+        parts = [*module.replace("-", "_").split("."), *function.split(".")]
+        if module.endswith(".py") or not all(f"_{part}".isidentifier() and part for part in parts):
+            raise ValueError(
+                f"{name!r} is not MODULE:FUNCTION; write it as solver:advance, "
+                "package.model:Net.forward or, for the script itself, __main__:advance"
+            )
+    return names
 
 
 def _report(processes: list[Process], is_hung: bool) -> None:

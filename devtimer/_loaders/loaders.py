@@ -15,7 +15,7 @@ from .._settings import Settings
 
 if TYPE_CHECKING:
     from .._analysis.samples import Loader
-    from .._frameworks.protocol import End
+    from .._frameworks.protocol import Stop
     from .board import Board
     from .worker import Worker
 
@@ -65,7 +65,7 @@ class Loaders:
             self._by_dataset[dataset, kind.workers] = sums
         return sums
 
-    def begin_start(self, iterator: object, dataset: int, kind: Loader) -> End | None:
+    def begin_start(self, iterator: object, dataset: int, kind: Loader) -> Stop | None:
         from . import worker  # noqa: F401 (forked workers then need not import it)
         from .board import Board
 
@@ -87,11 +87,11 @@ class Loaders:
         if self._starting.board is not None:
             self._starting.board.give_to(process)
 
-    def begin_epoch(self, iterator: object) -> End | None:
+    def begin_epoch(self, iterator: object) -> Stop | None:
         workers = self._running.get(id(iterator))
         return None if workers is None else self._begin_epoch(workers)
 
-    def _begin_epoch(self, workers: _Workers) -> End:
+    def _begin_epoch(self, workers: _Workers) -> Stop:
         sums, began = self._sums_of(workers.dataset, workers.kind), time.monotonic()
         workers.is_starting = id(sums) in self._has_started
         self._has_started.add(id(sums))
@@ -106,7 +106,7 @@ class Loaders:
         workers = self._running.pop(key)
         _add_the_board(self._sums_of(workers.dataset, workers.kind), workers.board)
 
-    def begin_wait(self, iterator: object, has_stopped: Callable[[], bool]) -> End | None:
+    def begin_wait(self, iterator: object, has_stopped: Callable[[], bool]) -> Stop | None:
         if (workers := self._running.get(id(iterator))) is None:
             return None
         workers.board.note_waiting_since(began := time.monotonic())
@@ -120,7 +120,7 @@ class Loaders:
 
         return end
 
-    def begin_in_worker(self, worker: int) -> End | None:
+    def begin_in_worker(self, worker: int) -> Stop | None:
         if self._worker is None:
             from .board import Board
 
@@ -131,7 +131,7 @@ class Loaders:
             self._worker = Worker(board, worker, samples_lines=self._settings.monitor)
         return self._worker.end_batch if self._worker.begin_batch() else None
 
-    def begin_in_process(self, dataset: int, kind: Callable[[], Loader]) -> End | None:
+    def begin_in_process(self, dataset: int, kind: Callable[[], Loader]) -> Stop | None:
         if not self._settings.enabled:
             return None
         sums = self._by_dataset.get((dataset, 0)) or self._sums_of(dataset, kind())

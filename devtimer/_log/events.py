@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .._records import HOST
 
 if TYPE_CHECKING:
+    from .._analysis.samples import Recompile
     from .._rows.row import Row
 
 NOT_YET = math.inf  # the end of what is still running
@@ -20,6 +21,7 @@ NOT_YET = math.inf  # the end of what is still running
 # The kinds of phase. Each is also the name of its row.
 DATA, FORWARD, BACKWARD, OPTIMIZER = "data", "forward", "backward", "optimizer"
 CHECKPOINT, WAIT, REPLAY = "checkpoint", "peers", "replay"
+PREFILL, DECODE = "prefill", "decode"
 # Only hindsight gives these two.
 EVAL, INFERENCE = "eval", "inference"
 
@@ -110,6 +112,7 @@ class Phase(Interval):
     has_gradients = True
     is_training = True  # the model's mode
     is_resumed = False
+    is_plain = False  # its row is known without hindsight, and other hooks' calls are a part of it
     target: object = HOST  # its device, as the framework names it
     samples: int | None = 0  # in a fetch's batch or a model's input; None if unknown
     shape: tuple[int, ...] = ()  # of a model's input
@@ -133,6 +136,7 @@ class Phase(Interval):
         rest = Phase(at, self.kind, self.source)
         rest.has_gradients, rest.is_training = self.has_gradients, self.is_training
         rest.is_resumed = rest.joins = True
+        rest.is_plain = self.is_plain
         return rest
 
     @property
@@ -166,6 +170,36 @@ class StepEnded(Event):
         self.is_enabled = True
 
 
+class StepOffered(Event):
+    """A framework takes the time since `began` for a step."""
+
+    def __init__(self, at: float, began: float, thread: str, trains: bool) -> None:
+        self.at, self.began, self.thread, self.trains = at, began, thread, trains
+
+
+class QueuedFunction:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.state_size = 0  # how much of its outputs comes back as its inputs
+
+
+class Progress(Protocol):
+    """When a call was last seen unfinished, and first seen finished. Polls fill these in."""
+
+    unready_at: float
+    ready_at: float
+
+
+class Queued(Event):
+    """A call has returned, which its device may not have run yet."""
+
+    def __init__(
+        self, at: float, began: float, thread: str, function: QueuedFunction, progress: Progress
+    ) -> None:
+        self.at, self.began, self.thread = at, began, thread
+        self.function, self.progress = function, progress
+
+
 class LoopChanged(Event):
     """A loop that has been asked for one batch, and not by a `for` statement, is only `PEEKING`."""
 
@@ -193,6 +227,11 @@ class Counted(Event):
 class Compiled(Event):
     def __init__(self, at: float, graphs: int) -> None:
         self.at, self.graphs = at, graphs
+
+
+class Recompiled(Event):
+    def __init__(self, at: float, detail: Recompile, is_sure: bool) -> None:
+        self.at, self.detail, self.is_sure = at, detail, is_sure
 
 
 class MemorySeen(Event):

@@ -75,6 +75,8 @@ class Log:
         self.has_optimizer = False  # the program has made one
         self.compiled_graphs = 0  # as of the last moment that may have ended a step
         self.upkeep_at = -math.inf
+        # For each function that the command named, why it is not timed. None until it is sought.
+        self.named: dict[str, str | None] = {}
         self.at_step_end: Callable[[], None] | None = None  # under the paired gate
         self.device_labels: dict[object, str] = {}  # of the devices that phases have named
         self.start_over()

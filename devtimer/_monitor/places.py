@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import os
 import sysconfig
 import threading
@@ -12,7 +13,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from .._analysis.samples import COMPILING, IMPORTING, IN_COLLECTIVE, IN_DEVTIMER
-from .._frameworks.known import COMPILER_MODULES
+from .._frameworks.known import is_compiler
 from .._frameworks.torch.distributed import is_collective
 from .._origin import all_stacks, can_read_frames
 from .callees import callee_at
@@ -21,6 +22,7 @@ from .callees import callee_at
 _FRAMEWORKS = {
     *("devtimer", "torch", "torchvision", "triton", "cupy", "cupyx", "dpctl", "dpnp", "jax"),
     *("numpy", "transformers", "accelerate", "lightning", "pytorch_lightning", "deepspeed"),
+    *("flax", "optax", "keras", "mpi4py"),
 }
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _LAUNCHERS = os.path.join(sysconfig.get_path("scripts"), "")  # they only call a package's `main`
@@ -33,6 +35,7 @@ _ASIDE = (
 _OWN_WORK = {
     ("devtimer._spans.overhead", "aside"),
     ("devtimer._frameworks.torch.following", "safely"),
+    ("devtimer._spans.hooking", "call"),
 }
 _HOOKS = ("devtimer._frameworks", "devtimer._origin")
 _FORKED_AT = ("multiprocessing.process", "_bootstrap")  # the frames beyond it are the parent's
@@ -72,6 +75,11 @@ def _function(file: str, module: str, qualified_name: str) -> _Function:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def is_own(file: str, module: str) -> bool:
+    return _kind(file, module) == _OWN
+
+
 def _kind(file: str, module: str) -> int:
     if module in ("__main__", "__mp_main__"):
         return _LIBRARY if file.startswith(_LAUNCHERS) else _OWN
@@ -83,7 +91,7 @@ def _kind(file: str, module: str) -> int:
 
 
 def _activity(module: str, function: str) -> str:
-    if module in COMPILER_MODULES:
+    if is_compiler(module):
         return COMPILING
     if function == "_find_and_load" and "importlib" in module:
         return IMPORTING
@@ -134,6 +142,10 @@ def place_of(thread: int) -> Place | None:
         return NOWHERE if is_in_native_exit_hook else _place(stacks.get(thread))
     finally:
         stacks.clear()  # it holds this frame, which holds it
+
+
+def place_of_caller() -> Place | None:
+    return _place(inspect.currentframe())
 
 
 def instructions_besides(thread: int) -> dict[int, object]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from .places import NOWHERE, Place
 from .surroundings import Surroundings
 
 _MOST_PLACES = 2048
-_MOST_LINES, _MOST_RIVAL_LINES = 64, 4  # in a profile
+_MOST_LINES, _MOST_RIVAL_LINES, _MOST_CALLED = 64, 4, 4  # in a profile
 _ENOUGH_VOTES = 8
 _AGREEMENT = 2 / 3
 _WAITING_CALL = re.compile(r"\.(item|cpu|tolist|synchronize)\(\s*\)")
@@ -31,6 +31,8 @@ class Sample(NamedTuple):
     lacked_the_gil: bool = False  # that is why it was late
     was_gil_held: bool = False  # when the monitor woke for it
     surroundings: Surroundings | None = None
+    on_device: str = ""  # the function that a polled device was running
+    called_in_a_loop: str = ""
 
     def while_blocked(self, seconds: float) -> Sample:
         """The next sample, if the driver blocked the monitor from this one until that was due."""
@@ -75,12 +77,18 @@ class SampleSums:
         self.count = self.host_count = 0
         self.squares = self.late = self.late_for_the_gil = self.blind = self.gil_held = 0.0
         self.load = Load()
+        self.on_device: Counter[tuple[str, str]] = Counter()  # by path and function
+        self.called_in_loops: Counter[str] = Counter()
         self.rivals: dict[Place, float] = defaultdict(float)
 
     def add(self, path: str, sample: Sample) -> None:
         seconds = sample.seconds
         self.host_count += 1
         self.gil_held += seconds * sample.was_gil_held
+        if sample.on_device:
+            self.on_device.update({(path, sample.on_device): seconds})
+        if sample.called_in_a_loop:
+            self.called_in_loops.update({sample.called_in_a_loop: seconds})
         if sample.surroundings:
             load, rival = sample.surroundings
             self.load = self.load.plus(load)
@@ -108,6 +116,8 @@ class SampleSums:
         for name in self._SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.load = self.load.plus(other.load)
+        self.on_device.update(other.on_device.copy())
+        self.called_in_loops.update(other.called_in_loops.copy())
         for place, seconds in other.rivals.copy().items():
             self.rivals[place] += seconds
 
@@ -126,6 +136,7 @@ class SampleSums:
 
     def as_samples(self, votes: Votes) -> Samples:
         by_path: dict[str, Seen] = defaultdict(Seen)
+        on_device: dict[str, dict[str, float]] = defaultdict(dict)
         importing = 0.0
         for (path, place), (dry, busy, unwatched) in self.seconds.items():
             importing += unwatched * (place.activity == IMPORTING)
@@ -133,12 +144,16 @@ class SampleSums:
                 waits, collective = votes.waits(place), dry * (place.activity == IN_COLLECTIVE)
                 sync, overlap = busy * (waits is True), busy * (waits is False)
                 by_path[path].add(Seen(dry + busy, dry, sync, overlap, collective))
+        for (path, function), seconds in self.on_device.items():
+            on_device[path][function] = seconds
         return Samples(
             **{name: getattr(self, name) for name in self._SUMS},
             by_path=dict(by_path),
             lines=self.lines(votes, _MOST_LINES),
             waits_elsewhere=self._waits_elsewhere(),
             importing=importing,
+            on_device=dict(on_device),
+            called_in_loops=dict(self.called_in_loops.most_common(_MOST_CALLED)),
             host_seconds=sum(map(sum, self.seconds.values())),
             load=self.load if self.load.seconds else None,
             rival_lines=lines_of_places(self.rivals, _MOST_RIVAL_LINES),

@@ -7,11 +7,12 @@ import threading
 import time
 from time import sleep  # gevent replaces the one in the module
 
-from .._analysis.samples import COLLECTING, Samples
+from .._analysis.samples import BESIDE_STEPS, COLLECTING, Samples
+from .._frameworks.known import running_function
 from .._notices import Notices
 from .._settings import Settings
 from .._threads import start_without_signals
-from . import places
+from . import loops, places
 from .gil import Switching, sharpen_timers
 from .in_steps import SamplesInSteps
 from .probes import LeftAloneError, Probes
@@ -89,6 +90,9 @@ class Monitor:
         total, beside_steps = self._sums.totals()
         samples = total.as_samples(self._votes)
         samples.lines_beside_steps = beside_steps.lines(self._votes, _MOST_LINES_BESIDE_STEPS)
+        for (_, function), seconds in beside_steps.on_device.items():
+            by_function = samples.on_device.setdefault(BESIDE_STEPS, {})
+            by_function[function] = by_function.get(function, 0.0) + seconds
         samples.why_blind = self._why_blind if samples.blind else ""
         samples.guessed_stream = self._probes.guessed_stream
         return samples
@@ -157,6 +161,7 @@ class Monitor:
         at, now, program = time.perf_counter(), time.monotonic(), self._program
         thread = places.working_thread(program.log.stepping_thread, program.main_thread)
         place, running = places.place_of(thread), program.running(thread)
+        called = "" if program.log.step_ends else loops.called_in_a_loop(thread)
         self._thread, late_by, is_dry = thread, now - ticks.due, None
         try:
             is_dry = self._probe(place, at) if place and is_watched else None
@@ -174,6 +179,8 @@ class Monitor:
             lacked_the_gil=is_late and self._probes.delays.was_for_the_gil(late_by),
             was_gil_held=was_gil_held,
             surroundings=surroundings,
+            on_device=running_function() if is_dry is False else "",
+            called_in_a_loop=called,
         )
         self._sums.add(self._last_sample)
         self._switching.note_rivalry(was_gil_held, surroundings.load if surroundings else None)

@@ -10,6 +10,7 @@ from .._clocks import host
 from .._clocks.devices import Devices
 from .._clocks.guard import Guard, interrupted_an_import
 from .._errors import describe, pass_on_if_from_signal_handler
+from .._frameworks.known import are_idle, has_passes
 from .._loaders.loaders import Loaders
 from .._log.events import Paused
 from .._log.log import Log
@@ -124,10 +125,16 @@ class Recorder:
 
     # Waiting for the devices.
 
+    def wait_for_devices(self, patience: float) -> None:
+        deadline = time.perf_counter() + patience
+        self._guard.call(lambda: self._devices.settle(patience))
+        if not are_idle():
+            host.poll_until(are_idle, deadline - time.perf_counter(), self._settings)
+
     def settle(self, patience: float) -> None:
         """Wait, for `patience` seconds at most, for the spans that have ended."""
         deadline = time.perf_counter() + patience
-        self._guard.call(lambda: self._devices.settle(patience))
+        self.wait_for_devices(patience)
         self.read(decide_all=True)
         if self._reader.counts.awaited and not self._guard.this_thread.caller.inside:
             host.poll_until(self._collect_counts, deadline - time.perf_counter(), self._settings)
@@ -182,11 +189,12 @@ class Recorder:
         # What the log still holds back is in no row yet, and so must not be in the run either.
         until = self._reader.read_until if self._log.is_on else time.perf_counter()
         from .._analysis.data import Process
-        from .._environment import environment
+        from .._environment import environment, script_name
         from . import snapshot
 
         self._settings.check_environment()
         process = Process({}, self._job.rank(), environment(), snapshot.clocks_of(self._devices))
+        process.environment["script"] = script_name()
         process.saved_at = time.time()
         process.epoch = process.saved_at - time.perf_counter()
         snapshot.add_steps(process, self._reader, until, self._log.earlier_own_work)
@@ -197,7 +205,9 @@ class Recorder:
         if watchdog := self._monitor.watchdog():
             process.active_at = watchdog.active_at()
         if self._log.has_phases:
-            process.automatic, process.unseen = True, self._reader.phases.unseen()
+            process.automatic = True
+            process.unseen = self._reader.unseen_phases() if has_passes() else []
+        snapshot.add_from_frameworks(process, self._reader, self._log.named)
         process.host_only = self._uses_device is False and not self._devices.lanes
         process.still_running = self._devices.still_running()
         process.dropped = self._subscribers.dropped

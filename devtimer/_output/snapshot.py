@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 
 from .._analysis.data import Clock, Process, Run
 from .._clocks.devices import Devices
 from .._clocks.load import NO_OCCUPANCY
-from .._records import HOST
+from .._records import HOST, POLLED
 from .._rows.table import Table, ancestry
+from .._steps.counts import AUTOMATIC
 from .._steps.reader import Reader
+from .._text import near_misses
 
 
 def add_rows(process: Process, table: Table, between_rows: Callable[[], object]) -> None:
@@ -50,6 +53,22 @@ def add_steps(process: Process, reader: Reader, until: float, earlier_own_work: 
             if each is not series:
                 others[each.source] += each.count
         process.other_steps = dict(others)
+
+
+def add_from_frameworks(process: Process, reader: Reader, named: dict[str, str | None]) -> None:
+    process.recompiles, process.evened_steps = reader.recompiles.copy(), reader.queued.evened_steps
+    process.generated = reader.counts.totals.get(AUTOMATIC + "tokens", 0)
+    for by_function in process.samples.on_device.values() if process.samples else ():
+        for name, seconds in by_function.items():
+            if row := process.rows.get((name, POLLED)):
+                row.estimated += seconds
+    for text, fault in named.copy().items():
+        process.named[text] = _never_imported(text.partition(":")[0]) if fault is None else fault
+
+
+def _never_imported(module: str) -> str:
+    known = [name for name in list(sys.modules) if module.rpartition(".")[2][:3] in name]
+    return f"no module {module} was imported.{near_misses(module, known)}"
 
 
 def clocks_of(devices: Devices) -> list[Clock]:

@@ -12,7 +12,7 @@ from .._errors import pass_on_if_from_signal_handler
 from .._log.events import NOT_YET, Interval, Phase
 from .._log.log import Log
 from .._notices import Notices, log_now
-from .._records import SpanRecord, StepRecord, TraceEntry
+from .._records import OUTSIDE, SpanRecord, StepRecord, TraceEntry
 from .._steps.counts import Counts
 from .._steps.step import Step
 from .._turn import Turn
@@ -171,6 +171,8 @@ def _is_complete(step: Step, following: Step | None) -> bool:
 def step_record(step: Step, counts: Counts) -> StepRecord:
     record = StepRecord(step.number, step.milliseconds())
     record.elapsed, record.timed = step.elapsed, step.is_timed
+    if step.is_finished and step.is_timed and step.has_start:
+        record.outside = step.division.cost.get(OUTSIDE, 0.0)
     record.counts = counts.as_reported(step.counts)
     return record
 

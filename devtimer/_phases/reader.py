@@ -53,6 +53,9 @@ class PhaseReader:
 
     def add(self, phase: Phase) -> None:
         kind = phase.kind
+        if phase.is_plain:
+            self._name_plainly(phase)
+            return
         if self._early is not None:
             if kind in (CHECKPOINT, WAIT) and not self._early:
                 self._name_plainly(phase)
@@ -174,6 +177,10 @@ class PhaseReader:
                 updates.stop_waiting()
             until = min(until, batches.held_since, updates.held_since)
         return until
+
+    @property
+    def expects_training(self) -> bool:
+        return self._has_optimizer or self.evidence.trains
 
     def unseen(self) -> list[str]:
         phases = (

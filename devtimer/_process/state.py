@@ -192,7 +192,9 @@ class State:
             self.log.has_phases,
             self._spool and self._spool.for_a_forked_child(),
         )
+        named = self.log.named
         self._start_recording(origin.began, self.devices.mark_as_inherited(), is_child=True)
+        self.log.named = named
         if has_phases:
             self.log.has_phases = True
             self.start_the_log()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
@@ -10,9 +11,11 @@ from typing import Any
 from .._analysis import overview, throughput
 from .._analysis.code_lines import CodeLine
 from .._analysis.findings import Urgency
+from .._analysis.findings.frameworks import generation_of
 from .._analysis.hangs import Hang
 from .._analysis.summary import Summary
 from .._records import HOST
+from .._text import some
 from . import formats, terminal
 from .sections import View, sections
 
@@ -47,12 +50,22 @@ def terminal_parts(summary: Summary, view: View) -> Iterator[terminal.Part]:
 
 def page(summary: Summary) -> str:
     """The body of a page that loads nothing and runs no script."""
-    parts = ["<h1>devtimer profile</h1>"]
+    parts = ["<h1>devtimer profile</h1>", formats.html(filter(None, [_origin(summary)]))]
     for title, blocks, drawings, style in sections(summary, "html"):
         if content := "\n".join([*drawings, *map(_html, blocks)]):
             heading = f"<h2>{title}</h2>" if title else ""
             parts.append(f'{heading}<div class="{style}">{content}</div>')
     return "\n".join(parts)
+
+
+def _origin(summary: Summary) -> str:
+    scripts, hosts = (
+        some({fact: None for each in summary.job if (fact := each.environment.get(key))}, 3)
+        for key in ("script", "host")
+    )
+    saved_at = max((each.saved_at for each in summary.job), default=0.0)
+    date = saved_at and time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(saved_at))
+    return ", ".join(filter(None, (scripts, hosts and f"on {hosts}", date or "")))
 
 
 def _html(block: formats.Block) -> str:
@@ -82,6 +95,7 @@ def _hang(hang: Hang) -> dict[str, object]:
 
 def _document(summary: Summary) -> dict[str, object]:
     diagnosis, imbalance, run = summary.diagnosis, summary.ranks.imbalance, summary.run
+    generation = generation_of(summary)
     changes, drift = summary.changes_and_drift
     counted, leader = throughput.counted_in(summary.processes), overview.leader(summary.job)
     periods = overview.periods(leader.history, leader.names) if leader and leader.history else []
@@ -99,6 +113,10 @@ def _document(summary: Summary) -> dict[str, object]:
         "slowest": _dicts(summary.slowest),
         "counts": {each.name: each.total for each in counted},
         "rates": {each.name: each.rate for each in counted},
+        "generation": generation and generation._asdict(),
+        "recompiles": [
+            asdict(r) | {"rank": p.rank} for p in summary.processes for r in p.recompiles
+        ],
         "memory": _dicts(throughput.memory_of(summary.processes)),
         "history": _dicts(periods),
         "notes": summary.notes(*Urgency),

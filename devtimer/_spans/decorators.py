@@ -22,9 +22,17 @@ _MADE_BY_CONTEXTLIB: dict[int, Any] = {
 }
 
 
-def decorate(function: F, device: object, name: str | None, options: Options | None) -> F:
+def decorate(
+    function: F,
+    device: object,
+    name: str | None,
+    options: Options | None,
+    timer_class: type[wrappers.Timer] = wrappers.Timer,
+) -> F:
     if isinstance(function, staticmethod | classmethod):
-        return cast(F, type(function)(decorate(function.__func__, device, name, options)))
+        return cast(
+            F, type(function)(decorate(function.__func__, device, name, options, timer_class))
+        )
     _refuse_unfit(function, device)
     if name is None or isinstance(name, CallSite):
         name = name_of(function)
@@ -34,7 +42,7 @@ def decorate(function: F, device: object, name: str | None, options: Options | N
         return cast(
             F, MethodType(timed, function.__self__) if isinstance(function, MethodType) else timed
         )
-    timer = wrappers.Timer(device, name, options)
+    timer = timer_class(device, name, options)
     if isinstance(function, MethodType):  # Python knows how to copy and pickle a bound method
         return cast(F, MethodType(_wrap(function.__func__, timer), function.__self__))
     # A plain function will do if it is about to take the original's name, as a method's does.

@@ -1,4 +1,4 @@
-"""Logging the phases that a framework's hooks see. This module is the framework's `PhaseLog`."""
+"""Logging the phases that a framework's hooks see."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ def begin(phase: Phase, device: object = HOST, thread: ThreadLog | None = None) 
         return False
     if thread is None:
         thread = log.local.thread or log.this_thread()
+        if thread.phase is not None and thread.phase.is_plain:
+            return False
         thread.phase_parent = None
         if state.current.get() is not None and not _find_parent(phase, thread):
             return False

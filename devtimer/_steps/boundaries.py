@@ -2,8 +2,8 @@
 
 The program's calls of `step()` come first, then a loop over `steps(loader)`, then the framework's
 training. A loop over an evaluation's loader, and last a model's inference, end steps only in a
-program that does nothing else. So do the replays of a graph that holds no update. Each of these is
-a *source* of steps.
+program that does nothing else. So do the replays of a graph that holds no update, and other calls
+that a framework offers as steps, such as generations. Each of these is a *source* of steps.
 
 A source that a better one has *overruled* ends no more steps. Its first steps are on trial, so
 that they are never given out if it is overruled soon. Those that it has ended before stay.
@@ -16,10 +16,11 @@ from bisect import bisect_right, insort
 from collections.abc import Hashable
 from operator import attrgetter
 
-from .._log.events import NOT_YET, Loop, LoopChanged, Phase, StepEnded
+from .._log.events import NOT_YET, Loop, LoopChanged, Phase, StepEnded, StepOffered
 
 PROGRAM, LOADER, TRAINING = "program", "loader", "training"
 EVALUATION, INFERENCE, REPLAYS = "evaluation", "inference", "replays"
+CALLS = "calls"
 _TRIAL_STEPS, _TRIAL_SECONDS = 64, 10.0
 _time_of = attrgetter("at")
 
@@ -40,6 +41,7 @@ class Boundaries:
     def __init__(self) -> None:
         self._decided: list[Boundary] = []  # in the order of time
         self._loops: dict[Loop, bool] = {}  # those that end steps, and whether each only peeks
+        self.has_offers = False  # a framework has offered whole steps
         self._peeks = 0  # how many loops in a row were dropped after one batch
         self.start_over()
 
@@ -85,7 +87,7 @@ class Boundaries:
             source = PROGRAM
             # One call with a number may only resume a job, and one outside loops end a warm-up.
             if call.number is None or self._has_numbered:
-                self._overrule(TRAINING, EVALUATION, INFERENCE, REPLAYS)
+                self._overrule(TRAINING, EVALUATION, CALLS, INFERENCE, REPLAYS)
                 if self._loops:
                     self._overrule(LOADER)
             self._has_numbered |= call.number is not None
@@ -124,7 +126,7 @@ class Boundaries:
             if peeks:
                 del self._loops[each]
         self._loops[loop] = is_peek
-        self._overrule(INFERENCE, REPLAYS)
+        self._overrule(CALLS, INFERENCE, REPLAYS)
         if source is LOADER:
             self._overrule(EVALUATION)
         if self._peeks < 2:  # otherwise each step takes its batch from a new iterator
@@ -133,11 +135,22 @@ class Boundaries:
     # The framework.
 
     def offer_start(self, at: float, thread: str, is_training: bool) -> None:
-        source = TRAINING if is_training else INFERENCE
+        self._start(at, thread, TRAINING if is_training else INFERENCE)
+
+    def take_offer(self, offer: StepOffered) -> None:
+        source = TRAINING if offer.trains else CALLS
+        self.has_offers = True
+        self._start(offer.began, offer.thread, source)
+        if source not in self.overruled and not self._has_a_leading_loop():
+            self._offer(Boundary(offer.at, offer.thread, source, None), source)
+
+    def _start(self, at: float, thread: str, source: str) -> None:
         if source not in self._started:
             self._started.add(source)
-            if is_training:
-                self._overrule(EVALUATION, INFERENCE)
+            if source is TRAINING:
+                self._overrule(EVALUATION, CALLS, INFERENCE)
+            elif source is CALLS:
+                self._overrule(INFERENCE, REPLAYS)
             if source not in self.overruled and not self._has_a_leading_loop():
                 self._add_gap(at, thread)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from .._errors import describe, pass_on_if_from_signal_handler
 from .._notices import Notices
-from .._phases.samples import FETCHED, IN_INPUTS, SampleWays
+from .._phases.samples import SampleWays
 from .._text import encodable
 from ..backends._values import Later
 from .step import Step
@@ -18,6 +18,7 @@ T = TypeVar("T")
 MOST_NAMES = 32
 _MOST_AWAITED = 4096
 _SAMPLES = "samples"
+AUTOMATIC = "\0automatic "  # it begins the name of a count that a framework has made
 
 
 def is_amount(value: Any) -> bool:
@@ -70,12 +71,13 @@ class Counts:
         return True
 
     def as_reported(self, by_name: Mapping[str, T]) -> dict[str, T]:
-        """The program's own count of samples comes before those that the phases show."""
-        reported = {k: v for k, v in dict(by_name).items() if k not in (FETCHED, IN_INPUTS)}
-        way = self.samples.way
-        if way is not None and way in by_name and _SAMPLES not in self._names:
-            return {_SAMPLES: by_name[way]} | reported
-        return reported
+        """The program's own counts come before those that the phases show."""
+        by_name = dict(by_name)
+        automatic = {k.removeprefix(AUTOMATIC): v for k, v in by_name.items() if AUTOMATIC in k}
+        if (way := self.samples.way) in by_name and way is not None:
+            automatic.setdefault(_SAMPLES, by_name[way])
+        own = {name: each for name, each in by_name.items() if not name.startswith("\0")}
+        return {k: v for k, v in automatic.items() if k not in self._names} | own
 
     def _complain(self, what: str, detail: str = "") -> None:
         if what not in self._complaints:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from .._log.events import DATA, WAIT, Interval, Phase, SpanInterval
-from .._records import HOST
+from .._log.events import DATA, DECODE, PREFILL, WAIT, Interval, Phase, Queued, SpanInterval
+from .._records import HOST, POLLED
 from .._roles import FETCH, PEERS
 from .._rows.row import Row
 from .._rows.table import Table
 
-_ROLES = {DATA: FETCH, WAIT: PEERS}
+_ROLES = {DATA: FETCH, WAIT: PEERS, PREFILL: PREFILL, DECODE: DECODE}
 _MOST_DATASETS = 64
 
 
@@ -36,7 +36,7 @@ class Filing:
         if row is None:
             row = self._table.find_phase(above, name, phase.device)
             row.role = _ROLES.get(name)
-        if name is WAIT:
+        if name is WAIT and not phase.is_plain:
             phase.joins = row in self._waited_in
             self._waited_in.add(row)
         elif name is DATA:
@@ -49,6 +49,12 @@ class Filing:
         if phase.samples != 0 and phase.source and len(self._fetches) < _MOST_DATASETS:
             key = (phase.source, row.path)
             self._fetches[key] = self._fetches.get(key, 0) + 1
+
+    def count_call(self, call: Queued) -> None:
+        """Only the monitor learns of its time."""
+        root, name = self._table.root, call.function.name
+        row = root.phases.get((name, POLLED)) or self._table.find_phase(root, name, POLLED)
+        row.untimed += 1
 
     def find_real_row(self, span: SpanInterval, provisional: Row) -> None:
         span.row = self._table.real_row(provisional, self._row_around(span.phase))

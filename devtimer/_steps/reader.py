@@ -14,6 +14,7 @@ from typing import Protocol
 from .._log import events
 from .._log.events import NOT_YET, Event, Interval, OwnWork, Phase, SpanInterval
 from .._notices import Notices
+from .._phases.queued import QueuedCalls
 from .._phases.reader import PhaseReader
 from .._rows.table import Table
 from .._settings import Settings
@@ -23,6 +24,7 @@ from .counts import Counts
 from .filing import Filing
 from .history import History
 from .memory import MemoryCurves, Use
+from .recompiles import Recompiles
 from .sampling import Sampling
 from .series import Series
 from .step import Step
@@ -58,6 +60,7 @@ class Reader:
         self._collections, self._listener = collections, listener
         self._boundaries = Boundaries()
         self.phases = PhaseReader(self._boundaries, main_thread)
+        self.queued = QueuedCalls(self._boundaries.take_offer)
         self._filing = Filing(table)
         self._waiting: deque[Event] = deque()
         self._unfiled: list[Interval] = []  # they were still running
@@ -76,6 +79,7 @@ class Reader:
         self.all_series: list[Series] = []
         self.counts, self.memory = Counts(self._notices), MemoryCurves()
         self.fetches: dict[tuple[int, str], int] = {}  # in all steps, by data set and path
+        self.recompiles, self.queued.evened_steps = Recompiles(), 0
         self.sampling = Sampling(self._settings)
         self.stretches = Stretches(now, self._take_finished_step)
         self._memory_seen: Use | None = None
@@ -84,6 +88,9 @@ class Reader:
     def recently(self) -> float:
         """When the last few steps began."""
         return self._recent_ends[0]
+
+    def unseen_phases(self) -> list[str]:
+        return [] if self._boundaries.has_offers else self.phases.unseen()
 
     def start_over(self, now: float, keep_numbers: bool) -> None:
         """Forget all that has been read, but not what the program is in the middle of."""
@@ -100,12 +107,14 @@ class Reader:
                 phases.add(event)
             elif type(event) is SpanInterval or not self._take_if_about_steps(event):
                 waiting.append(event)
-        if decide_all or len(waiting) > _MOST_WAITING:
+        is_overfull = len(waiting) > _MOST_WAITING
+        calls_until = self.queued.decided_until(now, decide_all or is_overfull)
+        if decide_all or is_overfull:
             phases.decide_all()
             boundaries.decide_all()
             until = math.inf
         else:
-            until = min(phases.decided_until(now), boundaries.decided_until(now))
+            until = min(calls_until, phases.decided_until(now), boundaries.decided_until(now))
         self._file_those_ended()
         for boundary in boundaries.take_before(until):
             self._take_events_before(boundary.at)
@@ -127,6 +136,13 @@ class Reader:
         elif isinstance(event, events.LoopChanged):
             self.phases.end_of_step(event.loop.thread, event.loop.is_evaluation)
             self._boundaries.take_loop(event)
+        elif isinstance(event, events.StepOffered):
+            if event.trains or not self.phases.expects_training:
+                self.phases.end_of_step(event.thread, False)
+                self._boundaries.take_offer(event)
+        elif isinstance(event, events.Queued):
+            self.queued.add(event)
+            self._filing.count_call(event)
         elif isinstance(event, events.Paused):
             self.phases.decide_all()
             self._boundaries.pause(event.at)
@@ -150,6 +166,11 @@ class Reader:
                 self.counts.add_given(step, event.amounts)
             elif isinstance(event, events.Compiled):
                 step.compiles += event.graphs
+            elif isinstance(event, events.Recompiled):
+                # JAX's own operators are compiled for every shape that a start-up has.
+                if event.detail.change or self.count:
+                    step.compiles += event.is_sure
+                    self.recompiles.add(event)
             elif isinstance(event, events.MemorySeen):
                 self._memory_seen = event.use
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .boundaries import EVALUATION, INFERENCE
+from .boundaries import CALLS, EVALUATION, INFERENCE
 from .history import History
 from .sampling import Sampling
 from .step import Step
@@ -29,7 +29,11 @@ class Series:
 
     @property
     def importance(self) -> tuple[bool, float]:
-        return self.source not in (EVALUATION, INFERENCE), self._last_ended - self._first_ended
+        return self.source not in (
+            EVALUATION,
+            INFERENCE,
+            CALLS,
+        ), self._last_ended - self._first_ended
 
     def add(self, step: Step, sampling: Sampling) -> None:
         """The first step is seldom typical, so the history omits it."""

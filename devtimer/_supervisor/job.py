@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent import futures
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
@@ -38,6 +39,9 @@ class Options:
     trace: str = ""
     has_phases: bool = True
     ends_a_hung_job: bool = False
+    steps: Sequence[str] = ()
+    spans: Sequence[str] = ()
+    trackers: Sequence[str] = ()
 
 
 def _say(words: str) -> None:
@@ -96,7 +100,7 @@ class SupervisedJob:
     def _collect(self) -> None:
         if self._instructions is None:
             return
-        _, folder, shared, _ = self._instructions
+        folder, shared = self._instructions.folder, self._instructions.shared_folder
         with contextlib.suppress(OSError):  # a cleaner of old files may have removed it
             os.mkdir(folder, 0o700)
         gone = self._parts.gone()
@@ -229,7 +233,8 @@ def _make_spool(options: Options) -> _spool.Instructions | None:
         )
         return None
     shared = os.path.join(beside, f".devtimer-run-{secrets.token_hex(8)}")
-    return _spool.Instructions(_processes.machine(), folder, shared, options.has_phases)
+    wishes = options.has_phases, options.steps, options.spans, options.trackers
+    return _spool.Instructions(_processes.machine(), folder, shared, *wishes)
 
 
 def _remove_abandoned_spools(prefix: str) -> None:

@@ -162,6 +162,7 @@ def _sum_of(earlier: Process, later: Process) -> Process:
         clocks=list(clocks.values()),
         counts=dict(counts),
         names=earlier.names | later.names,
+        named=later.named | {name: "" for name, fault in earlier.named.items() if not fault},
         roles=earlier.roles | later.roles,
         run=Run(*map(sum, zip(*runs, strict=True))),
         still_running=earlier.still_running + later.still_running,

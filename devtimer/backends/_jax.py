@@ -9,8 +9,9 @@ import sys
 from typing import Any
 
 from ._caches import flush_size
-from ._contract import Backend
+from ._contract import Backend, MonitorCalls
 from ._cpu import CpuBackend
+from ._jax_queue import queue
 
 _KINDS = {"gpu": "cuda", "rocm": "cuda", "sycl": "xpu", "oneapi": "xpu", "metal": "mps"}
 _our_arrays: set[int] = set()  # the ids of those that the adapters keep for good
@@ -96,7 +97,13 @@ class JaxBackend(Backend):
         self.wait([leaf for leaf in leaves if hasattr(type(leaf), "block_until_ready")])
 
     def prepare_monitor_thread(self) -> bool:
-        return False  # a marker is a computation, and holds the program's arrays
+        return queue.is_followed  # a marker is a computation, and holds the program's arrays
+
+    def quick_monitor_calls(self, stream: Any) -> MonitorCalls | None:
+        def is_done(marker: Any) -> bool:
+            return self.is_done(marker) if isinstance(marker, list) else queue.has_finished(marker)
+
+        return MonitorCalls(queue.newest, is_done, queue.is_idle)
 
     def is_capturing(self, stream: Any) -> bool:
         return not self._is_eager()

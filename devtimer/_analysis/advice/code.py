@@ -76,10 +76,16 @@ def compiler(evidence: Evidence) -> Iterator[Cost]:
     graphs = f", for {count} new graph{'s' * (count > 1)}" if count else ""
     facts = f"{subject} takes {share:.0%} of {evidence.whole}{graphs}, at {in_words(lines)}."
     remedy = (
-        "A new shape or Python value causes a recompile, and TORCH_LOGS=recompiles names it. Pad "
-        "to a few shapes, or pass such values as tensors. If the compiles have stopped, they "
-        "matter less in a longer run."
+        "Pad to a few shapes, and pass changing values as arrays. If the compiles have stopped, "
+        "they matter less in a longer run."
     )
+    known = [each for process in evidence.analysis.job for each in process.recompiles]
+    if (worst := max(known, key=lambda each: each.seconds, default=None)) and worst.change:
+        facts += f" For {worst.function}, {worst.change}."
+    elif count:
+        facts += " In torch, TORCH_LOGS=recompiles names the shape or the value that changed."
+    elif not known:
+        remedy = "None was seen to be a recompile, so try the compiler's cache on disk."
     yield Cost("compile", share, evidence.gain_of(seen), facts, remedy, _path_of(seen), lines)
 
 
@@ -105,6 +111,9 @@ def functions(evidence: Evidence) -> Iterator[Cost]:
         if file and not number:
             facts = f"{function}() takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
         remedy = "Make it quicker, run it less often, or do it ahead in another process."
+        if any(lines[0][:2] == (each.file, each.line) for each in passes) and not _path_of(seen):
+            facts = f"Outside the phases, {in_words(lines)} takes {share:.0%} of {evidence.whole}."
+            remedy = "Look at what the library does there, such as callbacks, metrics and logging."
         yield Cost("code", share, evidence.gain_of(seen), facts, remedy, _path_of(seen), lines)
 
 

@@ -38,7 +38,7 @@ _LEAST_CROWDING, _LEAST_GIL_WAIT = 0.1, 0.15  # of the time; a quiet machine can
 _HANDING_OVER = 1.05  # a worker needs this much more than it takes to make its batches
 _MOST_LINES, _LINES_IN_WORDS = 5, 2
 _WAITS = ("sleep", "wait", "acquire", "select", "poll", "get", "join", "result", "recv", "read")
-_PASSES = {"forward", "backward", "optimizer", "inference", "replay"}
+_PASSES = {"forward", "backward", "optimizer", "inference", "replay", "prefill", "decode"}
 
 
 @dataclass
@@ -141,13 +141,18 @@ class Evidence:
         share = self.load.waited / self.load.seconds if self.load.seconds else 0.0
         return min(1.0, share) if share >= _LEAST_CROWDING else 0.0
 
+    @property
+    def waiting_share(self) -> float:
+        """Of the time in calls that sleep, or wait for anything but the device."""
+        return sum(line.seconds - line.sync for line in self.lines if is_a_wait(line))
+
     def _gil_wait(self) -> float:
         """Three signs must agree. The program was blocked in no call that waits, another Python
         thread computed, and the GIL was held for longer than the program itself ran Python code."""
         load = self.load
         if not (load.seconds and self.has_lines):
             return 0.0
-        waits = sum(e.seconds if is_a_wait(e) else e.sync for e in self.lines)
+        waits = self.waiting_share + sum(line.sync for line in self.lines)
         blocked = 1 - (load.ran + load.waited) / load.seconds - waits
         in_python = sum(line.seconds for line in self.lines if not (line.callee or line.innermost))
         held = self.sampled.gil_held - min(in_python, load.ran / load.seconds)

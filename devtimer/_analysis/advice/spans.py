@@ -70,6 +70,9 @@ def device(evidence: Evidence) -> Iterator[Cost]:
         for line in evidence.lines
         if evidence.subject_of(line.path) != "passes" and not waits_for_the_device(line)
     )
+    if evidence.load.seconds:  # a full queue may hold it up in any call
+        running = evidence.load.ran / evidence.load.seconds + evidence.waiting_share
+        beside_the_device = min(beside_the_device, running)
     dry, others = diagnosis.dry or 0.0, evidence.cost_of("eval")[0] + evidence.cost_of("peers")[0]
     gain = 1 - max(dry + beside_the_device + others, evidence.loader_floor)
     facts = "The device's own work sets the pace"

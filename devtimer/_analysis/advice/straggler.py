@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..._records import NO_SPAN, where
-from ..._text import duration
 from ..analysis import Analysis
 from ..diagnosis import diagnose
 from .evidence import Cost, Evidence
@@ -15,13 +14,15 @@ def instead_of_its_cause(
     costs: list[Cost], evidence: Evidence, costs_of: Callable[[Evidence], list[Cost]]
 ) -> list[Cost]:
     analysis = evidence.analysis
-    if not (analysis.ranks.stragglers and evidence.step):
+    run, ranks = analysis.run, analysis.ranks
+    whole = run.times.length if ranks.is_of_the_run and run else evidence.step
+    if not (ranks.stragglers and whole):
         return costs
-    late = analysis.ranks.stragglers[0]
-    gain, path = late.excess / evidence.step, None if late.path in NO_SPAN else late.path
+    late = ranks.stragglers[0]
+    gain, path = late.excess / whole, None if late.path in NO_SPAN else late.path
     facts = (
         f"The other ranks wait for rank {late.rank}, which spends "
-        f"{duration(late.excess)} a step longer {where(late.path)}."
+        f"{ranks.how_much_longer(late.excess)} {where(late.path)}."
     )
     remedy = "Give the ranks equal work there, or look at that rank's machine."
     alone = Analysis([each for each in analysis.job if each.rank == late.rank])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..analysis import Analysis
-from . import gaps, speed
+from . import frameworks, gaps, speed
 
 
 class Urgency(enum.Enum):
@@ -25,18 +25,23 @@ class Finding(NamedTuple):
 _SOURCES: list[tuple[str, Urgency, Callable[[Analysis], Iterable[str]]]] = [
     ("clock", Urgency.ALARM, gaps.bad_clocks),
     ("standstill", Urgency.ALARM, speed.standing_stalls),
+    ("unmatched name", Urgency.ALARM, frameworks.unmatched_names),
     ("straggler", Urgency.NOTE, speed.stragglers),
     ("imbalance", Urgency.NOTE, speed.imbalance),
     ("drift", Urgency.NOTE, speed.drift),
     ("change", Urgency.NOTE, speed.changes),
     ("stall", Urgency.NOTE, speed.past_stalls),
     ("throughput", Urgency.NOTE, speed.throughput),
+    ("generation", Urgency.NOTE, frameworks.generation),
+    ("recompile", Urgency.NOTE, frameworks.recompiles),
+    ("step hint", Urgency.NOTE, frameworks.step_hint),
     ("memory", Urgency.NOTE, speed.memory),
     ("unseen phase", Urgency.NOTE, gaps.unseen_phases),
     ("slow step", Urgency.DETAIL, speed.slow_steps),
     ("slow first call", Urgency.DETAIL, speed.slow_first_calls),
     ("other steps", Urgency.DETAIL, gaps.other_steps),
     ("budget", Urgency.DETAIL, gaps.estimates),
+    ("polling", Urgency.DETAIL, frameworks.polled),
     ("verdict", Urgency.DETAIL, gaps.doubtful_figures),
     ("recursion", Urgency.DETAIL, gaps.recursion),
     ("missing", Urgency.DETAIL, gaps.missing_spans),

@@ -20,7 +20,7 @@ _LEAST_GROWTH = 0.01  # of the peak of memory
 def stragglers(analysis: Analysis) -> Iterator[str]:
     found = analysis.ranks
     for rank, path, excess in found.stragglers[:_MOST_NAMED]:
-        yield f"Straggler: rank {rank} spends {duration(excess)} a step longer {where(path)}."
+        yield f"Straggler: rank {rank} spends {found.how_much_longer(excess)} {where(path)}."
     if others := sorted({straggler.rank for straggler in found.stragglers[_MOST_NAMED:]}):
         yield f"There are more stragglers, on rank {some(map(str, others))}."
     advice = " Give the span that waits peers=True." if analysis.has_own_spans else ""

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from ..._records import item_by_name
+from ..._records import OUTSIDE, item_by_name
 from ..._roles import PEERS
+from ..._text import duration
 from ..data import Process
 from ..roles import Roles
-from . import meetings, significance
+from . import meetings, significance, without_steps
 from .ranks import Rank, from_histories, from_totals
 
 _LEAST_SHARE, _LEAST_EXCESS = 0.02, 100e-6  # of a step, and in seconds
@@ -44,11 +45,19 @@ class RankComparison:
     imbalance: Imbalance | None = None
     assumed: list[str] = field(default_factory=list)  # paths that seem to wait, though unmarked
     unclear: list[str] = field(default_factory=list)  # of these, some wait and some are slow
+    is_of_the_run: bool = False  # there are no steps, so an excess is that of the whole run
+
+    def how_much_longer(self, excess: float) -> str:
+        return f"{duration(excess)} {'longer in all' if self.is_of_the_run else 'a step longer'}"
 
 
 def compare(processes: list[Process], roles: Roles) -> RankComparison:
     if len({process.rank for process in processes}) < 2:
         return RankComparison()
+    if without_steps.have_only_waits(processes, roles):
+        excess = without_steps.excess_by_rank(processes)
+        late = [Straggler(rank, OUTSIDE, seconds) for rank, seconds in excess.items()]
+        return RankComparison(late, is_of_the_run=True)
     ranks = from_histories(processes) or from_totals(processes)
     if len(ranks) < 2:
         return RankComparison()

@@ -101,7 +101,14 @@ class PhaseCalls:
         if here.optimizer is not None and self._is_in_a_closure(here) and not phase.has_gradients:
             here.finish = self._finish_in_closure
         here.follows_forward = True
-        return self._log.begin(phase, here.device)
+        return self._log.begin(phase, here.device) or self._is_in_anothers_phase(here)
+
+    def _is_in_anothers_phase(self, here: Here) -> bool:
+        """The model's layers then need not each ask again."""
+        running = self._log.running()
+        is_inside = running is not None and running.is_plain
+        here.finish = (lambda here, result: None) if is_inside else None
+        return is_inside
 
     @staticmethod
     def _is_in_a_closure(here: Here) -> bool:

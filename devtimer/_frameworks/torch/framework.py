@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class TorchFramework(Framework):
-    module = "torch"
+    module, has_passes = "torch", True
     compiler_modules = ("torch._dynamo.convert_frame", "torch._inductor.compile_fx")
 
     def add_hooks(self, patches: Patches, log: PhaseLog) -> None:

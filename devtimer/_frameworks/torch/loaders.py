@@ -11,13 +11,13 @@ from torch.utils.data import IterableDataset, dataloader
 
 from ..._analysis.samples import Loader
 from ..._patches import Patches
-from ..protocol import End, PhaseLog
+from ..protocol import PhaseLog, Stop
 from .following import as_wait
 from .private import loader_workers
 
 
 def add_hooks(patches: Patches, log: PhaseLog) -> None:
-    def begin_start(at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_start(at: float, args: Any, kwargs: Any) -> Stop | None:
         loader = args[1] if args[1:] else kwargs["loader"]
         kind = _kind_of(loader.dataset, loader.num_workers, loader.persistent_workers)
         return log.loaders().begin_start(args[0], id(loader.dataset), kind)
@@ -25,13 +25,13 @@ def add_hooks(patches: Patches, log: PhaseLog) -> None:
     def note_process(at: float, args: Any, kwargs: Any) -> None:
         log.loaders().note_process(args[0])
 
-    def begin_epoch(at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_epoch(at: float, args: Any, kwargs: Any) -> Stop | None:
         return None if kwargs.get("first_iter") else log.loaders().begin_epoch(args[0])
 
-    def begin_wait(at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_wait(at: float, args: Any, kwargs: Any) -> Stop | None:
         return log.loaders().begin_wait(args[0], lambda: bool(args[0]._shutdown))
 
-    def begin_batch(at: float, args: Any, kwargs: Any) -> End | None:
+    def begin_batch(at: float, args: Any, kwargs: Any) -> Stop | None:
         if (worker := loader_workers._worker_info) is not None:
             return log.loaders().begin_in_worker(worker.id)
         dataset = args[0].dataset
