@@ -121,6 +121,8 @@ def _place(frame: FrameType | None) -> Place | None:
             below = passed[:]
         passed.append(function)
         frame = frame.f_back
+        if frame is None and best != _OWN and code.co_flags & inspect.CO_GENERATOR:
+            return None  # it has yielded meanwhile, and so has lost its caller
     names = [each.name for each in below if each.name] or [""]
     if not below:
         native = callee_at(last_code, offset)

@@ -113,7 +113,7 @@ class Probes:
         self._streams = dict(self._watched(*each) for each in fit)
         if found and not fit:
             raise LeftAloneError(self._refusal(found[0][0]))
-        self.guessed_stream = bool(found) and not lanes
+        self.guessed_stream = not lanes and any(each[0].backend.has_clock for each in found)
         return bool(found)
 
     def _watched(

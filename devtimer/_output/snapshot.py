@@ -67,7 +67,7 @@ def add_from_frameworks(process: Process, reader: Reader, named: dict[str, str |
 
 
 def _never_imported(module: str) -> str:
-    known = [name for name in list(sys.modules) if module.rpartition(".")[2][:3] in name]
+    known = [name for name in list(sys.modules) if "._" not in name]
     return f"no module {module} was imported.{near_misses(module, known)}"
 
 

@@ -54,6 +54,8 @@ class PhaseReader:
     def add(self, phase: Phase) -> None:
         kind = phase.kind
         if phase.is_plain:
+            if kind is not CHECKPOINT and kind is not WAIT:
+                self._last_save = None
             self._name_plainly(phase)
             return
         if self._early is not None:

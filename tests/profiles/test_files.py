@@ -65,6 +65,7 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
         samples |= dict.fromkeys(["late_for_the_gil", "importing", "gil_held"], 0)
         samples |= {"host_count": 0, "host_seconds": 0, "load": None}
         samples |= {"rival_lines": [], "lines_beside_steps": []}
+        samples |= {"on_device": {}, "called_in_loops": {}}
         for line in samples["lines"]:
             line.update(seconds=0, busy=0, path="", activity="", callee="", innermost="")
     assert json.loads(storage.encode(storage.load(sample))) == saved

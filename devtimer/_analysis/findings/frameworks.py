@@ -83,8 +83,8 @@ def polled(analysis: Analysis) -> Iterator[str]:
             yield f"{words} are unknown, for lack of the monitor's polls."
     if evened := max((process.evened_steps for process in analysis.job), default=0):
         yield (
-            f"{evened} steps were seen to finish only together with others, and so each has the "
-            "mean length of its group."
+            f"{evened} steps were seen to finish only together with others, so their "
+            "lengths are estimates."
         )
 
 
