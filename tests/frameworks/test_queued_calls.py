@@ -21,14 +21,14 @@ TRAIN, METRICS, PREDICT = function("train", 1000), function("metrics", 2), funct
 
 def steps_of(calls, read_each=False):
     """Each call is a function, when it returned, and when it was first seen finished."""
-    steps = []
+    steps, until = [], -math.inf
     reader = QueuedCalls(steps.append)
     for called, at, ready_at in calls:
         progress = SimpleNamespace(unready_at=at, ready_at=ready_at)
         reader.add(Queued(at, at, "main", called, progress))
         if read_each:
-            until = reader.decided_until(at, False)
-            assert all(step.at <= until for step in steps[-1:]) or ready_at < math.inf
+            given, promised, until = len(steps), until, min(at, reader.decided_until(at, False))
+            assert all(step.at >= promised for step in steps[given:])
     reader.decided_until(calls[-1][1], True)
     return steps
 
