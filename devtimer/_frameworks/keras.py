@@ -24,7 +24,9 @@ class KerasFramework(Framework):
             return
         hooks = _Hooks(log, keras.tree.flatten)
         patches.replace(keras.Model, "fit", log.around(hooks.begin_fit))
-        patches.replace(keras.Model, "_symbolic_build", log.around(hooks.begin_build))
+        patches.replace(
+            keras.Model, "_symbolic_build", log.as_phase("build")
+        )  # it looks at a batch
         patches.replace(keras.Model, "evaluate", log.as_phase(EVAL))
         for name in "save", "save_weights":
             patches.replace(keras.Model, name, log.as_phase(CHECKPOINT))
@@ -40,7 +42,6 @@ class KerasFramework(Framework):
 class _Hooks:
     def __init__(self, log: PhaseLog, flatten: Any) -> None:
         self._log, self._flatten, self._fits = log, flatten, 0
-        self._is_building = False  # it then looks at a batch, and does not train on it
         self._next = log.around(self._begin_batch)(next)
 
     def begin_fit(self, *args: Any, **kwargs: Any) -> End:
@@ -51,12 +52,8 @@ class _Hooks:
     def _end_fit(self, result: object) -> None:
         self._fits -= 1
 
-    def begin_build(self, *args: Any, **kwargs: Any) -> End:
-        self._is_building = True
-        return lambda result: setattr(self, "_is_building", False)
-
     def _begin_batch(self, *args: Any, batches_in: Any = lambda batch: [batch]) -> End | None:
-        if self._is_building or not (end_phase := self._log.enter(DATA)):
+        if not (end_phase := self._log.enter(DATA)):
             return None
 
         def end(result: Any) -> None:

@@ -44,7 +44,7 @@ def test_keras(backend, calls, tmp_path):
                   callbacks=[saving], verbose=0)
     """
     report = report_of(tmp_path, source, env={"KERAS_BACKEND": backend})
-    assert report["calls"] == calls | {"data": 20, "eval": 2, "checkpoint": 2}
+    assert report["calls"] == calls | {"build": 1, "data": 20, "eval": 2, "checkpoint": 2}
     assert (report["steps"], report["counts"]) == (20, {"samples": 152})
 
 
