@@ -15,7 +15,7 @@ from ._process.state import state
 from ._settings import JOB_GATE_VARIABLE
 
 if TYPE_CHECKING:
-    from ._spool import Instructions
+    from ._spool import Spool
 
 
 def join(modules_before: set[str], first_folders: list[str]) -> None:
@@ -27,7 +27,7 @@ def join(modules_before: set[str], first_folders: list[str]) -> None:
         spool.pass_on_ancestry()
         _in_forked_workers(_start_writer)
         state.lifecycle.start()
-        _follow(spool.instructions)
+        _follow(spool)
     if os.environ.get(JOB_GATE_VARIABLE):
         _in_forked_workers(_take_turns)
         _take_turns()
@@ -35,7 +35,12 @@ def join(modules_before: set[str], first_folders: list[str]) -> None:
     state.recorder.start_over()  # the run begins here, after devtimer's own start
 
 
-def _follow(instructions: Instructions) -> None:
+def _follow(spool: Spool) -> None:
+    instructions = spool.instructions
+    if instructions.captures_kernels and not os.environ.get(JOB_GATE_VARIABLE):
+        from ._capture import Capturer
+
+        Capturer(spool.place_for("trace.json"))
     if instructions.trackers:
         from ._trackers import log_to
 

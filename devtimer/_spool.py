@@ -26,7 +26,7 @@ _ANCESTORS_VARIABLE = "_DEVTIMER_ANCESTORS"
 PART, VERDICTS = ".part", "verdicts.json"
 _DATA_MODULES = (
     *("devtimer._spool", "devtimer._records", "devtimer._statistics", "devtimer._verdict"),
-    *(f"devtimer._analysis.{name}" for name in ("data", "samples", "stalls", "steps")),
+    *(f"devtimer._analysis.{name}" for name in ("data", "kernels", "samples", "stalls", "steps")),
 )
 _STANDARD_NAMES = {("array", "array"), ("array", "_array_reconstructor")}
 
@@ -41,6 +41,7 @@ class Instructions(NamedTuple):
     steps: Sequence[str] = ()  # these are what --step, --span and --log were given
     spans: Sequence[str] = ()
     trackers: Sequence[str] = ()
+    captures_kernels: bool = False
 
 
 @dataclass
@@ -88,6 +89,10 @@ class Spool:
                 os.mkdir(self._folder, 0o700)
         with contextlib.suppress(FileNotFoundError):  # `devtimer run` has ended, or will make it
             _put(self._folder, self._key + PART, pickle.dumps(part))
+
+    def place_for(self, name: str) -> str:
+        """A path of this process's own, from which `devtimer run` can take a file."""
+        return os.path.join(self._folder, f"{self._key}.{name}")
 
     def verdict(self) -> StallVerdict | None:
         try:

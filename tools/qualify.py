@@ -121,6 +121,9 @@ def plan(devices: dict[str, dict]) -> list[Step]:
     if "torch.cuda" in devices:
         steps.append(Step("devtimer run, torch.cuda", ("tools/known_loops.py",), 50))
         steps.append(Step("Monitor's lines, torch.cuda", ("benchmarks/monitor.py", "lines"), 25))
+    for name in [name for name in devices if name in ("torch.cuda", "torch.xpu")]:
+        capture = ("tools/known_kernels.py", name.removeprefix("torch."))
+        steps.append(Step(f"devtimer run --kernels, {name}", capture, 15))
     for case in dict.fromkeys(OVERHEAD[name] for name in devices if name in OVERHEAD):
         names = [name for name in devices if OVERHEAD.get(name) == case]
         overhead = ("benchmarks/overhead.py", "--seconds", "1.5", case)

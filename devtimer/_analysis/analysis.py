@@ -16,6 +16,7 @@ from .roles import has_own_spans, roles_of
 from .sampled import Sampled
 from .samples import Seen
 from .shares import Shares, shares_of
+from .traced import Traced
 
 _MOST = 2 / 3
 _FEWEST_SAMPLES = 10  # in a span, for a `bound`
@@ -30,6 +31,7 @@ class Analysis:
         self.roles, self.sampled = roles_of(processes), Sampled(processes)
         self.has_several_ranks = len({process.rank for process in processes}) > 1
         self.has_own_spans = has_own_spans(processes)
+        self.traced = Traced(processes)
         self.run = runs.run_of(self.job)
 
     def on_rank(self, rank: int) -> str:

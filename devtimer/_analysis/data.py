@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from .._records import TraceEntry
 from .._statistics import Added, Amount, Count, Seconds, Statistics, Unsaved, merged
+from .kernels import Capture, Kernels
 from .samples import Loader, Recompile, Samples
 from .stalls import Stall
 from .steps import Steps
@@ -97,6 +98,9 @@ class Process:
     recompiles: Added[list[Recompile]] = field(default_factory=list)
     evened_steps: Added[Count] = 0  # those that were seen to finish only together with others
     generated: Added[Amount] = 0  # tokens
+    kernels: Added[Kernels | None] = None
+    is_trace: Added[bool] = False  # all of it was read from a trace of torch's profiler
+    capture: Added[Capture | None] = None
     # For each function that --step or --span named, why it is not timed, or else nothing.
     named: Added[dict[str, str]] = field(default_factory=dict)
 

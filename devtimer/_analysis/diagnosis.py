@@ -95,7 +95,7 @@ class _Evidence:
 
     def judge(self) -> tuple[Limit | None, str]:
         """The limit, and the evidence for it in words."""
-        limit, evidence = self._by_the_monitor() or self._by_spans()
+        limit, evidence = self._by_the_trace() or self._by_the_monitor() or self._by_spans()
         waiting = f"{self.peers:.0%} of {self.shares.whole} goes to waiting for"
         if self.peers >= _HALF:
             return "peers", f"{waiting} them"
@@ -104,6 +104,18 @@ class _Evidence:
         if self.peers >= _MUCH:
             return "mixed", f"{waiting} other ranks"
         return limit, evidence
+
+    def _by_the_trace(self) -> tuple[Limit | None, str] | None:
+        traced = self.analysis.traced
+        if not traced.is_all:
+            return None
+        if not traced.device:
+            return None, "the trace has no activity on a device, which may not have been traced"
+        dry, waits = traced.of_steps("dry"), traced.of_steps("sync") > _LITTLE
+        figure = f"dry for {dry:.0%} of the step"
+        if dry / max(1 - self.peers, _HALF) <= _LITTLE:
+            return "device", f"it is {figure}"
+        return "mixed" if waits and dry < _MOST else "host", f"the device is {figure}"
 
     def _by_the_monitor(self) -> tuple[Limit | None, str] | None:
         sampled = self.sampled
@@ -212,6 +224,8 @@ class _Evidence:
     def caveats(self, limit: Limit | None) -> Iterator[str]:
         sampled = self.sampled
         blind, cause = sampled.blind
+        if self.analysis.traced.is_all:
+            return
         if not sampled.was_on:
             if limit is None:
                 yield _SETTING
@@ -268,13 +282,14 @@ def diagnose(analysis: Analysis) -> Diagnosis:
         advice,
         *evidence.caveats(limit),
     ]
-    has_dry = sampled.has_enough
+    has_dry, traced = sampled.has_enough, analysis.traced
+    dry = traced.of_steps("dry") if traced.is_all and traced.device else None
     return Diagnosis(
         limit=limit,
         path=path if path and path not in NO_SPAN else None,
         step=shares.step,
         outside=shares.host_outside,
-        dry=sampled.dry if has_dry else None,
+        dry=sampled.dry if has_dry else dry,
         dry_lines=sampled.lines("dry") if has_dry else [],
         sync_lines=sampled.lines("sync") if has_dry else [],
         dry_error=sampled.error if has_dry else None,

@@ -18,6 +18,7 @@ from msgspec import UNSET, Meta, Struct, defstruct, structs
 from .. import _files
 from .._statistics import LAST_BUCKET, ZERO_BUCKET, Statistics
 from .data import Clock, Memory, Process, Run
+from .kernels import Capture, Costly, Kernels
 from .samples import Load, Loader, Recompile, Samples, Seen, SeenAt
 from .stalls import Frame, Stall, Worker
 from .steps import Column, SlowStep, Steps
@@ -157,7 +158,7 @@ _PLAIN = (
     Stall,
     SlowStep,
 )
-for _class in _PLAIN:
+for _class in *_PLAIN, Costly, Kernels, Capture:
     _declare(_class)
 _declare(Steps, _steps)
 _Process: Any = _declare(Process, _process)

@@ -12,6 +12,8 @@ from .data import Process
 from .roles import roles_of
 from .schema import SAVED_FIELDS, File, little_endian
 from .steps import Steps
+from .traces import is_trace
+from .traces.reading import read_trace
 
 KIND = "profile"
 _HISTORY_VALUES = 12_000_000  # in the windows of all of a file's processes; about 64 MB
@@ -77,6 +79,8 @@ def processes_in(document: _files.Document, origin: _files.PathLike) -> list[Pro
 
 
 def load(path: _files.PathLike) -> list[Process]:
+    if is_trace(path):
+        return [read_trace(path)]
     return processes_in(_files.read(path), path)
 
 

@@ -79,7 +79,8 @@ class Summary(Analysis):
             for process in self.job:
                 steps[process.rank] += process.steps - sum(process.other_steps.values())
             median = duration(lengths.quantiles(0.5)[0])
-            parts.append(f"{max(steps.values())} steps, median {median}")
+            count = max(steps.values())
+            parts.append(f"{count} step{'s' * (count != 1)}, median {median}")
         if self.table and not self.shares.are_costs:
             parts.append(f"shares are of {self.shares.whole}")
         return "; ".join(parts)

@@ -49,6 +49,7 @@ class Medians:
     facts: dict[str, str] = field(default_factory=dict)  # versions, drivers and the like
     broken: dict[str, str] = field(default_factory=dict)  # the cause, for each that has no time
     skipped: dict[str, str] = field(default_factory=dict)  # no fault, unless they used to run
+    operators: dict[str, float] = field(default_factory=dict)  # seconds a step, from a trace
     are_benchmarks: bool = True  # a profile's spans may come and go without any fault
     mean_step: MeanStep | None = None  # of a profile with steps
 

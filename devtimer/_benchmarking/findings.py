@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from .. import _files
+from .._analysis.traced import short_name
 from .._text import duration, some
 from .entries import Conditions, is_partial, merged_facts
 from .intervals import UNKNOWN, LowAndHigh, Outcome
@@ -98,6 +99,7 @@ class Report:
     outputs: dict[str, str] = field(default_factory=dict)  # the last lines of a side that failed
     unit: str | None = None  # of a job's work, such as "samples"
     phases: list[Phase] = field(default_factory=list)
+    operators: list[Phase] = field(default_factory=list)  # those that changed the most
 
     @property
     def compared(self) -> list[GateFinding]:
@@ -157,6 +159,11 @@ class Report:
         shown = [table] if table[1:] else []
         if self.phases:
             shown.append([["phase", "old", "new", "change"], *map(_phase_cells, self.phases)])
+        if self.operators:
+            rows = (
+                _phase_cells(each._replace(path=short_name(each.path))) for each in self.operators
+            )
+            shown.append([["operator, in a step", "old", "new", "change"], *rows])
         closing = [*self.notes, *outputs, *self.problems, self._ending(option_prefix)]
         return [*shown, *self._remarks(), *closing]
 
@@ -180,6 +187,9 @@ class Report:
             "findings": findings,
             "unit": self.unit,
             "phases": [phase._asdict() for phase in self.phases],
+            "operators": [
+                {"name": name, "old": old, "new": new} for name, old, new in self.operators
+            ],
             "problems": self.problems,
             "notes": self.notes,
             "outputs": self.outputs,

@@ -17,6 +17,7 @@ from .entries import Entry, Medians
 from .findings import (
     JOB,
     GateFinding,
+    Phase,
     Report,
     Rules,
     differing_conditions,
@@ -31,6 +32,7 @@ _FALSE_ALARM = 0.025  # for all the entries together
 _PROCESS_BIAS = 1.07  # two processes on a steady machine can differ by this for their whole lives
 _WIDEST_SWING = 2.5  # of a shared machine's speed
 _HEAVIER_TAIL = 1.5
+_LEAST_CHANGE, _MOST_OPERATORS = 0.002, 12  # the first is a share of all the operators' time
 
 
 class SavedRuns:
@@ -72,7 +74,7 @@ def _whole_job(run: Medians, unit: str) -> Medians:
     low, high = (each * seconds / step.median for each in step.interval)
     tenth, ninetieth = (each / run.mean_step.units(unit) for each in step.deciles)
     entry = step._replace(median=seconds, interval=(low, high), deciles=(tenth, ninetieth))
-    return Medians({JOB: entry}, run.facts, are_benchmarks=False)
+    return Medians({JOB: entry}, run.facts, operators=run.operators, are_benchmarks=False)
 
 
 def judge(name: str, before: SavedRuns, now: SavedRuns, threshold: float) -> GateFinding:
@@ -105,7 +107,7 @@ def judge(name: str, before: SavedRuns, now: SavedRuns, threshold: float) -> Gat
 
 
 def report(before: SavedRuns, now: SavedRuns, rules: Rules, findings: list[GateFinding]) -> Report:
-    result = Report("saved", rules, findings)
+    result = Report("saved", rules, findings, operators=_changed_operators(before, now))
     sides = {f.name: (before.entries(f.name), now.entries(f.name)) for f in result.compared}
     if not sides:
         return result
@@ -118,6 +120,18 @@ def report(before: SavedRuns, now: SavedRuns, rules: Rules, findings: list[GateF
         result.notes.append(f"The host's speed changed: a fixed task took {shift:.2f}x as long.")
     result.notes.append(_caveat(len(before.runs), len(now.runs)))
     return result
+
+
+def _changed_operators(*sides: SavedRuns) -> list[Phase]:
+    """They explain a change, and decide nothing."""
+    old, new = ([run.operators for run in side.runs if run.operators] for side in sides)
+    names = {name: None for run in (*old, *new) for name in run} if old and new else {}
+    found = [
+        Phase(n, *(fmean(run.get(n, 0.0) for run in side) for side in (old, new))) for n in names
+    ]
+    least = _LEAST_CHANGE * sum(each.old for each in found)
+    found = [each for each in found if abs(each.new - each.old) > least]
+    return sorted(found, key=lambda each: -abs(each.new - each.old))[:_MOST_OPERATORS]
 
 
 def _caveat(old_runs: int, new_runs: int) -> str:

@@ -1,4 +1,4 @@
-"""Print saved files: profiles, which are merged, benchmarks or operator runs."""
+"""Print saved files: profiles or torch's traces, which are merged, benchmarks or operator runs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .. import _files, _kinds
+    from .. import _kinds
     from .._kinds import profiles
     from .._profile import Profile
     from .._render import plots, terminal
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.plot:
         plots.check(arguments.plot)
     # A large job has a file for each rank, so they are parsed one at a time.
-    documents = ((_files.read(path), path) for path in arguments.files)
+    documents = ((_kinds.read(path), path) for path in arguments.files)
     kind = _kinds.kind_of(*(first := next(documents)))
     content = kind.merge(
         (path, kind.load(document, path)) for document, path in itertools.chain([first], documents)

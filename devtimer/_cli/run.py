@@ -59,6 +59,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
         choices=("tensorboard", "wandb", "mlflow"),
         help="send the steps' metrics to the run that the program has there",
     )
+    parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="profile a few steps with torch's profiler, and report their operators and kernels",
+    )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -91,6 +96,7 @@ def run(arguments: argparse.Namespace) -> NoReturn:
         variables["DEVTIMER_TRACE"] = str(settings.trace or _TRACE_LENGTH)
     names = _checked(arguments.step), _checked(arguments.span), sorted({*arguments.log})
     options = Options(output, trace, arguments.auto, arguments.on_hang == "exit", *names)
+    options.captures_kernels = arguments.kernels
     job = SupervisedJob(command, variables, options)
     status = job.wait()
     try:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from .. import _files
+from .._analysis.traces import is_trace
 from .._files import Document
 from .protocol import FileKind
 
@@ -26,3 +28,8 @@ def kind_of(document: Document, origin: str) -> FileKind[Any]:
         )
     kind: FileKind[Any] = import_module(_MODULES[document["kind"]], __name__).FILE_KIND
     return kind
+
+
+def read(path: str) -> Document:
+    """A trace of torch's profiler counts as a profile, which is read when it is loaded."""
+    return {"kind": "profile"} if is_trace(path) else _files.read(path)

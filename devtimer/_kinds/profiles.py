@@ -12,6 +12,7 @@ from .._analysis.runs import job_among
 from .._analysis.shares import step_time
 from .._analysis.summary import Summary
 from .._analysis.throughput import counted_in
+from .._analysis.traced import Traced
 from .._benchmarking.entries import Entry, MeanStep, Medians, runs_on_the_host
 from .._benchmarking.intervals import LowAndHigh, median_rank
 from .._benchmarking.jobs import BETWEEN_LOOPS
@@ -29,7 +30,9 @@ _HISTOGRAM_ERROR = 1.0075  # a figure can be this far from the middle of its buc
 
 class _Profiles(FileKind[list[Process]]):
     def load(self, document: Document, origin: str) -> list[Process]:
-        return storage.processes_in(document, origin)
+        return (
+            storage.processes_in(document, origin) if "format" in document else storage.load(origin)
+        )
 
     def merge(self, parts: Iterable[tuple[str, list[Process]]]) -> list[Process]:
         return [process for _, part in parts for process in part]
@@ -79,6 +82,8 @@ class _Profiles(FileKind[list[Process]]):
                 mean, interval, count, {"step time": kind}, longest.deciles, longest.on_host
             )
             medians.mean_step = _mean_step(Analysis(content))
+        traced = Traced(content)
+        medians.operators = {each.name: each.seconds / traced.steps for each in traced.operators}
         for process in content:
             for facts in (process.environment, *(clock.facts for clock in process.clocks)):
                 medians.add_facts(facts)

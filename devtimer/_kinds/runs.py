@@ -10,6 +10,7 @@ from pathlib import PurePath
 from .. import _files
 from .._benchmarking.entries import Medians
 from . import kind_of
+from . import read as read_document
 
 _MOST_RUNS = 1000
 
@@ -47,7 +48,7 @@ def read(paths: list[str]) -> list[Medians]:
     """One run for each file. All must be of one kind."""
     runs, first_kind = [], None
     for path in paths:
-        document = _files.read(path)
+        document = read_document(path)
         first_kind = first_kind or document["kind"]
         if document["kind"] != first_kind:
             raise ValueError(

@@ -6,10 +6,13 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from .events import Event, Interval, OwnWork, Phase, SpanInterval
+
+if TYPE_CHECKING:
+    from .._analysis.kernels import Capture
 
 # The log is read after so many intervals and steps. Ranks that do the same work thus pause for the
 # reading at the same step, and do not wait for each other's pauses in turn.
@@ -78,6 +81,9 @@ class Log:
         # For each function that the command named, why it is not timed. None until it is sought.
         self.named: dict[str, str | None] = {}
         self.at_step_end: Callable[[], None] | None = None  # under the paired gate
+        # For --kernels. It is called at one point of each step, even while timing is off.
+        self.in_each_step: Callable[[], None] | None = None
+        self.capture: Capture | None = None
         self.device_labels: dict[object, str] = {}  # of the devices that phases have named
         self.start_over()
         self.threads: WeakValueDictionary[int, ThreadLog] = WeakValueDictionary()

@@ -208,6 +208,7 @@ class Recorder:
             process.automatic = True
             process.unseen = self._reader.unseen_phases() if has_passes() else []
         snapshot.add_from_frameworks(process, self._reader, self._log.named)
+        process.capture = self._log.capture
         process.host_only = self._uses_device is False and not self._devices.lanes
         process.still_running = self._devices.still_running()
         process.dropped = self._subscribers.dropped

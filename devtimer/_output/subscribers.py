@@ -43,6 +43,10 @@ class Subscribers:
             self._trace = deque(self._trace.copy(), maxlen=trace_length)
         self.wants_spans = bool(trace_length or self.of_spans)
 
+    def drop(self, callback: Callback) -> None:
+        """Stop giving it steps, at once."""
+        self.of_steps = {key: each for key, each in self.of_steps.items() if each != callback}
+
     def start_over(self, now: float) -> None:
         self._trace_since, self.dropped = now, 0
         self._trace.clear()

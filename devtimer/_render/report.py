@@ -16,7 +16,7 @@ from .._analysis.hangs import Hang
 from .._analysis.summary import Summary
 from .._records import HOST
 from .._text import some
-from . import formats, terminal
+from . import formats, kernels, terminal
 from .sections import View, sections
 
 _MOST_HTML_ROWS = 1500
@@ -106,6 +106,7 @@ def _document(summary: Summary) -> dict[str, object]:
         "run": run and asdict(run.times) | {"rank": run.rank, "processes": len(run.processes)},
         "hang": summary.hang and _hang(summary.hang),
         "rows": summary.rows,
+        **kernels.document(summary.traced),
         "stragglers": _dicts(summary.ranks.stragglers),
         "imbalance": imbalance and imbalance._asdict(),
         "changes": _dicts(changes),

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 from .._analysis.findings import Urgency
 from .._analysis.shares import THE_RUN, THE_STEP
 from .._analysis.summary import Summary
-from . import charts, recent, tables
+from . import charts, kernels, recent, tables
 from .formats import Block
 
 View = Literal["table", "markdown", "html", "top"]
 
 _CODE_LINES = {"table": 5, "markdown": 5, "html": 12, "top": 1}
+_OPERATORS = {"table": 8, "markdown": 8, "html": 25}
 _ADVICE, _ADVICE_IN_TOP, _NOTES_IN_TOP = 3, 1, 6
 
 
@@ -33,6 +34,9 @@ def sections(summary: Summary, view: View) -> list[Section]:
         Section("", _diagnosis(summary), style="lead"),
         Section("Lines", _code_lines(summary, view)),
         Section(title, _spans(summary, view), charts.share_bar(summary)),
+        Section(
+            "Operators", kernels.blocks(summary.traced, _OPERATORS[view]) if view != "top" else ()
+        ),
         Section("History", recent.trend(summary) if view == "top" else (), charts.history(summary)),
         Section("Ranks", _spreads(summary, view), charts.rank_map(summary)),
         Section("Notes", _notes(summary, view)),

@@ -27,6 +27,9 @@ class _Markers(DeviceTiming):
 def begin(phase: Phase, device: object = HOST, thread: ThreadLog | None = None) -> bool:
     """Begin a phase in the calling thread, and end any that it has running."""
     log, settings = state.log, state.settings
+    if log.in_each_step and phase.source and phase.source == state.reader.usual_ender:
+        log.in_each_step()
+        phase.at = time.perf_counter()
     if not settings.enabled:
         return False
     if thread is None:

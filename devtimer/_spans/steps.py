@@ -42,6 +42,8 @@ def end_step(number: int | None, loop: Loop | None) -> None:
     call.left = now = time.perf_counter()
     log.add(call)
     upkeep(now, ends_step=True)
+    if log.in_each_step and state.reader.usual_ender == (loop and loop.loader):
+        log.in_each_step()
     give_notices()
 
 

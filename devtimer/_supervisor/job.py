@@ -18,6 +18,7 @@ from functools import partial
 from .. import _files, _processes, _spool
 from .._analysis.data import Process
 from .._errors import describe
+from .captures import CapturedTraces
 from .child import Child
 from .command import recording_environment
 from .hangs import HangWatch
@@ -42,6 +43,7 @@ class Options:
     steps: Sequence[str] = ()
     spans: Sequence[str] = ()
     trackers: Sequence[str] = ()
+    captures_kernels: bool = False
 
 
 def _say(words: str) -> None:
@@ -64,6 +66,7 @@ class SupervisedJob:
             self._remove_spool()
             raise
         self._parts, self._disk = Parts(), DiskThread()
+        self._captures = CapturedTraces(options.output)
         other_ranks = self._files.of_other_ranks if self._files else None
         onlooker = Onlooker(self._child.job_processes, time.monotonic())
         self._watch = HangWatch(onlooker, self._disk, other_ranks, options.ends_a_hung_job)
@@ -122,10 +125,9 @@ class SupervisedJob:
         is_free = self._saving is None or self._saving.done()
         if not (self._files and is_free and time.monotonic() > self._save_after):
             return
-        began, processes = (
-            time.monotonic(),
-            self._parts.profile(self._watch.leads, self._watch.stalls),
-        )
+        began = time.monotonic()
+        processes = self._parts.profile(self._watch.leads, self._watch.stalls)
+        processes = self._captures.added_to(processes)
         # A program may insist on making the output's folder itself, so nothing is written early.
         soonest = min((lead.hang_after / 2 for lead in self._watch.leads), default=0.0)
         if any(not p.is_empty for p in processes) or (
@@ -149,6 +151,9 @@ class SupervisedJob:
         self._parts.end_all()
         leads = [lead for lead in self._watch.leads if lead.key in self._parts.live]
         processes = self._parts.profile(leads, self._watch.stalls)
+        began = time.monotonic()
+        processes = self._captures.added_to(processes, is_last=True)
+        deadline += time.monotonic() - began
         if status and not self.is_hung:
             processes = [self._with_failure(each, status) for each in processes]
         self._save_for_good(processes, deadline - time.monotonic())
@@ -234,7 +239,9 @@ def _make_spool(options: Options) -> _spool.Instructions | None:
         return None
     shared = os.path.join(beside, f".devtimer-run-{secrets.token_hex(8)}")
     wishes = options.has_phases, options.steps, options.spans, options.trackers
-    return _spool.Instructions(_processes.machine(), folder, shared, *wishes)
+    return _spool.Instructions(
+        _processes.machine(), folder, shared, *wishes, options.captures_kernels
+    )
 
 
 def _remove_abandoned_spools(prefix: str) -> None:

@@ -72,7 +72,9 @@ class ProfileFiles:
         """Only the files whose processes have sent something new are encoded again."""
         before, self._encoded = self._encoded, {}
         for name, group in files_of(self._pattern, processes, pid).items():
-            news = [(p.saved_at, p.periodic, p.died, p.cut_short, p.stalls) for p in group]
+            news = [
+                (p.saved_at, p.periodic, p.died, p.cut_short, p.stalls, p.capture) for p in group
+            ]
             is_same = name in before and before[name][0] == news
             self._encoded[name] = (
                 before[name] if is_same else (news, self._destination.encode(group))

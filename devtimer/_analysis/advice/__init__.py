@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..analysis import Analysis
 from ..code_lines import CodeLine
 from ..diagnosis import Diagnosis
-from . import code, cores, loader, spans, straggler
+from . import code, cores, loader, spans, straggler, traces
 from .evidence import Cost, Evidence, Kind
 
 _LARGE = 0.2  # a cost that is so large, and yet not worth removing, is said to be harmless
@@ -62,7 +62,8 @@ class Advised(NamedTuple):
 
 
 def _costs_of(evidence: Evidence) -> list[Cost]:
-    return [cost for rule in _RULES for cost in rule(evidence)]
+    rules = [traces.costs_of] if evidence.analysis.traced.is_all else _RULES
+    return [cost for rule in rules for cost in rule(evidence)]
 
 
 def advise(analysis: Analysis, diagnosis: Diagnosis) -> Advised:

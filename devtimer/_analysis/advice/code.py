@@ -127,7 +127,7 @@ def _passes(evidence: Evidence, seen: list[SeenAt]) -> Iterator[Cost]:
         return
     if evidence.is_on_the_host:
         facts = f"The model's own work takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
-        remedy = "Little else is left to remove. Only a cheaper model or faster hardware helps."
+        remedy = f"Only a cheaper model or faster hardware helps much. {evidence.about_operators}"
     else:
         facts = f"Launching the model's work takes the host {share:.0%} of {evidence.whole}."
         remedy = (

@@ -100,6 +100,8 @@ class Evidence:
         steps = max((each.history.count for each in self.analysis.job if each.history), default=0)
         if self.analysis.hang or not (steps or self.sampled.host_count):
             return ""
+        if self.analysis.traced.is_all:
+            return None
         if self.has_steps and steps < _FEWEST_STEPS:
             return f"There is no advice yet: it needs {_FEWEST_STEPS} steps after the first."
         if self.dry is None and not self._has_device_rows():
@@ -110,7 +112,7 @@ class Evidence:
         return None
 
     def missing(self) -> Iterator[str]:
-        if self.has_lines:
+        if self.has_lines or self.analysis.traced.is_all:
             return
         if not self.sampled.was_on:
             cause = "the monitor was off. Use `devtimer run`, or configure(monitor=True)"
@@ -119,6 +121,13 @@ class Evidence:
         else:
             cause = "the monitor could not tell when the device had work"
         yield f"There is no advice on lines of code, since {cause}."
+
+    @property
+    def about_operators(self) -> str:
+        costliest = self.analysis.traced.costliest_in_words()
+        return (
+            costliest or "In torch, `devtimer run --kernels` shows which operators cost the most."
+        )
 
     def as_shares(self, lines: Iterable[SeenAt]) -> list[SeenAt]:
         whole = self.sampled.host_seconds or 1.0

@@ -78,7 +78,7 @@ def device(evidence: Evidence) -> Iterator[Cost]:
     facts = "The device's own work sets the pace"
     facts += f", most of all {where(diagnosis.path)}." if diagnosis.path else "."
     remedy = (
-        "Only less or cheaper work on it helps, and the host would limit the step next. A kernel "
-        "profiler shows which operators cost the most."
+        "Only less or cheaper work on it helps, and the host would limit the step next. "
+        f"{evidence.about_operators}"
     )
     yield Cost("device", 0.0, gain, facts, remedy, diagnosis.path)

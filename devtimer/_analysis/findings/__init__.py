@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..analysis import Analysis
-from . import frameworks, gaps, speed
+from . import captures, frameworks, gaps, speed
 
 
 class Urgency(enum.Enum):
@@ -33,6 +33,7 @@ _SOURCES: list[tuple[str, Urgency, Callable[[Analysis], Iterable[str]]]] = [
     ("stall", Urgency.NOTE, speed.past_stalls),
     ("throughput", Urgency.NOTE, speed.throughput),
     ("generation", Urgency.NOTE, frameworks.generation),
+    ("capture", Urgency.NOTE, captures.captures),
     ("recompile", Urgency.NOTE, frameworks.recompiles),
     ("step hint", Urgency.NOTE, frameworks.step_hint),
     ("memory", Urgency.NOTE, speed.memory),

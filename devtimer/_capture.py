@@ -1,0 +1,136 @@
+"""`--kernels`: profiling a few steps, with devtimer's own timing off meanwhile."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import pairwise
+from multiprocessing.process import BaseProcess
+from statistics import median
+from typing import Any
+
+from ._analysis.kernels import Capture
+from ._api import disable, enable
+from ._errors import describe, pass_on_if_from_signal_handler
+from ._frameworks.torch import profiling
+from ._patches import Patches
+from ._process.state import state
+from ._records import StepRecord
+from ._spans.hooking import around
+from ._spans.overhead import aside
+from ._spans.subscribing import subscribe
+
+_SETTLED_STEPS = 20
+_FEWEST_STEPS, _SETTLED_SECONDS = 4, 60.0  # a job with long steps has settled after both of these
+_COMPARED_STEPS, _CAPTURED_STEPS, _LATER_STEPS = 15, 3, 50
+_MOST_TRIES = 3
+
+
+class Capturer:
+    """It sees one moment of each step, and so profiles whole rounds from one to the next."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._log = file, state.log
+        self._result = self._log.capture = Capture(
+            "the job ended before it had settled, or its steps are not torch's"
+        )
+        self._before: deque[float] = deque(maxlen=_COMPARED_STEPS)
+        self._first_step_at: float | None = None
+        self._profiler: profiling.Profiler | None = None
+        self._moments: list[float] = []
+        self._started_at = 0.0
+        self._thread = self._tries = 0
+        self._is_making_its_own = self._is_over = False
+        patches = Patches()
+        patches.after_import("torch", lambda _: self._prepare(patches))
+
+    def _prepare(self, patches: Patches) -> None:
+        profiling.watch_for_other_profilers(patches, around(self._stand_aside))
+        # A forked child would inherit a profiler that nobody stops.
+        patches.replace(BaseProcess, "start", around(self._interrupt))
+        subscribe(self._take_step, per="step")
+        self._log.at_step_end, self._log.in_each_step = self._look_for_steps, self._pass_moment
+        atexit.register(self._interrupt)
+
+    def _take_step(self, record: StepRecord) -> None:
+        if record.elapsed > 0:
+            (self._result.after if self._result.during else self._before).append(record.elapsed)
+        if len(self._result.after) >= _LATER_STEPS or (self._is_over and not self._result.during):
+            state.subscribers.drop(self._take_step)
+
+    def _look_for_steps(self) -> None:
+        """The reader would hold the first steps back for longer."""
+        ends, now = self._log.step_ends, time.monotonic()
+        self._first_step_at = self._first_step_at or (now if ends else None)
+        is_slow = ends >= _FEWEST_STEPS and now > (self._first_step_at or now) + _SETTLED_SECONDS
+        if ends >= _SETTLED_STEPS or is_slow:
+            self._log.at_step_end = None
+            aside(lambda: state.recorder.read(decide_all=True))
+
+    def _pass_moment(self) -> None:
+        if self._profiler is not None and threading.get_ident() == self._thread:
+            self._safely(self._end_round)
+        elif self._profiler is None and self._log.at_step_end is None and self._before:
+            self._safely(self._start)
+
+    def _safely(self, action: Callable[[], None]) -> None:
+        try:
+            aside(action)
+        except Exception as error:
+            pass_on_if_from_signal_handler(error)
+            self._give_up(f"torch's profiler raised {describe(error)}")
+
+    def _start(self) -> None:
+        if state.settings.enabled:
+            self._tries, self._thread, self._moments = self._tries + 1, threading.get_ident(), []
+            self._is_making_its_own = True
+            try:
+                self._profiler = profiling.Profiler()
+            finally:
+                self._is_making_its_own = False
+            self._started_at = time.perf_counter()
+            disable()
+
+    def _end_round(self) -> None:
+        assert self._profiler is not None
+        now, last = time.perf_counter(), (self._moments or [self._started_at])[-1]
+        if now - last > median(self._before) / 2:  # an optimizer may be called twice in a step
+            self._profiler.mark_step()
+            self._moments.append(now)
+        if len(self._moments) > _CAPTURED_STEPS:
+            self._finish()
+
+    def _finish(self) -> None:
+        profiler, moments, result = self._stop(), self._moments, self._result
+        if profiler is not None and moments[1:]:
+            profiler.export(self._file)
+            result.before, result.fault, result.file = list(self._before), "", self._file
+            result.during = [later - earlier for earlier, later in pairwise(moments)]
+            self._is_over, self._log.in_each_step = True, None
+        elif self._tries >= _MOST_TRIES:
+            self._give_up("the job starts processes too often")
+
+    def _stop(self) -> profiling.Profiler | None:
+        profiler, self._profiler = self._profiler, None
+        if profiler is not None:
+            try:
+                profiler.stop()
+            finally:
+                enable()
+        return profiler
+
+    def _interrupt(self, *args: Any, **kwargs: Any) -> None:
+        if self._profiler is not None and threading.get_ident() == self._thread:
+            self._safely(self._finish)
+
+    def _stand_aside(self, *args: Any, **kwargs: Any) -> None:
+        if not (self._is_making_its_own or self._is_over):
+            self._give_up("the program has a profiler of its own")
+
+    def _give_up(self, fault: str) -> None:
+        self._result.fault, self._is_over = fault, True
+        self._log.at_step_end = self._log.in_each_step = None
+        self._stop()
