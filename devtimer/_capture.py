@@ -16,6 +16,7 @@ from ._analysis.kernels import Capture
 from ._api import disable, enable
 from ._errors import describe, pass_on_if_from_signal_handler
 from ._frameworks.torch import profiling
+from ._log.events import OPTIMIZER
 from ._patches import Patches
 from ._process.state import state
 from ._records import StepRecord
@@ -27,6 +28,8 @@ _SETTLED_STEPS = 20
 _FEWEST_STEPS, _SETTLED_SECONDS = 4, 60.0  # a job with long steps has settled after both of these
 _COMPARED_STEPS, _CAPTURED_STEPS, _LATER_STEPS = 15, 3, 50
 _MOST_TRIES = 3
+_MOST_CALLS_OF_AN_UPDATE = 32
+_PATIENCE, _MOST_STEPS = 10.0, 20  # after so many seconds and usual steps, it is in other work
 
 
 class Capturer:
@@ -41,9 +44,9 @@ class Capturer:
         self._first_step_at: float | None = None
         self._profiler: profiling.Profiler | None = None
         self._moments: list[float] = []
-        self._started_at = 0.0
-        self._thread = self._tries = 0
-        self._is_making_its_own = self._is_over = False
+        self._deadline = 0.0
+        self._thread = self._tries = self._updates_in_a_row = 0
+        self._is_making_its_own = self._is_over = self._was_ender = False
         patches = Patches()
         patches.after_import("torch", lambda _: self._prepare(patches))
 
@@ -52,7 +55,7 @@ class Capturer:
         # A forked child would inherit a profiler that nobody stops.
         patches.replace(BaseProcess, "start", around(self._interrupt))
         subscribe(self._take_step, per="step")
-        self._log.at_step_end, self._log.in_each_step = self._look_for_steps, self._pass_moment
+        self._log.at_step_end, self._log.at_each_phase = self._look_for_steps, self._pass_moment
         atexit.register(self._interrupt)
 
     def _take_step(self, record: StepRecord) -> None:
@@ -70,11 +73,18 @@ class Capturer:
             self._log.at_step_end = None
             aside(lambda: state.recorder.read(decide_all=True))
 
-    def _pass_moment(self) -> None:
-        if self._profiler is not None and threading.get_ident() == self._thread:
+    def _pass_moment(self, kind: str, ends_steps: bool) -> None:
+        # An optimizer may be called several times in a row, for one update.
+        self._updates_in_a_row = self._updates_in_a_row + 1 if kind is OPTIMIZER else 0
+        is_repeat = self._was_ender and 1 < self._updates_in_a_row <= _MOST_CALLS_OF_AN_UPDATE
+        self._was_ender, is_round = ends_steps, ends_steps and not is_repeat
+        if self._profiler is None:
+            if is_round and self._log.at_step_end is None and self._before:
+                self._safely(self._start)
+        elif time.perf_counter() > self._deadline:
+            self._interrupt()
+        elif is_round and threading.get_ident() == self._thread:
             self._safely(self._end_round)
-        elif self._profiler is None and self._log.at_step_end is None and self._before:
-            self._safely(self._start)
 
     def _safely(self, action: Callable[[], None]) -> None:
         try:
@@ -91,15 +101,13 @@ class Capturer:
                 self._profiler = profiling.Profiler()
             finally:
                 self._is_making_its_own = False
-            self._started_at = time.perf_counter()
+            self._deadline = time.perf_counter() + _PATIENCE + _MOST_STEPS * median(self._before)
             disable()
 
     def _end_round(self) -> None:
         assert self._profiler is not None
-        now, last = time.perf_counter(), (self._moments or [self._started_at])[-1]
-        if now - last > median(self._before) / 2:  # an optimizer may be called twice in a step
-            self._profiler.mark_step()
-            self._moments.append(now)
+        self._profiler.mark_step()
+        self._moments.append(time.perf_counter())
         if len(self._moments) > _CAPTURED_STEPS:
             self._finish()
 
@@ -109,9 +117,9 @@ class Capturer:
             profiler.export(self._file)
             result.before, result.fault, result.file = list(self._before), "", self._file
             result.during = [later - earlier for earlier, later in pairwise(moments)]
-            self._is_over, self._log.in_each_step = True, None
+            self._is_over, self._log.at_each_phase = True, None
         elif self._tries >= _MOST_TRIES:
-            self._give_up("the job starts processes too often")
+            self._give_up("the job kept starting processes, or leaving its loop")
 
     def _stop(self) -> profiling.Profiler | None:
         profiler, self._profiler = self._profiler, None
@@ -132,5 +140,5 @@ class Capturer:
 
     def _give_up(self, fault: str) -> None:
         self._result.fault, self._is_over = fault, True
-        self._log.at_step_end = self._log.in_each_step = None
+        self._log.at_step_end = self._log.at_each_phase = None
         self._stop()

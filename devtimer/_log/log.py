@@ -81,8 +81,9 @@ class Log:
         # For each function that the command named, why it is not timed. None until it is sought.
         self.named: dict[str, str | None] = {}
         self.at_step_end: Callable[[], None] | None = None  # under the paired gate
-        # For --kernels. It is called at one point of each step, even while timing is off.
-        self.in_each_step: Callable[[], None] | None = None
+        # For --kernels, even while timing is off. It gets the kind of a phase that begins, or
+        # nothing for the end of a step, and whether that is what usually ends one.
+        self.at_each_phase: Callable[[str, bool], None] | None = None
         self.capture: Capture | None = None
         self.device_labels: dict[object, str] = {}  # of the devices that phases have named
         self.start_over()

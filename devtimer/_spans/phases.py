@@ -27,8 +27,10 @@ class _Markers(DeviceTiming):
 def begin(phase: Phase, device: object = HOST, thread: ThreadLog | None = None) -> bool:
     """Begin a phase in the calling thread, and end any that it has running."""
     log, settings = state.log, state.settings
-    if log.in_each_step and phase.source and phase.source == state.reader.usual_ender:
-        log.in_each_step()
+    if log.at_each_phase:
+        log.at_each_phase(
+            phase.kind, phase.source is not None and phase.source == state.reader.usual_ender
+        )
         phase.at = time.perf_counter()
     if not settings.enabled:
         return False

@@ -42,8 +42,8 @@ def end_step(number: int | None, loop: Loop | None) -> None:
     call.left = now = time.perf_counter()
     log.add(call)
     upkeep(now, ends_step=True)
-    if log.in_each_step and state.reader.usual_ender == (loop and loop.loader):
-        log.in_each_step()
+    if log.at_each_phase:
+        log.at_each_phase("", state.reader.usual_ender == (loop and loop.loader))
     give_notices()
 
 

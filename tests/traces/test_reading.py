@@ -48,10 +48,10 @@ def report_of(*paths):
 def training(names=NEW, fetch=4000, product=2000, **head):
     """Each step fetches, and then has the device work for `product` and 4000 more."""
     trace, length = Trace(names, **head), fetch + product + 4000
-    for at in range(0, 6 * length, length):
-        trace.add("mark", f"ProfilerStep#{at}", at, length)
-        trace.add("mark", "enumerate(DataLoader)#next", at, fetch - 10)
-        at += fetch
+    for began in range(0, 6 * length, length):
+        trace.add("mark", f"ProfilerStep#{began}", began, length)
+        trace.add("mark", "enumerate(DataLoader)#next", began, fetch - 10)
+        at = began + fetch
         trace.add("op", "aten::linear", at - 6, 6, **{"Sequence number": 1})
         trace.launch("aten::addmm", at - 5, at, product, "gemm")
         trace.add("op", "autograd::engine::evaluate_function: AddmmBackward0", at + 9, 20, tid=8)

@@ -111,7 +111,8 @@ def functions(evidence: Evidence) -> Iterator[Cost]:
         if file and not number:
             facts = f"{function}() takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
         remedy = "Make it quicker, run it less often, or do it ahead in another process."
-        if any(lines[0][:2] == (each.file, each.line) for each in passes) and not _path_of(seen):
+        call = (*lines[0][:2], lines[0].callee)
+        if any(call == (e.file, e.line, e.callee) for e in passes) and not _path_of(seen):
             facts = f"Outside the phases, {in_words(lines)} takes {share:.0%} of {evidence.whole}."
             remedy = "Look at what the library does there, such as callbacks, metrics and logging."
         yield Cost("code", share, evidence.gain_of(seen), facts, remedy, _path_of(seen), lines)
