@@ -21,7 +21,7 @@ class CodeLine(_CodeLineFields):
     """A line of the program, and the share of all the sampled time that was spent there.
 
     `callee` is the library's function that the line called for most of that time, and `innermost`
-    one further inside the library that took most of it. Either may be empty.
+    those further inside the library that took much of it. Either may be empty.
     """
 
     callee = innermost = ""

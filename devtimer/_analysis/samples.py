@@ -44,19 +44,24 @@ class SeenAt:
     path: Added[str] = ""
     activity: Added[str] = ""
     callee: Added[str] = ""  # the library's function that the line called, for most of its time
-    innermost: Added[str] = ""  # one further inside the library, if that took most of the time
+    innermost: Added[str] = ""  # those further inside the library that took much of the time
 
 
 def joined_lines(lines: Iterable[SeenAt], by_span: bool = True) -> list[SeenAt]:
-    """Add up those that are alike, and put the costliest first. Each keeps its largest's names."""
+    """Add up those that are alike, and put the costliest first."""
     joined: dict[object, SeenAt] = {}
+    named: dict[object, float] = {}  # the seconds with the same callee as the largest
     for line in sorted(lines, key=lambda line: -line.seconds):
-        key = (line.file, line.line, line.function, by_span and (line.path, line.activity))
+        key: object = (line.file, line.line, line.function, by_span and (line.path, line.activity))
         if (total := joined.get(key)) is None:
-            joined[key] = replace(line)
+            joined[key], named[key] = replace(line), line.seconds
             continue
+        named[key] += line.seconds * (line.callee == total.callee)
         for name in "seconds", "dry", "sync", "busy":
             setattr(total, name, getattr(total, name) + getattr(line, name))
+    for key, total in joined.items():
+        if 2 * named[key] < total.seconds:
+            total.callee = total.innermost = ""
     return sorted(joined.values(), key=lambda line: -line.seconds)
 
 

@@ -7,6 +7,7 @@ outcome rests on how those ratios differ.
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Iterator
 from statistics import geometric_mean
 
@@ -23,12 +24,14 @@ from .side import BoundCall, Message
 _SECONDS = 2.0  # of each side's turns, in one pair
 _RISK = 0.01  # that chance alone makes the ratios stand out, each time that they are tested
 _MOST_PAIRS = 10
+_LEAST_REACH = 1.03  # two pairs can agree by chance, and are still no surer than this
 
 
 def finding_of(old: list[float], new: list[float], threshold: float) -> GateFinding:
     """Takes each side's time in each pair of runs."""
     ratios = [now / was for was, now in zip(old, new, strict=True)]
-    ratio, interval = geometric_mean(ratios), mean_ratio_interval(ratios, _RISK)
+    ratio, (low, high) = geometric_mean(ratios), mean_ratio_interval(ratios, _RISK)
+    interval = min(low, ratio / _LEAST_REACH), max(high, ratio * _LEAST_REACH)
     outcome, reason = outcome_of((ratio, ratio), threshold), None
     if outcome != outcome_of(interval, threshold if outcome == "same" else 0.0):
         outcome = "inconclusive"
@@ -73,8 +76,10 @@ def run(
                 broken = GateFinding(JOB, "broken", rules.threshold_of(JOB))
                 return Report("paired", rules, [broken], [], [str(failure)], outputs)
             report = _report(pairs, rules)
-            if is_settled(report.findings[0], len(pairs)):
+            if is_settled(finding := report.findings[0], len(pairs)):
                 return report
+            if not sys.stderr.isatty():  # a terminal shows the progress
+                print(f"devtimer: pair {len(pairs)}, {finding.ratio:.2f}x so far", file=sys.stderr)
 
 
 def _report(pairs: list[dict[str, Message]], rules: Rules) -> Report:

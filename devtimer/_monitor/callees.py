@@ -1,4 +1,4 @@
-"""Which native function a frame is calling. It has no frame, so only the bytecode names it."""
+"""What a frame's bytecode shows: the native function that it is calling, and its loops."""
 
 from __future__ import annotations
 
@@ -16,6 +16,27 @@ def callee_at(code: CodeType, offset: int) -> str:
     """As the program spells it, such as "np.dot" or "operator @". Empty before Python 3.11."""
     offsets, callees = _callees_in(code)
     return callees[bisect_right(offsets, offset) - 1] if offsets else ""
+
+
+@functools.lru_cache(maxsize=256)
+def loops_of(code: CodeType) -> dict[int, int]:
+    """For the offset of each jump back, the offset that it goes to."""
+    jumps = (each for each in dis.get_instructions(code) if "JUMP" in each.opname)
+    return {each.offset: each.argval for each in jumps if each.argval < each.offset}
+
+
+def line_of(code: CodeType, offset: int, line: int) -> int:
+    """Plain arithmetic is seen only at the end of its loop's body, so it is given to the loop."""
+    if (start := loops_of(code).get(offset)) is None:
+        return line
+    return next((number for a, b, number in code.co_lines() if a <= start < b and number), line)
+
+
+def is_at_its_start(code: CodeType, offset: int) -> bool:
+    """Python lets other threads look as it enters a function, after the caller's work."""
+    return offset < 0 or (
+        dis.opname[code.co_code[offset]] == "RESUME" and not code.co_code[offset + 1]
+    )
 
 
 def names_called_at(code: CodeType, offset: int, line: int) -> set[str]:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import dis
-import functools
-from types import CodeType
-
 from .._origin import all_stacks
 from . import places
+from .callees import loops_of
 
 
 def called_in_a_loop(thread: int) -> str:
@@ -18,7 +15,7 @@ def called_in_a_loop(thread: int) -> str:
         while frame is not None:
             code, module = frame.f_code, str(frame.f_globals.get("__name__"))
             if places.is_own(code.co_filename, module):
-                if inner and any(a <= frame.f_lasti <= b for a, b in _loops_of(code)):
+                if inner and any(a <= frame.f_lasti <= b for b, a in loops_of(code).items()):
                     found = inner
                 name = getattr(code, "co_qualname", code.co_name)
                 inner = "" if "<" in name else f"{module}:{name}"
@@ -26,9 +23,3 @@ def called_in_a_loop(thread: int) -> str:
     finally:
         stacks.clear()
     return found
-
-
-@functools.lru_cache(maxsize=256)
-def _loops_of(code: CodeType) -> list[tuple[int, int]]:
-    jumps = (each for each in dis.get_instructions(code) if "JUMP" in each.opname)
-    return [(each.argval, each.offset) for each in jumps if each.argval < each.offset]

@@ -6,17 +6,19 @@ import builtins
 import functools
 import inspect
 import os
+import sys
 import sysconfig
 import threading
 from _thread import get_ident  # gevent replaces the one in `threading`
+from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
 from .._analysis.samples import COMPILING, IMPORTING, IN_COLLECTIVE, IN_DEVTIMER
 from .._frameworks.known import is_compiler
 from .._frameworks.torch.distributed import is_collective
-from .._origin import all_stacks, can_read_frames
-from .callees import callee_at
+from .._origin import all_stacks, can_read_frames, origin
+from .callees import callee_at, is_at_its_start, line_of
 
 # These are libraries even when they are installed from a checkout.
 _FRAMEWORKS = {
@@ -87,7 +89,16 @@ def _kind(file: str, module: str) -> int:
         return _LIBRARY
     if any(folder in file for folder in _INSTALLED):
         return _INSTALLED_PROGRAM
-    return _LIBRARY if file.startswith(_STANDARD_LIBRARY) else _OWN
+    if file.startswith(_STANDARD_LIBRARY):
+        return _LIBRARY
+    folder, is_in_package, _ = file.rpartition(f"{os.sep}{module.partition('.')[0]}{os.sep}")
+    return _INSTALLED_PROGRAM if is_in_package and _is_target_of_pip(folder) else _OWN
+
+
+@functools.lru_cache(maxsize=256)
+def _is_target_of_pip(folder: str) -> bool:
+    is_the_scripts = folder in (*sys.path[:1], origin.folder)
+    return not is_the_scripts and any(Path(folder).glob("*.dist-info"))
 
 
 def _activity(module: str, function: str) -> str:
@@ -103,6 +114,8 @@ def _activity(module: str, function: str) -> str:
 def _place(frame: FrameType | None) -> Place | None:
     if frame is None:
         return None
+    is_entering = is_at_its_start(frame.f_code, frame.f_lasti) and frame.f_back is not None
+    frame = (is_entering and frame.f_back) or frame
     last_code, offset = frame.f_code, frame.f_lasti
     best, line = _LIBRARY, NOWHERE[:3]
     passed: list[_Function] = []  # innermost first
@@ -126,7 +139,8 @@ def _place(frame: FrameType | None) -> Place | None:
     names = [each.name for each in below if each.name] or [""]
     if not below:
         native = callee_at(last_code, offset)
-        names = ["" if hasattr(builtins, native) else native]
+        names = ["" if is_entering or hasattr(builtins, native) else native]
+        line = (line[0], line_of(last_code, offset, line[1]), line[2])
     activity = next((each.activity for each in reversed(below) if each.activity), "")
     if activity == IMPORTING:
         names = ["import"]

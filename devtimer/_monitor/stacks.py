@@ -115,8 +115,8 @@ class Stack:
         """The frames, outermost first, and which of them has the program's own line."""
         shown = [f for module, f in self._frames if not module.startswith("devtimer._frameworks")]
         shown = shown[-_MOST_FRAMES:]
-        line = self.place and self.place[:3]
-        own = [at for at, f in enumerate(shown) if (f.file, f.line, f.function) == line]
+        function = self.place and (self.place.file, self.place.function)
+        own = [at for at, f in enumerate(shown) if (f.file, f.function) == function]
         return shown, own[-1] if own else None
 
 

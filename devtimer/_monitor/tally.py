@@ -15,6 +15,7 @@ from .surroundings import Surroundings
 
 _MOST_PLACES = 2048
 _MOST_LINES, _MOST_RIVAL_LINES, _MOST_CALLED = 64, 4, 4  # in a profile
+_MOST, _MUCH = 0.5, 0.2  # of a line's time, for a function to be named
 _ENOUGH_VOTES = 8
 _AGREEMENT = 2 / 3
 _WAITING_CALL = re.compile(r"\.(item|cpu|tolist|synchronize)\(\s*\)")
@@ -198,15 +199,15 @@ def _lines_of(times: Iterable[tuple[tuple[str, Place], _Time]], votes: Votes) ->
             busy=sum(time.busy for _, time in group),
             path=path,
             activity=activity,
-            callee=_majority([(place.callee, sum(time)) for place, time in group if file]),
-            innermost=_majority([(place.innermost, sum(time)) for place, time in group if file]),
+            callee=_leading([(e.callee, sum(time)) for e, time in group if file], _MOST),
+            innermost=_leading([(e.innermost, sum(time)) for e, time in group if file], _MUCH),
         )
 
 
-def _majority(names: list[tuple[str, float]]) -> str:
-    """The name that has over half of the seconds, if one has."""
+def _leading(names: list[tuple[str, float]], least: float) -> str:
+    """The names that have over that share of the seconds, largest first."""
     seconds: dict[str, float] = defaultdict(float)
     for name, each in names:
         seconds[name] += each
-    half = sum(seconds.values()) / 2
-    return next((name for name, each in seconds.items() if each > half), "")
+    ranked = sorted(filter(None, seconds), key=lambda name: -seconds[name])
+    return ", ".join(name for name in ranked if seconds[name] > least * sum(seconds.values()))

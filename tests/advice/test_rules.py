@@ -71,8 +71,11 @@ def test_each_line_of_the_loop_is_a_cause_of_its_own():
     assert [each.lines[0].line for each in found.advice()] == [3, 4]
 
 
-def test_the_model_on_the_cpu_is_named_only_if_little_else_is_left():
-    assert "The model's own work takes 90%" in profile(model(0.9), line("f", 0.1)).advice()[0].text
+def test_the_model_on_the_cpu_is_named_only_if_nothing_else_is():
+    assert (
+        "The model's own work takes 99%" in profile(model(0.99), line("f", 0.01)).advice()[0].text
+    )
+    assert gains(profile(model(0.9), line("f", 0.1))) == [("code", 0.1)]
     slow_python = profile(model(0.5), line("mask", 0.5, "forward"))
     assert [(each.path, each.lines[0].function) for each in slow_python.advice()] == [
         ("forward", "mask")
@@ -166,6 +169,13 @@ def test_what_to_do_about_a_loader(made, load, expected):
     (first,) = profile(line("main", 0.75, "data"), model(0.25), loader=made, load=load).advice()
     assert (first.kind, first.path, first.gain) == ("loader", "data", approx(0.75))
     assert expected in first.text
+
+
+def test_a_loader_without_workers_waits_for_a_core_as_its_program_does():
+    crowded = {"ran": 0.5, "waited": 0.5, "machine": 8}
+    found = profile(line("main", 0.8, "data"), model(0.2), loader=loader(0, 0.8, 0.5), load=crowded)
+    assert gains(found) == [("cores", 0.5), ("loader", 0.4)]
+    assert "50% computing, 50% waiting for a core" in found.advice()[1].text
 
 
 def test_the_workers_lines_divide_the_wait():

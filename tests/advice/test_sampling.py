@@ -89,6 +89,35 @@ def test_a_line_names_the_library_that_it_called():
     assert place_while(library).callee == "json.dumps"
 
 
+@needs_positions
+def test_plain_arithmetic_goes_to_its_loop_and_not_to_a_function_that_follows_it():
+    def nothing():
+        pass
+
+    def compute(stop):
+        while not stop:
+            for number in range(1000):
+                number * number + number
+                nothing()
+
+    thread, seen = threading.Thread(target=compute, args=[stop := []]), set()
+    thread.start()
+    for _ in range(100):
+        time.sleep(0.001)
+        seen.add(places.place_of(thread.ident)[1:3])
+    stop.append(True)
+    thread.join()
+    first = compute.__code__.co_firstlineno
+    assert {(first + 2, "compute"), (first + 4, "compute")} <= seen
+    assert (nothing.__code__.co_firstlineno, "nothing") not in seen
+
+
+def test_a_package_that_pip_put_in_any_folder_is_not_the_programs_own(tmp_path):
+    (tmp_path / "site" / "gym-1.dist-info").mkdir(parents=True)
+    assert not places.is_own(f"{tmp_path}/site/gym/core.py", "gym.core")
+    assert places.is_own(f"{tmp_path}/source/gym/core.py", "gym.core")
+
+
 def test_a_moment_is_known_to_lie_in_a_collection():
     collections, inside = Collections(), []
 

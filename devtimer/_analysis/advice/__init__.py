@@ -72,6 +72,8 @@ def advise(analysis: Analysis, diagnosis: Diagnosis) -> Advised:
         return Advised([], [evidence.why_none] if evidence.why_none else [])
     costs = straggler.instead_of_its_cause(_costs_of(evidence), evidence, _costs_of)
     worthwhile = [cost for cost in costs if evidence.is_worthwhile(cost.gain)]
+    if any(cost.kind != "startup" and not cost.is_the_work for cost in worthwhile):
+        worthwhile = [cost for cost in worthwhile if not cost.is_the_work]
     advice = [
         Advice(cost.kind, min(1.0, cost.gain), cost.path, cost.lines, f"{cost.facts} {cost.remedy}")
         for cost in sorted(worthwhile, key=lambda cost: -cost.gain)

@@ -19,8 +19,6 @@ from .evidence import (
     waits_for_the_device,
 )
 
-# On the CPU, a model's passes are what the job is for. They are named if little else is left.
-_NEARLY_ALL = 0.85
 _LEAST_SWITCHED_ON = 0.25  # of the time
 _USUAL_IMPORTS = 15.0  # seconds; frameworks take this long to import from a healthy disk
 _LEAST_START_UP, _LEAST_START_UP_SHARE = 1.0, 0.1
@@ -110,7 +108,9 @@ def functions(evidence: Evidence) -> Iterator[Cost]:
         facts = f"{in_words(lines)} takes {share:.0%} of {evidence.whole}."
         if file and not number:
             facts = f"{function}() takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
-        remedy = "Make it quicker, run it less often, or do it ahead in another process."
+        if any((each.file, each.function) == (file, function) for each in passes) and not number:
+            facts += " That is without the model's passes in it."
+        remedy = "Make it quicker, or run it less often."
         call = (*lines[0][:2], lines[0].callee)
         if any(call == (e.file, e.line, e.callee) for e in passes) and not _path_of(seen):
             facts = f"Outside the phases, {in_words(lines)} takes {share:.0%} of {evidence.whole}."
@@ -124,7 +124,7 @@ def _is_in_the_loop(line: SeenAt) -> bool:
 
 def _passes(evidence: Evidence, seen: list[SeenAt]) -> Iterator[Cost]:
     share, lines = sum(line.seconds - line.sync for line in seen), top_lines(seen)
-    if not seen or (evidence.is_on_the_host and share < _NEARLY_ALL):
+    if not seen:
         return
     if evidence.is_on_the_host:
         facts = f"The model's own work takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
@@ -135,7 +135,8 @@ def _passes(evidence: Evidence, seen: list[SeenAt]) -> Iterator[Cost]:
             "Its kernels are too short to hide that. Larger batches, a fused optimizer, "
             "torch.compile and graphs all launch less."
         )
-    yield Cost("code", 0.0, evidence.gain_of(seen), facts, remedy, _path_of(seen), lines)
+    gain, path = evidence.gain_of(seen), _path_of(seen)
+    yield Cost("code", 0.0, gain, facts, remedy, path, lines, is_the_work=evidence.is_on_the_host)
 
 
 def _switches(evidence: Evidence, seen: list[SeenAt]) -> Iterator[Cost]:

@@ -15,7 +15,7 @@ _NOTABLE_TENANT = 0.25  # of the busy cores
 
 def too_few_cores(evidence: Evidence) -> Iterator[Cost]:
     wait = loader.wait_in_training(evidence)
-    in_workers = wait.share_without_a_core if wait else 0.0
+    in_workers = wait.share_without_a_core if wait and wait.loader.workers else 0.0
     in_workers *= evidence.is_worthwhile(in_workers)
     if not (evidence.crowding or in_workers):
         return

@@ -52,6 +52,7 @@ class Cost:
     remedy: str
     path: str | None = None
     lines: list[CodeLine] = field(default_factory=list)
+    is_the_work: bool = False  # the job exists for it, so it is advised only if nothing else is
 
 
 class Evidence:
@@ -237,7 +238,7 @@ class Evidence:
 
 
 def is_a_wait(line: SeenAt) -> bool:
-    return (line.innermost or line.callee).rpartition(".")[2] in _WAITS
+    return (line.innermost or line.callee).partition(",")[0].rpartition(".")[2] in _WAITS
 
 
 def waits_for_the_device(line: SeenAt) -> bool:

@@ -31,7 +31,10 @@ class LoaderWait:
         self._awaited = loader.awaited if loader.workers else loader.seconds
         self.explained = self._awaited + self._restarting
         self._seconds = max(self.explained, share * evidence.step * evidence.steps) or 1.0
-        self._no_core = min(loader.waited / (loader.seconds or 1.0), 1 - self._computing())
+        no_core = loader.waited / (loader.seconds or 1.0)
+        if not loader.workers and evidence.load.ran:  # it waits as the rest of the program does
+            no_core = self._computing() * evidence.load.waited / evidence.load.ran
+        self._no_core = min(no_core, 1 - self._computing())
 
     def _computing(self) -> float:
         """The share of the awaited batches' time."""
@@ -43,7 +46,7 @@ class LoaderWait:
 
     @property
     def share_without_a_core(self) -> float:
-        """The part of the step that goes to waiting for workers that have no core."""
+        """The part of the step that goes to waiting for batches whose maker has no core."""
         is_notable = self._no_core >= _NOTABLE
         return is_notable * self._share * self._no_core * self._awaited / self._seconds
 
@@ -118,8 +121,9 @@ class LoaderWait:
         workers = math.ceil(needed if is_capped else _SPARE_WORKERS * needed)
         if workers <= loader.workers or (is_capped and pace < _LEAST_SPEED_UP * best_pace):
             return (
-                f"More workers would not help, with {max(0.0, cores - in_use):.1f} cores free. "
-                "Make that work cheaper, or do it once beforehand."
+                f"More workers would not help, since the job and any other processes left only "
+                f"{max(0.0, cores - in_use):.1f} cores idle. Make that work cheaper, or do it once "
+                "beforehand."
             )
         words = f"Try num_workers={workers}"
         if is_capped:
