@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
-from multiprocessing.process import BaseProcess
 from statistics import median
 from typing import Any
 
@@ -33,27 +33,32 @@ _PATIENCE, _MOST_STEPS = 10.0, 20  # after so many seconds and usual steps, it i
 
 
 class Capturer:
-    """It sees one moment of each step, and so profiles whole rounds from one to the next."""
+    """It sees one moment of each step, and so profiles whole rounds from one to the next.
+
+    Only the main thread profiles. Another might end first, and torch would then crash.
+    """
 
     def __init__(self, file: str) -> None:
         self._file, self._log = file, state.log
         self._result = self._log.capture = Capture(
-            "the job ended before it had settled, or its steps are not torch's"
+            "the job ended before it had settled, or took no training steps of torch's, and none "
+            "of its own, in its main thread"
         )
         self._before: deque[float] = deque(maxlen=_COMPARED_STEPS)
         self._first_step_at: float | None = None
         self._profiler: profiling.Profiler | None = None
         self._moments: list[float] = []
         self._deadline = 0.0
-        self._thread = self._tries = self._updates_in_a_row = 0
-        self._is_making_its_own = self._is_over = self._was_ender = False
+        self._thread, self._tries, self._updates_in_a_row = threading.main_thread().ident, 0, 0
+        self._is_making_its_own = self._is_over = self._was_ender = self._stays_off = False
         patches = Patches()
         patches.after_import("torch", lambda _: self._prepare(patches))
 
     def _prepare(self, patches: Patches) -> None:
         profiling.watch_for_other_profilers(patches, around(self._stand_aside))
-        # A forked child would inherit a profiler that nobody stops.
-        patches.replace(BaseProcess, "start", around(self._interrupt))
+        patches.replace(type(state.settings), "apply", around(self._note_settings))
+        if hasattr(os, "register_at_fork"):  # a child would inherit a profiler that nobody stops
+            os.register_at_fork(before=self._interrupt, after_in_child=self._after_fork)
         subscribe(self._take_step, per="step")
         self._log.at_step_end, self._log.at_each_phase = self._look_for_steps, self._pass_moment
         atexit.register(self._interrupt)
@@ -74,16 +79,18 @@ class Capturer:
             aside(lambda: state.recorder.read(decide_all=True))
 
     def _pass_moment(self, kind: str, ends_steps: bool) -> None:
+        if threading.get_ident() != self._thread:
+            return
         # An optimizer may be called several times in a row, for one update.
         self._updates_in_a_row = self._updates_in_a_row + 1 if kind is OPTIMIZER else 0
         is_repeat = self._was_ender and 1 < self._updates_in_a_row <= _MOST_CALLS_OF_AN_UPDATE
         self._was_ender, is_round = ends_steps, ends_steps and not is_repeat
         if self._profiler is None:
-            if is_round and self._log.at_step_end is None and self._before:
+            if is_round and self._log.at_step_end is None and self._before and not self._is_over:
                 self._safely(self._start)
-        elif time.perf_counter() > self._deadline:
+        elif self._is_over or time.perf_counter() > self._deadline:
             self._interrupt()
-        elif is_round and threading.get_ident() == self._thread:
+        elif is_round:
             self._safely(self._end_round)
 
     def _safely(self, action: Callable[[], None]) -> None:
@@ -95,14 +102,22 @@ class Capturer:
 
     def _start(self) -> None:
         if state.settings.enabled:
-            self._tries, self._thread, self._moments = self._tries + 1, threading.get_ident(), []
+            self._tries, self._moments, self._stays_off = self._tries + 1, [], False
+            self._result.fault = "the job ended during the capture"
+            disable()
             self._is_making_its_own = True
             try:
                 self._profiler = profiling.Profiler()
             finally:
                 self._is_making_its_own = False
+                if self._profiler is None:
+                    enable()
             self._deadline = time.perf_counter() + _PATIENCE + _MOST_STEPS * median(self._before)
-            disable()
+
+    def _note_settings(self, settings: object, changes: dict[str, Any]) -> None:
+        """The program may itself turn timing off during the capture."""
+        if self._profiler is not None and "enabled" in changes:
+            self._stays_off = not changes["enabled"]
 
     def _end_round(self) -> None:
         assert self._profiler is not None
@@ -113,6 +128,8 @@ class Capturer:
 
     def _finish(self) -> None:
         profiler, moments, result = self._stop(), self._moments, self._result
+        if self._is_over:
+            return
         if profiler is not None and moments[1:]:
             profiler.export(self._file)
             result.before, result.fault, result.file = list(self._before), "", self._file
@@ -122,23 +139,35 @@ class Capturer:
             self._give_up("the job kept starting processes, or leaving its loop")
 
     def _stop(self) -> profiling.Profiler | None:
-        profiler, self._profiler = self._profiler, None
+        profiler = self._profiler
         if profiler is not None:
             try:
                 profiler.stop()
             finally:
-                enable()
+                self._profiler = None
+                if not self._stays_off:
+                    enable()
         return profiler
 
-    def _interrupt(self, *args: Any, **kwargs: Any) -> None:
+    def _interrupt(self) -> None:
         if self._profiler is not None and threading.get_ident() == self._thread:
             self._safely(self._finish)
+
+    def _after_fork(self) -> None:
+        if self._tries:
+            profiling.let_a_forked_child_exit()
 
     def _stand_aside(self, *args: Any, **kwargs: Any) -> None:
         if not (self._is_making_its_own or self._is_over):
             self._give_up("the program has a profiler of its own")
 
     def _give_up(self, fault: str) -> None:
-        self._result.fault, self._is_over = fault, True
-        self._log.at_step_end = self._log.at_each_phase = None
-        self._stop()
+        self._result.fault, self._is_over, self._log.at_step_end = fault, True, None
+        if threading.get_ident() == self._thread:
+            self._stop()
+        else:  # the main thread stops it at its next phase
+            deadline = time.monotonic() + _PATIENCE
+            while self._profiler is not None and time.monotonic() < deadline:
+                time.sleep(0.01)
+        if self._profiler is None:
+            self._log.at_each_phase = None

@@ -204,7 +204,10 @@ def _foreign(head: bytes, origin: PathLike) -> ValueError:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return ValueError(f"{origin} is not UTF-8 but UTF-16; save it again as UTF-8")
     if b'"traceEvents"' in head:
-        return ValueError(f"{origin} is not a devtimer file; it is a trace, which Perfetto opens")
+        return ValueError(
+            f"{origin} is not a devtimer file; it is a trace, which Perfetto opens. "
+            "`devtimer report` reads those of torch's profiler"
+        )
     return ValueError(
         f'{origin} is not a devtimer file, which is a JSON object with "format": "devtimer"; '
         "pass a profile, benchmark or operator run that devtimer saved"

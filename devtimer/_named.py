@@ -10,6 +10,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -22,13 +23,14 @@ from ._spans.wrappers import Timer
 from ._text import near_misses
 
 _BINDINGS = ("STORE_NAME", "STORE_GLOBAL")
+_running: ContextVar[Timer | None] = ContextVar("step function", default=None)
 
 
 class _StepTimer(Timer):
     """Its span shows when the device has finished the step."""
 
     def span(self, args: Any, kwargs: Any) -> Any:
-        return _one_step(None if spans_wait() else super().span(args, kwargs))
+        return _one_step(self, None if spans_wait() else super().span(args, kwargs))
 
     @staticmethod
     def finish(span: Any, result: Any) -> Any:
@@ -36,10 +38,16 @@ class _StepTimer(Timer):
 
 
 @contextlib.contextmanager
-def _one_step(span: Any) -> Iterator[None]:
-    with span or contextlib.nullcontext():
-        yield
-    step()
+def _one_step(timer: Timer, span: Any) -> Iterator[None]:
+    outer = _running.get()
+    _running.set(timer)
+    try:
+        with span or contextlib.nullcontext():
+            yield
+    finally:
+        _running.set(outer)
+    if outer is not timer:  # a recursive call is a part of the first
+        step()
 
 
 def wrap_named(steps: Sequence[str], spans: Sequence[str]) -> None:
@@ -80,6 +88,12 @@ def _wrap(module: Any, path: str, timer: type[Timer]) -> str:
         inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
     ):
         return "it is a generator. Name a function that runs once in each step."
+    if inspect.isdatadescriptor(function) or isinstance(function, functools.cached_property):
+        return "it is a property. Name a function or a method."
+    if inspect.isfunction(inspect.getattr_static(type(function), "__call__", None)) and not hasattr(
+        function, "__wrapped__"
+    ):
+        return f"it is an object. Name a method of its class, {type(function).__name__}."
     try:
         setattr(owner, name, decorate(function, None, path, None, timer))
     except (TypeError, AttributeError) as error:

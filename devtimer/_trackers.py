@@ -36,10 +36,12 @@ class _Tracker:
         self._gap, self._due = _FIRST_GAP, 0.0
         self._sender: threading.Thread | None = None
         self._has_steps = self._has_sent = self._has_failed = False
+        self.is_warm = False  # a run's first step holds whatever came before the run
         self._process = state.log  # a forked child has another
 
     def take(self, record: StepRecord) -> None:
-        if record.elapsed > 0:
+        was_warm, self.is_warm = self.is_warm, True
+        if record.elapsed > 0 and was_warm:
             self._has_steps = True
             self._sums.add(record)
             if time.monotonic() > self._due:
@@ -83,9 +85,12 @@ class _Tracker:
             log_now("WARNING", f"{words} while it took its steps. devtimer starts none of its own.")
 
     def note_run(self, *args: Any, **kwargs: Any) -> Callable[[object], None]:
-        """The last hook to be registered runs first at exit, and so before the tracker's."""
+        if state.log.step_ends:
+            self.flush()
+        self.is_warm = False
 
         def register(result: object) -> None:
+            """The last hook to be registered runs first at exit, and so before the tracker's."""
             atexit.unregister(self.finish)
             atexit.register(self.finish)
 
@@ -118,6 +123,7 @@ class _Sums:
 
 def _tensorboard(patches: Patches) -> _Tracker:
     writers: list[weakref.ref[Any]] = []
+    steps_before = 0
 
     def find_run() -> Send | None:
         """A closed writer would open a new file."""
@@ -127,8 +133,13 @@ def _tensorboard(patches: Patches) -> _Tracker:
         )
 
     def note_writer(writer: object, *args: Any, **kwargs: Any) -> Callable[[object], None]:
-        writers[:] = [*(each for each in writers if each()), weakref.ref(writer)]
-        return tracker.note_run()
+        nonlocal steps_before
+        register = tracker.note_run()
+        # One that comes after steps is for another trial, and takes over.
+        position = 0 if state.log.step_ends > steps_before else len(writers)
+        writers.insert(position, weakref.ref(writer))
+        writers[:], steps_before = [each for each in writers if each()], state.log.step_ends
+        return register
 
     def add_hooks(module: Any) -> None:
         patches.replace(module.SummaryWriter, "__init__", around(note_writer))

@@ -97,6 +97,7 @@ class Process:
     loaders: Added[list[Loader]] = field(default_factory=list)
     recompiles: Added[list[Recompile]] = field(default_factory=list)
     evened_steps: Added[Count] = 0  # those that were seen to finish only together with others
+    step_function: Added[str] = ""  # the jitted function whose calls end the steps
     generated: Added[Amount] = 0  # tokens
     kernels: Added[Kernels | None] = None
     is_trace: Added[bool] = False  # all of it was read from a trace of torch's profiler

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .._records import HOST, NO_SPAN, OUTSIDE, UNTIMED, where
+from .._records import HOST, NO_SPAN, OUTSIDE, POLLED, UNTIMED, where
 from .._roles import FETCH, PEERS
 from .._text import duration
 from .analysis import Analysis
@@ -110,12 +110,20 @@ class _Evidence:
         if not traced.is_all:
             return None
         if not traced.device:
-            return None, "the trace has no activity on a device, which may not have been traced"
+            return None, "the trace has no activity on a device of a kind that devtimer reads"
         dry, waits = traced.of_steps("dry"), traced.of_steps("sync") > _LITTLE
         figure = f"dry for {dry:.0%} of the step"
+        if (unexplained := traced.of_steps("unexplained")) > max(_LITTLE, dry):
+            return None, (
+                f"for {unexplained:.0%} of it, work had been launched and the trace shows none "
+                "running. The trace may lack some, or another process may have had the device"
+            )
         if dry / max(1 - self.peers, _HALF) <= _LITTLE:
             return "device", f"it is {figure}"
-        return "mixed" if waits and dry < _MOST else "host", f"the device is {figure}"
+        if waits and dry < _MOST:
+            waiting = f"the host waits for it for {traced.of_steps('sync'):.0%}"
+            return "mixed", f"the device is {figure}, and {waiting}"
+        return "host", f"the device is {figure}"
 
     def _by_the_monitor(self) -> tuple[Limit | None, str] | None:
         sampled = self.sampled
@@ -157,6 +165,8 @@ class _Evidence:
         rows = (row for (_, device), row in self.analysis.table.items() if device != HOST)
         if any(each.trusted for each in clocks) and any(r.host_timed < r.measured for r in rows):
             return None, "too few spans were timed"
+        if any(device == POLLED for _, device in self.analysis.table):
+            return None, "only the monitor can see this device, and it saw too little"
         return None, "no device clock could be used"
 
     def _busy(self) -> tuple[float, str]:

@@ -38,8 +38,9 @@ class Kernels:
     # Parts of the steps.
     dry: Seconds = 0.0
     between_kernels: Seconds = 0.0  # the part of `dry` in short gaps
-    sync: Seconds = 0.0
     long_gaps: list[SeenAt] = field(default_factory=list)  # the rest, by path and function
+    sync: Seconds = 0.0
+    unexplained: Seconds = 0.0  # work had been launched, and none ran
 
 
 @dataclass

@@ -148,14 +148,20 @@ def _costs(steps: Steps, sampled: Sampled, roles: Roles) -> dict[str, float]:
 
 
 def _give_to_polled_functions(costs: dict[str, float], process: Process, roles: Roles) -> None:
-    """They take the time in no span, or in a fetch, for which the device was seen to run them."""
+    """They take the time in no span, or in a fetch, for which the device was seen to run them.
+
+    An evaluation or a checkpoint first waits for the steps that were queued before it.
+    """
     samples, sampled = process.samples, Sampled([process])
     if samples is None or sampled.host_never_waits or not sampled.has_enough:
         return
     for path, by_function in samples.on_device.items():
         seen, cost = samples.by_path.get(path), costs.get(path, 0.0)
-        if seen and seen.seconds and (path == OUTSIDE or roles.get(path) == FETCH):
-            for function, seconds in by_function.items():
+        is_free = path == OUTSIDE or roles.get(path) == FETCH
+        follows_steps = path.partition("/")[0] in ("eval", "checkpoint")
+        for function, seconds in by_function.items():
+            is_earlier = follows_steps and process.step_function in function.split(" or ")
+            if seen and seen.seconds and (is_free or is_earlier):
                 moved = min(costs.get(path, 0.0), cost * seconds / seen.seconds)
                 costs[function] = costs.get(function, 0.0) + moved
                 costs[path] = costs.get(path, 0.0) - moved

@@ -45,6 +45,10 @@ class Traced:
         return min(1.0, sum(map(self.of_active, ("arithmetic", "copies", "communication"))))
 
     @property
+    def active(self) -> float:
+        return median(each.active for each in self._alike)
+
+    @property
     def median_kernel(self) -> float:
         return median(each.median_kernel for each in self._alike)
 
@@ -54,7 +58,7 @@ class Traced:
 
     @property
     def is_launch_bound(self) -> bool:
-        has_gaps = self.of_steps("between_kernels") >= _LAUNCH_BOUND
+        has_gaps = bool(self.device) and self.of_steps("between_kernels") >= _LAUNCH_BOUND
         return has_gaps and self.median_kernel < _SHORT_KERNEL
 
     def about_launches(self) -> str:
@@ -82,4 +86,5 @@ def short_name(name: str, longest: int = _LONGEST_NAME) -> str:
     """A kernel's signature can fill a screen, and a template's argument often tells it apart."""
     short = re.sub(r"^void |\(anonymous namespace\)::|\b(at|native|c10|std|detail)::", "", name)
     short = short.removeprefix("autograd::engine::evaluate_function: ")
-    return short if len(short) <= longest else short[: longest - 3] + "..."
+    tail = longest // 3
+    return short if len(short) <= longest else f"{short[: longest - tail - 3]}...{short[-tail:]}"

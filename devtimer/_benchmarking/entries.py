@@ -13,6 +13,8 @@ from .results import Measurement
 
 Conditions = dict[str, str]  # such as the device; a fair comparison needs them to be equal
 
+TRACED_DEVICE = "traced device"  # a fact
+
 
 class Entry(NamedTuple):
     """The time of one benchmark, span or operator in one run."""

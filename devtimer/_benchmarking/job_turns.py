@@ -25,6 +25,7 @@ from typing import Any
 from .._analysis.data import Process
 from .._analysis.steps import Bins
 from .._clocks import host
+from .._frameworks.known import are_idle
 from .._process.state import state
 from .._spans.nesting import is_in_benchmark
 from .._spans.overhead import aside
@@ -53,29 +54,42 @@ class JobTurns:
             return
         self._last_ends = state.log.step_ends
         self._ends += 1
-        if self._ends >= self._look_at_end or time.monotonic() > self._report_by:
-            aside(self._report_if_due)
+        may_be_due = self._ends >= self._look_at_end or time.monotonic() > self._report_by
+        if may_be_due and aside(self._is_due):
+            # Steps that a framework has queued are still running, so this is no work of ours.
+            host.poll_until(are_idle, host.PATIENCE, state.settings)
+            aside(self._report)
 
-    def _report_if_due(self) -> None:
+    @property
+    def _step(self) -> int:
+        return self._steps or self._ends
+
+    def _is_due(self) -> bool:
         if not (self._is_speaker or self._become_the_speaker()):
             state.log.at_step_end = None
-            return
+            return False
         state.recorder.read()
         self._steps += max(0, state.reader.count - self._last_steps)
-        self._last_steps = state.reader.count
-        step = self._steps or self._ends
-        if step >= self._until or (step != self._reported and time.monotonic() > self._report_by):
-            self._reported = step
-            # Or the device would work on during the other side's turn.
-            state.recorder.wait_for_devices(host.PATIENCE)
-            order = self._tell(step=step, pid=self._pid)
-            if order["do"] == "run":
-                self._until, self._report_by = order["until"], time.monotonic() + _SIGN_OF_LIFE
-            elif order["do"] == "sum up":
-                self._sum_up(is_leaving=False)
-            else:
-                state.log.at_step_end = None
-        self._look_at_end = self._ends + self._until - step  # no step has fewer than one end
+        self._last_steps, step = state.reader.count, self._step
+        self._plan_next_look()
+        is_late = step != self._reported and time.monotonic() > self._report_by
+        return step >= self._until or is_late
+
+    def _plan_next_look(self) -> None:
+        self._look_at_end = self._ends + self._until - self._step  # no step has fewer than one end
+
+    def _report(self) -> None:
+        self._reported = self._step
+        # Or the device would work on during the other side's turn.
+        state.recorder.wait_for_devices(host.PATIENCE)
+        order = self._tell(step=self._step, pid=self._pid)
+        if order["do"] == "run":
+            self._until, self._report_by = order["until"], time.monotonic() + _SIGN_OF_LIFE
+        elif order["do"] == "sum up":
+            self._sum_up(is_leaving=False)
+        else:
+            state.log.at_step_end = None
+        self._plan_next_look()
 
     def _become_the_speaker(self) -> bool:
         import fcntl  # Windows lacks it
@@ -99,7 +113,7 @@ class JobTurns:
             state.log.at_step_end = None
             state.recorder.conclude(host.PATIENCE)
             summary = _summary_of(state.recorder.this_process(with_trace=False))
-            self._tell(step=self._steps or self._ends, summary=summary, is_leaving=is_leaving)
+            self._tell(step=self._step, summary=summary, is_leaving=is_leaving)
 
     def _tell(self, **message: object) -> dict[str, Any]:
         try:

@@ -11,9 +11,9 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
-from .._records import STEP
+from .._records import HOST, STEP
 from . import jobs
-from .entries import Entry, Medians
+from .entries import TRACED_DEVICE, Entry, Medians
 from .findings import (
     JOB,
     GateFinding,
@@ -124,6 +124,9 @@ def report(before: SavedRuns, now: SavedRuns, rules: Rules, findings: list[GateF
 
 def _changed_operators(*sides: SavedRuns) -> list[Phase]:
     """They explain a change, and decide nothing."""
+    devices = {run.facts.get(TRACED_DEVICE) for side in sides for run in side.runs} - {None}
+    if HOST in devices and len(devices) > 1:  # the host's time and a kernel's are not alike
+        return []
     old, new = ([run.operators for run in side.runs if run.operators] for side in sides)
     names = {name: None for run in (*old, *new) for name in run} if old and new else {}
     found = [

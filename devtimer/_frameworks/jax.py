@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _COMPILE_EVENTS, _LAST_COMPILE_EVENT = "/jax/core/compile/", "backend_compile_duration"
 _CALLS_TO_LEARN_FROM = 4  # for whether a function's outputs come back as its inputs
 _MOST_FUNCTIONS = 256
+_OPERATORS = ("jax.", "jaxlib.", "optax.")  # their jitted functions are no part of the program's
+_PMAP = "jax._src.pmap"  # it jits a function of its own around the program's
 _MADE_ANEW = "no argument had changed, so the function may have been made and jitted anew"
 
 
@@ -59,6 +61,7 @@ class _Function:
         self.queued, self.calls = QueuedFunction(name), 0
         self.outputs: list[weakref.ref[Any]] = []  # of its last call, while it is being learnt
         self.arguments: dict[str, str] | None = None  # as it was last compiled for
+        self.compiled = 0  # the id of what was compiled then, since closures share their code
 
 
 class _Compile(threading.local):
@@ -69,14 +72,28 @@ class _Compile(threading.local):
         self.call: tuple[_Function, tuple[Any, ...]] | None = None
 
 
+_listeners: list[Callable[..., None]] = []
+
+
+def _tell_listeners(*call: Any) -> None:
+    """A thread keeps this hook when devtimer's are taken off, and so also when they come back."""
+    for listener in _listeners:
+        listener(*call)
+
+
 class _SharedHook:
     """JAX has one hook, which it sets and clears whenever its check for NaNs is switched."""
 
-    def __init__(self, setting: Any, ours: Callable[..., None]) -> None:
-        self._setting, self._ours = setting, ours
+    def __init__(self, setting: Any) -> None:
+        self._setting = setting
 
     def _with_ours(self, hook: Callable[..., None] | None) -> Callable[..., object]:
-        return self._ours if hook is None else lambda *call: (self._ours(*call), hook(*call))
+        def both(*call: Any) -> None:
+            _tell_listeners(*call)
+            if hook is not None:
+                hook(*call)
+
+        return both
 
     def set_global(self, hook: Callable[..., None] | None) -> None:
         self._setting.set_global(self._with_ours(hook))
@@ -103,10 +120,9 @@ class _Hooks:
         api, pjit = sys.modules["jax._src.api"], sys.modules["jax._src.pjit"]
         setting, _ = api._post_hook_state, pjit._run_python_pjit
         self._is_eager = sys.modules["jax._src.core"].trace_state_clean
-        before, shared = (
-            setting.get_global(),
-            _SharedHook(setting, self._log.safe(self._after_quick_call)),
-        )
+        before, shared = setting.get_global(), _SharedHook(setting)
+        _listeners[:] = [self._log.safe(self._after_quick_call)]
+        patches.on_undo(_listeners.clear)
         shared.set_global(before)
         if setting.get_local() is None:
             shared.set_local(None)
@@ -119,19 +135,23 @@ class _Hooks:
         """None for JAX's own, such as the operators of `jax.numpy`."""
         while hasattr(function, "func"):  # a partial
             function = function.func
-        if str(getattr(function, "__module__", "")).startswith("jax."):
+        module = str(getattr(function, "__module__", ""))
+        if module == _PMAP:
+            name, codes = "pmap", (id(function), 0)
+        elif module.startswith(_OPERATORS):
             return None
-        name = str(getattr(function, "__name__", type(function).__name__))
-        inner = getattr(function, "__wrapped__", None)
-        key = (name, id(getattr(function, "__code__", None)), id(getattr(inner, "__code__", None)))
+        else:
+            name = str(getattr(function, "__name__", type(function).__name__))
+            code, inner = getattr(function, "__code__", None), getattr(function, "__wrapped__", 0)
+            codes = (id(code), id(getattr(inner, "__code__", None)))
+        key = (name, codes)
         if key not in self._functions and len(self._functions) < _MOST_FUNCTIONS:
             self._functions[key] = _Function(name)
         return self._functions.get(key)
 
     def _after_quick_call(self, jitted: Any, args: Any, kwargs: Any, output: Any) -> None:
-        if self._is_on:  # a thread may have kept the hook
-            function = self._function_of(getattr(jitted, "_fun", jitted))
-            self._note_call(function, time.perf_counter(), (args, kwargs), output)
+        function = self._function_of(getattr(jitted, "_fun", jitted))
+        self._note_call(function, time.perf_counter(), (args, kwargs), output)
 
     def _begin_slow_call(self, plan: Any, _: Any, plain: Any, args: Any, kwargs: Any) -> End | None:
         if not self._is_eager():
@@ -186,11 +206,11 @@ class _Hooks:
             return
         function, arguments = state.call[0], _arguments(*state.call[1])
         before, function.arguments = function.arguments, arguments
+        earlier, function.compiled = function.compiled, id(state.call[1][1])
         if before is not None:
             change = _change(before, arguments)
-            self._log.note_compile(
-                function.queued.name, seconds, change or _MADE_ANEW, bool(change)
-            )
+            is_sure = bool(change) and earlier == function.compiled
+            self._log.note_compile(function.queued.name, seconds, change or _MADE_ANEW, is_sure)
 
 
 def _arguments(plan: Any, function: Any, args: Any, kwargs: Any) -> dict[str, str]:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import math
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._log.events import CHECKPOINT, DATA, EVAL, OPTIMIZER, Phase
@@ -24,9 +28,8 @@ class KerasFramework(Framework):
             return
         hooks = _Hooks(log, keras.tree.flatten)
         patches.replace(keras.Model, "fit", log.around(hooks.begin_fit))
-        patches.replace(
-            keras.Model, "_symbolic_build", log.as_phase("build")
-        )  # it looks at a batch
+        # Building looks at a batch, which is then no fetch.
+        patches.replace(keras.Model, "_symbolic_build", log.as_phase("build"))
         patches.replace(keras.Model, "evaluate", log.as_phase(EVAL))
         for name in "save", "save_weights":
             patches.replace(keras.Model, name, log.as_phase(CHECKPOINT))
@@ -42,7 +45,6 @@ class KerasFramework(Framework):
 class _Hooks:
     def __init__(self, log: PhaseLog, flatten: Any) -> None:
         self._log, self._flatten, self._fits = log, flatten, 0
-        self._next = log.around(self._begin_batch)(next)
 
     def begin_fit(self, *args: Any, **kwargs: Any) -> End:
         self._fits += 1
@@ -52,33 +54,43 @@ class _Hooks:
     def _end_fit(self, result: object) -> None:
         self._fits -= 1
 
-    def _begin_batch(self, *args: Any, batches_in: Any = lambda batch: [batch]) -> End | None:
+    def _begin_batch(self, samples_in: Callable[[Any], int]) -> End | None:
         if not (end_phase := self._log.enter(DATA)):
             return None
 
         def end(result: Any) -> None:
             end_phase(result is not None)
             if result is not None and self._fits:
-                inputs = (self._flatten(batch)[0] for batch in batches_in(result))
-                self._log.count(samples=sum(len(each) for each in inputs))
+                self._log.count(samples=samples_in(result))
 
         return end
 
+    def _samples_in(self, batches: Any) -> int:
+        return sum(len(self._flatten(batch)[0]) for batch in batches)
+
     def begin_fetch(self, iterator: object) -> End | None:
-        return self._begin_batch(batches_in=lambda result: result[-1])
+        return self._begin_batch(lambda result: self._samples_in(result[-1]))
 
     def with_timed_batches(self, get_iterator: Any) -> Any:
         def timed(epochs: Any) -> Any:
-            batches, end = iter(get_iterator(epochs)), object()
-            return iter(lambda: self._next_or(batches, end), end)
+            samples_in = functools.partial(self._samples_on_jax, epochs)
+            fetch = self._log.around(lambda _: self._begin_batch(samples_in))(next)
+            batches = iter(get_iterator(epochs))
+            with contextlib.suppress(StopIteration):
+                while True:
+                    yield fetch(batches)
 
         return timed
 
-    def _next_or(self, batches: Any, end: object) -> object:
-        try:
-            return self._next(batches)
-        except StopIteration:
-            return end
+    def _samples_on_jax(self, epochs: Any, result: Any) -> int:
+        """Newer versions stack the batches of one execution, and list those that are left over."""
+        utilities = sys.modules["keras.src.trainers.data_adapters.data_adapter_utils"]
+        left_over = getattr(utilities, "PartialBatchList", None)
+        if left_over is None or epochs.steps_per_execution == 1:
+            return self._samples_in([result])
+        if isinstance(result, left_over):
+            return self._samples_in(result)
+        return math.prod(self._flatten(result)[0].shape[:2])
 
     def begin_update(self, optimizer: Any, *args: Any, **kwargs: Any) -> End | None:
         if self._log.running() is not None:

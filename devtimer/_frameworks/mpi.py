@@ -28,9 +28,13 @@ class MpiFramework(Framework):
     def add_hooks(self, patches: Patches, log: PhaseLog) -> None:
         wrap = log.as_phase(WAIT)
         for cls in filter(None, (getattr(sys.modules[self.module], n, None) for n in _CLASSES)):
-            methods = {n: m for n, m in vars(cls).items() if n.lower().rstrip("vw") in _BLOCKING}
+            methods = {n: m for n, m in vars(cls).items() if _is_blocking(n)}
             _set_all(cls, {name: _wrapped(method, wrap) for name, method in methods.items()})
             patches.on_undo(lambda cls=cls, methods=methods: _set_all(cls, methods))  # type: ignore[misc]
+
+
+def _is_blocking(name: str) -> bool:
+    return name.lower() in _BLOCKING or (name[-1] in "vw" and name[:-1].lower() in _BLOCKING)
 
 
 def _wrapped(method: Any, wrap: Any) -> Any:

@@ -21,8 +21,8 @@ _FEWEST_STEPS, _STEPS_FOR_EACH_WORKER = 10, 20  # in a turn
 _SHORTEST_TURN = 0.05  # seconds
 _ADVICE_AFTER = 15.0  # seconds without a first step
 _ADVICE = (
-    "A torch job gets its steps by itself. In any other, call devtimer.step() at the end of each "
-    "step, or loop over devtimer.steps(batches). The command must pass on the variables "
+    "A torch or JAX job gets its steps by itself. In any other, call devtimer.step() at the end of "
+    "each step, or loop over devtimer.steps(batches). The command must pass on the variables "
     f"{VARIABLE} and PYTHONPATH, so write PYTHONPATH=src:$PYTHONPATH to add a folder."
 )
 _CANNOT_SHARE = (

@@ -13,7 +13,7 @@ from .._analysis.shares import step_time
 from .._analysis.summary import Summary
 from .._analysis.throughput import counted_in
 from .._analysis.traced import Traced
-from .._benchmarking.entries import Entry, MeanStep, Medians, runs_on_the_host
+from .._benchmarking.entries import TRACED_DEVICE, Entry, MeanStep, Medians, runs_on_the_host
 from .._benchmarking.intervals import LowAndHigh, median_rank
 from .._benchmarking.jobs import BETWEEN_LOOPS
 from .._files import Document, PathLike
@@ -84,6 +84,8 @@ class _Profiles(FileKind[list[Process]]):
             medians.mean_step = _mean_step(Analysis(content))
         traced = Traced(content)
         medians.operators = {each.name: each.seconds / traced.steps for each in traced.operators}
+        if traced.parts:
+            medians.add_facts({TRACED_DEVICE: traced.device or HOST})
         for process in content:
             for facts in (process.environment, *(clock.facts for clock in process.clocks)):
                 medians.add_facts(facts)

@@ -9,11 +9,18 @@ from collections.abc import Callable
 from .._analysis.data import Clock, Process, Run
 from .._clocks.devices import Devices
 from .._clocks.load import NO_OCCUPANCY
+from .._frameworks.known import spans_wait
 from .._records import HOST, POLLED
 from .._rows.table import Table, ancestry
+from .._statistics import Statistics
 from .._steps.counts import AUTOMATIC
 from .._steps.reader import Reader
 from .._text import near_misses
+
+_NEVER_CALLED = (
+    "it was not called by that name once its module had been imported, or after the last line of "
+    "the script that binds it."
+)
 
 
 def add_rows(process: Process, table: Table, between_rows: Callable[[], object]) -> None:
@@ -60,10 +67,15 @@ def add_from_frameworks(process: Process, reader: Reader, named: dict[str, str |
     process.generated = reader.counts.totals.get(AUTOMATIC + "tokens", 0)
     for by_function in process.samples.on_device.values() if process.samples else ():
         for name, seconds in by_function.items():
-            if row := process.rows.get((name, POLLED)):
-                row.estimated += seconds
+            process.rows.setdefault((name, POLLED), Statistics()).estimated += seconds
+    process.step_function = reader.queued.step_function_name
+    timed = {name for path, _ in process.rows for name in path.split("/")}
     for text, fault in named.copy().items():
-        process.named[text] = _never_imported(text.partition(":")[0]) if fault is None else fault
+        module, _, name = text.partition(":")
+        is_unseen = fault == "" and name not in timed and not (process.steps and spans_wait())
+        process.named[text] = _NEVER_CALLED if is_unseen else fault or ""
+        if fault is None:
+            process.named[text] = _never_imported(module)
 
 
 def _never_imported(module: str) -> str:

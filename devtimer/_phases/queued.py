@@ -31,6 +31,10 @@ class QueuedCalls:
         self._last_length: float | None = None
         self.evened_steps = 0
 
+    @property
+    def step_function_name(self) -> str:
+        return self._step_function.name if self._step_function else ""
+
     def may_end_a_step(self, function: QueuedFunction) -> bool:
         """Any thread may ask."""
         return self._step_function in (None, function)

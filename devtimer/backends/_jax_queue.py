@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from typing import Any
 
-_MOST_PENDING = 4096
+_MOST_PENDING, _MOST_NAMED = 4096, 2
 
 
 class Call:
@@ -79,10 +79,12 @@ class Queue:
         return self.is_idle() or call is None or call.ready_at < math.inf
 
     def running(self) -> str:
-        """The program's function that the device is at, if only one can be."""
+        """The program's function that the device is at, or those that it can be at."""
         first = self.poll(time.perf_counter())
         names = {call.name for call in (*self._hidden.copy(), first) if call and call.name}
-        return names.pop() if first and len(names) == 1 else ""
+        if first is None or len(names) > _MOST_NAMED:
+            return "several functions" if first else ""
+        return " or ".join(sorted(names))
 
 
 queue = Queue()

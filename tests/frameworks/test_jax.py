@@ -71,6 +71,48 @@ def test_flax_nnx():
     assert (counts(), process().steps) == ({"train_step": 12}, 12)
 
 
+def test_an_optimizer_outside_any_jitted_function_ends_no_steps():
+    optimizer, weights = optax.adam(0.1), jnp.ones(4)
+    kept = optimizer.init(weights)
+
+    @jax.jit
+    def gradients(weights):
+        return 2 * weights
+
+    for _ in range(10):
+        updates, kept = optimizer.update(gradients(weights), kept)
+        weights = optax.apply_updates(weights, updates)
+    assert (counts(), process().steps) == ({"gradients": 10}, 10)
+
+
+def test_pmap():
+    work, x = jax.pmap(lambda x: x + 1), jnp.ones((1, 2))
+    for _ in range(10):
+        x = work(x)
+    assert (counts(), process().steps) == ({"pmap": 10}, 10)
+
+
+def test_two_closures_of_one_function_are_no_recompile():
+    closures = [jax.jit(lambda x, factor=factor: factor * x) for factor in (1, 2)]
+    for size, each in enumerate(closures, 1):
+        each(np.ones(size))
+    assert process().recompiles == []
+
+
+def test_an_evaluation_is_not_charged_with_the_steps_that_were_queued_before_it(monkeypatch):
+    monkeypatch.setattr(state.selector.registry.adapters()["jax"], "initialized_device", lambda: 0)
+    work, x = jax.jit(lambda x: jnp.tanh(x @ x)), jnp.ones((700, 700))
+    devtimer.configure(monitor=True)
+    deadline = time.monotonic() + 60
+    while state.monitor.samples().count < 200 and time.monotonic() < deadline:
+        for _ in range(10):
+            x = work(x)
+        with devtimer.timed("cpu", "eval"):
+            x.block_until_ready()
+    shares = {path: row["share"] for path, row in rows().items()}
+    assert shares["<lambda>"] > shares["eval"]
+
+
 def test_calls_with_effects_and_after_a_check_for_nans_are_seen_and_the_check_works():
     @jax.jit
     def noisy(x):

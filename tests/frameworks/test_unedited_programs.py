@@ -48,6 +48,17 @@ def test_keras(backend, calls, tmp_path):
     assert (report["steps"], report["counts"]) == (20, {"samples": 152})
 
 
+def test_keras_on_jax_counts_every_batch_of_an_execution(tmp_path):
+    source = """
+        import keras, numpy
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse", steps_per_execution=4)
+        x = numpy.ones((76, 4), "f4")
+        model.fit(x, x[:, 0], batch_size=8, epochs=2, verbose=0)
+    """
+    assert report_of(tmp_path, source, env={"KERAS_BACKEND": "jax"})["counts"] == {"samples": 152}
+
+
 GENERATE = """
 import torch, transformers as t
 torch.manual_seed(0)
@@ -94,6 +105,7 @@ def relax():
     time.sleep(0.005 + {extra} * grid.rank)
 def advance():
     relax()
+    grid.sendrecv(0, 1 - grid.rank)
     grid.Allreduce(MPI.IN_PLACE, edge, MPI.MAX)
     MPI.Request.Waitall([grid.Ibarrier()])
 for _ in range(60):
@@ -105,7 +117,7 @@ for _ in range(60):
 def test_the_slow_rank_of_an_mpi_solver_is_named(extra, late, tmp_path):
     report = report_of(tmp_path, SOLVER.format(extra=extra), *MPIEXEC)
     assert (report["calls"], [each["rank"] for each in report["stragglers"]]) == (
-        {"peers": 240},
+        {"peers": 360},
         late,
     )
     if late:
@@ -135,6 +147,25 @@ def test_named_functions_and_methods_in_the_script_and_in_modules(tmp_path):
         "grid:Grid.relaxx  Grid.relax",
         "gird:f  grid",
     ]
+
+
+def test_a_recursion_is_one_step_and_what_cannot_be_timed_is_told_of(tmp_path):
+    source = """
+        def descend(depth): return depth and descend(depth - 1)
+        class Model:
+            def __call__(self): pass
+        def late(): pass
+        model = Model()
+        for _ in range(5): descend(2), model(), late()
+        assert isinstance(model, Model)
+        def late(): pass
+    """
+    names = ["--step=job:descend", "--span=job:model", "--span=job:late"]
+    report = report_of(tmp_path, source, *names)
+    notes = " ".join(report["notes"])
+    assert report["steps"] == 5
+    assert "model was not timed: it is an object" in notes
+    assert "late was not timed: it was not called" in notes
 
 
 def test_a_name_of_the_wrong_form_is_refused_before_the_job_starts(tmp_path):

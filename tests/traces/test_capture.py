@@ -64,6 +64,37 @@ def test_a_capture_is_reported_kept_and_left_out_of_the_statistics(tmp_path):
             """,
             "has a profiler of its own",
         ),
+        (
+            """
+            import threading
+            def profile_elsewhere(step):
+                if torch.autograd.profiler._is_profiler_enabled:
+                    threading.Thread(target=torch.profiler.profile).start()
+            train(40, profile_elsewhere)
+            assert not torch.autograd._profiler_enabled()
+            """,
+            "has a profiler of its own",
+        ),
+        (
+            """
+            import threading
+            for _ in range(15):
+                (thread := threading.Thread(target=train, args=[3])).start(), thread.join()
+            """,
+            "in its main thread",
+        ),
+        (
+            """
+            import os, signal
+            def fork(step):
+                if torch.autograd.profiler._is_profiler_enabled:
+                    if not os.fork():
+                        signal.alarm(60), exit(3)
+                    assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+            train(60, fork)
+            """,
+            "kept starting processes",
+        ),
     ],
 )
 def test_a_capture_that_cannot_be_taken_says_why_and_harms_nothing(source, fault, tmp_path):
@@ -81,7 +112,17 @@ def test_the_programs_own_steps_and_an_exit_in_the_middle(tmp_path):
             len(profiled) == 3 and exit()
         train(60, end_step)
     """
-    assert "--kernels profiled 1 steps" in captured(tmp_path, source)[1]
+    assert "--kernels profiled 1 step " in captured(tmp_path, source)[1]
+
+
+@pytest.mark.slow
+def test_timing_that_the_program_turns_off_during_a_capture_stays_off(tmp_path):
+    source = """
+        import devtimer
+        train(60, lambda _: torch.autograd.profiler._is_profiler_enabled and devtimer.disable())
+        with devtimer.timed("cpu", "afterwards"): pass
+    """
+    assert set(rows(captured(tmp_path, source)[0])) == {"forward", "backward", "optimizer"}
 
 
 @pytest.mark.slow

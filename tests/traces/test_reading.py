@@ -118,6 +118,48 @@ def test_the_device_lags_behind_the_host_and_begins_with_an_earlier_step(tmp_pat
     assert "from_a_graph 100%" in report["advice"][0]["text"]
 
 
+def even_steps(starts, trace=None):
+    trace = trace or Trace()
+    for start in starts:
+        trace.add("mark", f"ProfilerStep#{start}", start, 1000)
+        trace.launch("aten::mm", start + 1, start + 10, 950)
+    return trace
+
+
+@pytest.mark.parametrize(
+    "add_more",
+    [
+        lambda trace: even_steps([50000, 51000], trace),
+        lambda trace: trace.add("mark", "ProfilerStep#3", 3000, 5),
+        lambda trace: trace.add("mark", "ProfilerStep#9", 1100, 50),
+    ],
+    ids=["another cycle", "an empty last step", "a step inside another"],
+)
+def test_marks_that_are_no_further_step(add_more, tmp_path):
+    add_more(trace := even_steps([0, 1000, 2000]))
+    report = report_of(trace.save(tmp_path / "t.json"))
+    assert (report["diagnosis"]["limit"], report["diagnosis"]["step"]) == ("device", approx(0.001))
+    assert report["operators"][0]["count"] == 3
+
+
+def test_two_optimizers_make_one_step(tmp_path):
+    trace = Trace()
+    for half in range(12):
+        for number in range(1 + half % 2):
+            trace.launch("aten::mm", 500 * half + 9 * number, 500 * half + 20 + 9 * number, 5)
+        trace.add("mark", "Optimizer.step#Adam.step", 500 * half + 400, 100)
+    assert Profile.load(trace.save(tmp_path / "t.json"))._processes[0].steps == 6
+
+
+def test_the_host_is_not_blamed_while_launched_work_does_not_run(tmp_path):
+    trace = Trace()
+    trace.launch("aten::mm", 0, 5, 100)
+    trace.launch("aten::copy_", 50, 90000, 5, "Memcpy DtoH", kind="gpu_memcpy")
+    trace.add("call", "cudaStreamSynchronize", 60, 89950, correlation=99)
+    report = report_of(trace.save(tmp_path / "t.json"))
+    assert (report["diagnosis"]["limit"], report["advice"]) == (None, [])
+
+
 def test_without_a_device_the_operators_have_their_own_time(tmp_path):
     trace = Trace()
     trace.add("op", "aten::linear", 0, 100)
@@ -145,6 +187,13 @@ def test_compare_shows_which_operators_changed(tmp_path):
     assert report["operators"] == [
         {"name": "aten::addmm", "old": approx(0.002), "new": approx(0.005)}
     ]
+
+
+def test_compare_does_not_hold_the_hosts_time_against_a_devices(tmp_path):
+    on_host = training()
+    on_host.events = [each for each in on_host.events if each["pid"]]
+    paths = training().save(tmp_path / "old.json"), on_host.save(tmp_path / "new.json")
+    assert json.loads(cli("compare", *paths, "--format=json").stdout)["operators"] == []
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..._records import NO_SPAN
+from ..._records import NO_SPAN, POLLED
 from ..._text import duration, some
 from ..samples import COLLECTING, COMPILING, IMPORTING, IN_DEVTIMER, START_UP, SeenAt
 from .evidence import (
@@ -78,7 +78,8 @@ def compiler(evidence: Evidence) -> Iterator[Cost]:
         "they matter less in a longer run."
     )
     known = [each for process in evidence.analysis.job for each in process.recompiles]
-    if (worst := max(known, key=lambda each: each.seconds, default=None)) and worst.change:
+    there = (each for each in known if (each.file, each.line) in [line[:2] for line in lines[:1]])
+    if (worst := max(there, key=lambda each: each.seconds, default=None)) and worst.change:
         facts += f" For {worst.function}, {worst.change}."
     elif count:
         facts += " In torch, TORCH_LOGS=recompiles names the shape or the value that changed."
@@ -114,7 +115,9 @@ def functions(evidence: Evidence) -> Iterator[Cost]:
         call = (*lines[0][:2], lines[0].callee)
         if any(call == (e.file, e.line, e.callee) for e in passes) and not _path_of(seen):
             facts = f"Outside the phases, {in_words(lines)} takes {share:.0%} of {evidence.whole}."
-            remedy = "Look at what the library does there, such as callbacks, metrics and logging."
+            remedy = "Look at what that call does besides them, such as callbacks and logging."
+        elif (lines[0].callee, POLLED) in evidence.analysis.table:
+            remedy = "The host needs that to launch it. Give each call more work, as lax.scan does."
         yield Cost("code", share, evidence.gain_of(seen), facts, remedy, _path_of(seen), lines)
 
 

@@ -20,9 +20,11 @@ def captures(analysis: Analysis) -> Iterator[str]:
     if taken := [each for each in found if each.during and each.before]:
         during, before = median(taken[0].during), median(taken[0].before) or 1.0
         files = some(each.file for each in taken if each.file and not each.fault)
+        count = len(taken[0].during)
         yield (
-            f"--kernels profiled {len(taken[0].during)} steps, which the other figures leave out. "
-            f"They took {duration(during)} each, {during / before:.2f}x as long as those before. "
+            f"--kernels profiled {count} step{'s' * (count > 1)} after one to warm up, and the "
+            f"other figures leave them out. A profiled step took {duration(during)}, "
+            f"{during / before:.2f}x as long as those before. "
             f"{_afterwards(taken[0])}{f' The trace is {files}' if files else ''}"
         )
 

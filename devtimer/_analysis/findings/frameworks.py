@@ -52,7 +52,7 @@ def generation(analysis: Analysis) -> Iterator[str]:
             words += f", and each later one {duration(found.later_token)}"
         words += ", at the median."
         if found.tokens_per_second:
-            words += f" While generating, it makes {quantity(found.tokens_per_second)} tokens/s."
+            words += f" While a call runs, it makes {quantity(found.tokens_per_second)} tokens/s."
         yield words
 
 
@@ -77,7 +77,7 @@ def polled(analysis: Analysis) -> Iterator[str]:
             error = 1 / sampled.count**0.5
             yield (
                 f"{words} come from {sampled.count} polls of the device, so each share can be off "
-                f"by {error:.0%}. Time with several of them queued goes to none."
+                f"by {error:.0%}."
             )
         else:
             yield f"{words} are unknown, for lack of the monitor's polls."
@@ -110,6 +110,6 @@ def step_hint(analysis: Analysis) -> Iterator[str]:
         if sampled.host_lines() and each >= _LEAST_OF_A_STEP_FUNCTION * sampled.host_seconds:
             share = min(1.0, each / sampled.host_seconds)
             yield (
-                f"The program has no steps. A loop spends {share:.0%} of the run in one function, "
-                f"which may be its step: try --step {name}"
+                f"The program has no steps. A loop spends {share:.0%} of the run in one function. "
+                f"If that runs once in each turn of the loop, try --step {name}"
             )

@@ -129,6 +129,8 @@ def memory(analysis: Analysis) -> Iterator[str]:
 
 
 def slow_steps(analysis: Analysis) -> Iterator[str]:
+    if any(process.evened_steps for process in analysis.job):  # single lengths are estimates
+        return
     found = [
         s for s in analysis.slowest if s.excess and s.seconds > _SLOW * s.usual + _LEAST_SECONDS
     ]

@@ -16,6 +16,7 @@ from . import meetings, significance, without_steps
 from .ranks import Rank, from_histories, from_totals
 
 _LEAST_SHARE, _LEAST_EXCESS = 0.02, 100e-6  # of a step, and in seconds
+_FEWEST_TRACED_STEPS = 3  # fewer show nothing of how much a step varies
 _LEAST_IMBALANCE = 0.05  # of the step
 _FEWEST_WHOLE_STEPS = 8
 
@@ -48,7 +49,8 @@ class RankComparison:
     is_of_the_run: bool = False  # there are no steps, so an excess is that of the whole run
 
     def how_much_longer(self, excess: float) -> str:
-        return f"{duration(excess)} {'longer in all' if self.is_of_the_run else 'a step longer'}"
+        how = "longer, over the whole run," if self.is_of_the_run else "a step longer"
+        return f"{duration(excess)} {how}"
 
 
 def compare(processes: list[Process], roles: Roles) -> RankComparison:
@@ -58,6 +60,8 @@ def compare(processes: list[Process], roles: Roles) -> RankComparison:
         excess = without_steps.excess_by_rank(processes)
         late = [Straggler(rank, OUTSIDE, seconds) for rank, seconds in excess.items()]
         return RankComparison(late, is_of_the_run=True)
+    if any(each.is_trace and each.steps < _FEWEST_TRACED_STEPS for each in processes):
+        return RankComparison()
     ranks = from_histories(processes) or from_totals(processes)
     if len(ranks) < 2:
         return RankComparison()

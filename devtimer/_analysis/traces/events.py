@@ -101,7 +101,7 @@ def read_events(path: str) -> Events:
     if not (events.threads or events.devices):
         raise ValueError(
             f"{path} has no events of torch's profiler. Give a trace that its export_chrome_trace "
-            "wrote. Perfetto opens other traces, such as devtimer's own"
+            "wrote. Perfetto opens other traces, and a profile must be unpacked first"
         )
     return events
 
@@ -140,7 +140,7 @@ def _decoded(data: bytearray) -> Events:
     card = next((each.name for each in file.device_properties), "")
     events = Events(file.distributed_info.rank, file.distributed_info.world_size, card)
     decode = msgspec.json.Decoder(_Event).decode
-    decode_arguments = msgspec.json.Decoder(_Arguments).decode
+    decode_arguments = msgspec.json.Decoder(_Arguments | None).decode
     names: dict[str, str] = {}
     none, unread = _Arguments(), file.trace_events
     unread.reverse()
@@ -150,7 +150,7 @@ def _decoded(data: bytearray) -> Events:
         if kind is None or event.ph != "X" or event.dur < 0:
             continue
         name, end = names.setdefault(event.name, event.name), event.ts + event.dur
-        about = none if kind == FUNCTION else decode_arguments(event.args)
+        about = none if kind == FUNCTION else decode_arguments(event.args) or none
         if kind >= KERNEL:
             ids = about.correlation, about.external
             events.devices[event.pid].append(Activity(event.ts, end, name, kind == COPY, *ids))

@@ -58,6 +58,7 @@ class Host:
         self.steps: list[Stretch] = []
         self.marks: list[float] = []
         self.launches: dict[int, tuple[float, Call | None]] = {}  # by the runtime call's id
+        self.returns: dict[int, float] = {}  # when each launch that waits for nothing had returned
         self.calls: dict[int, Call] = {}  # by the operator's id
         self.syncs: list[Stretch] = []  # calls that may have waited for the device
         self.own_time: list[tuple[Call, float]] = []
@@ -85,7 +86,9 @@ class Host:
             _, call, index, place, phase = stack[-1] if stack else (0.0, None, -1, "", None)
             if kind == RUNTIME:
                 self.launches[thread.ids[at]] = (start, call)
-                if thread is self._main and _SYNC.search(name):
+                if not _SYNC.search(name):
+                    self.returns[thread.ids[at]] = end
+                elif thread is self._main:
                     self.syncs.append((start, end))
                 continue
             kind = ANNOTATION if kind == OPERATOR and name.startswith(_ANNOTATIONS) else kind

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import math
 import re
 from array import array
@@ -20,27 +21,31 @@ from ..kernels import Costly, Kernels
 from ..steps import Steps
 from .events import Activity, Events
 from .host import Call, Host, Stretch
+from .steps import steps_of
 
 _US = 1e-6
 _SHORT_GAP = 500.0  # microseconds; a longer one is more than the launch of the next kernel
-_MOST_OPERATORS, _MOST_KERNELS, _MOST_STEPS = 500, 50, 4096
+_MOST_OPERATORS, _MOST_KERNELS = 500, 50
 _COLLECTIVE = re.compile(
-    r"^(void )?(nccl|rccl|msccl|xccl|oneccl|ccl::)|nccl\w*Kernel", re.IGNORECASE
+    r"^(void )?(nccl|rccl|msccl|xccl|oneccl|ccl::)|nccl\w*Kernel"
+    r"|(multimem|one_shot|two_shot)_all_|cross_device_reduce",
+    re.IGNORECASE,
 )
 _ARITHMETIC, _COMMUNICATION, _COPIES = range(3)  # each hides those after it
+Piece = tuple[float, float, int, Activity]
 
 
 def process_of(events: Events) -> Process:
     host = Host(events.threads.values())
     everywhere = sorted(each for device in events.devices.values() for each in device)
-    if host.marks[1:]:  # a capture's first step only warms the profiler up
-        first, last = host.marks[0], host.marks[-1]
+    marked, is_a_part = steps_of(host)
+    if is_a_part:
+        first, last = marked[0][0], marked[-1][1]
         everywhere = [each for each in everywhere if first <= _launched_at(each, host) < last]
         host.own_time = [each for each in host.own_time if first <= each[0].start < last]
     # Several devices work side by side, so the busiest stands for all.
     busiest = set(max(events.devices.values(), key=_time_of, default=[]))
     activities = [each for each in everywhere if each in busiest]
-    marked = _marked_steps(host)
     edges = _edges(marked, activities, host)
     # The device may still have been at an earlier step when the trace began.
     launched = [each for each in everywhere if _launched_at(each, host) > -math.inf] or everywhere
@@ -58,6 +63,10 @@ def process_of(events: Events) -> Process:
     pieces = list(_pieces(activities))
     _add_device_sums(kernels, activities, pieces)
     costs = _costs(kernels, edges, pieces, host)
+    # The profiler itself waits for the device after the last step.
+    until = (marked or [host.extent])[-1][1]
+    waits = [(max(start, edges[0]), min(end, until)) for start, end in host.syncs]
+    kernels.sync = _busy_during(waits, pieces) * _US
     process = Process({}, events.rank, size=events.size, kernels=kernels, is_trace=True)
     process.host_only, process.automatic = not activities, True
     process.roles = {"data": FETCH, "peers": PEERS}
@@ -77,14 +86,6 @@ def _launched_at(activity: Activity, host: Host) -> float:
     return call.start if call else -math.inf
 
 
-def _marked_steps(host: Host) -> list[Stretch]:
-    updates = [end for _, end, phase in host.phases if phase == "optimizer"]
-    if host.marks[1:]:
-        return list(pairwise(host.marks))
-    steps = host.steps or list(pairwise([host.extent[0], *updates] if updates[1:] else []))
-    return steps[:_MOST_STEPS]
-
-
 def _edges(steps: list[Stretch], activities: list[Activity], host: Host) -> list[float]:
     """A step ends once the device has finished what it launched, and so does the time before."""
     if not steps and activities:  # before its first activity, it may have had untraced work
@@ -94,6 +95,10 @@ def _edges(steps: list[Stretch], activities: list[Activity], host: Host) -> list
     on_the_host, has_launch = edges[:], False
     for each in activities:
         launched = _launched_at(each, host)
+        if not has_launch and launched >= on_the_host[0]:
+            waited = each.start - host.returns.get(each.launch, launched)
+            if waited >= max(_SHORT_GAP, launched - on_the_host[0]):  # behind earlier work
+                edges[0] = max(edges[0], each.start)
         has_launch |= launched >= on_the_host[0]
         at = bisect_right(on_the_host, launched)
         if at < len(edges) and (at or (host.launches and not has_launch)):
@@ -154,28 +159,26 @@ def _kind_of(activity: Activity) -> int:
     return _COMMUNICATION if _is_collective(activity.name) else _ARITHMETIC
 
 
-def _pieces(activities: list[Activity]) -> Iterator[tuple[float, float, int, Activity]]:
+def _pieces(activities: list[Activity]) -> Iterator[Piece]:
     """Stretches that do not overlap, each with the kind of work that shows, and an example."""
     running: list[tuple[int, Activity]] = []
     now = 0.0
     for following in [*activities, None]:
         until = following.start if following else math.inf
         while running and now < until:
-            kind, shown = min(running)
+            kind, shown = running[0]
             end = min(until, shown.end)
             if end > now:
                 yield now, end, kind, shown
-            now = max(now, end)
-            running = [each for each in running if each[1].end > now]
+                now = end
+            if shown.end <= now:
+                heapq.heappop(running)
         if following:
-            kind = _kind_of(following)
-            running.append((kind, following))
+            heapq.heappush(running, (_kind_of(following), following))
             now = following.start
 
 
-def _add_device_sums(
-    kernels: Kernels, activities: list[Activity], pieces: list[tuple[float, float, int, Activity]]
-) -> None:
+def _add_device_sums(kernels: Kernels, activities: list[Activity], pieces: list[Piece]) -> None:
     times = [0.0, 0.0, 0.0]
     for start, end, kind, _ in pieces:
         times[kind] += (end - start) * _US
@@ -189,7 +192,7 @@ def _add_device_sums(
 def _costs(
     kernels: Kernels,
     edges: list[float],
-    pieces: list[tuple[float, float, int, Activity]],
+    pieces: list[Piece],
     host: Host,
 ) -> list[dict[str, float]]:
     """For each step: the device's time goes to the phase that launched it, a gap to the host's."""
@@ -214,19 +217,32 @@ def _costs(
 
     reached = edges[0]
     for piece_start, piece_end, kind, activity in pieces:
-        if piece_start > reached:
-            add_gap(reached, piece_start)
-        phase = "peers" if kind == _COMMUNICATION else host.phase_at(_launched_at(activity, host))
-        for cost, start, end in in_steps(piece_start, piece_end):
+        launched = _launched_at(activity, host)
+        # The host is not to blame for a long wait of work that it had already launched.
+        queued = max(reached, host.returns.get(activity.launch, launched))
+        queued = queued if piece_start - queued >= _SHORT_GAP else piece_start
+        if queued > reached:
+            add_gap(reached, queued)
+        phase = "peers" if kind == _COMMUNICATION else host.phase_at(launched)
+        for cost, start, end in in_steps(queued, piece_end):
             cost[phase] += end - start
+            kernels.unexplained += max(0.0, min(end, piece_start) - start) * _US
         reached = max(reached, piece_end)
     if reached < edges[-1]:
         add_gap(reached, edges[-1])
     kernels.long_gaps = host.functions_in(long_gaps) if pieces else []
-    # The profiler itself waits for the device after the last step.
-    until = (_marked_steps(host) or [host.extent])[-1][1]
-    kernels.sync = sum(max(0.0, min(b, until) - max(a, edges[0])) for a, b in host.syncs) * _US
     return costs
+
+
+def _busy_during(waits: list[Stretch], pieces: list[Piece]) -> float:
+    starts = [start for start, *_ in pieces]
+    before = [0.0, *accumulate(end - start for start, end, *_ in pieces)]
+
+    def busy_until(moment: float) -> float:
+        at = bisect_right(starts, moment)
+        return before[at] - (max(0.0, pieces[at - 1][1] - moment) if at else 0.0)
+
+    return sum(max(0.0, busy_until(end) - busy_until(start)) for start, end in waits)
 
 
 def _add_steps(

@@ -21,6 +21,18 @@ def watch_for_other_profilers(patches: Patches, wrap: Wrap) -> None:
         patches.replace(cls, "__init__", wrap)
 
 
+def let_a_forked_child_exit() -> None:
+    """The profiler leaves a thread, which a destructor would wait for in the child for ever.
+
+    So the child skips the destructors of libraries, as one of multiprocessing's does.
+    """
+    import ctypes
+
+    library = ctypes.CDLL(None)
+    if hasattr(library, "on_exit"):  # it passes the status on
+        library.on_exit(library["_exit"], None)
+
+
 class Profiler:
     """One thread must make all the calls. It records no stacks, which would cost far more."""
 
