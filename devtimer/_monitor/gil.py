@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import sys
 
-from .._analysis.samples import Load
 from . import places
+from .surroundings import Surroundings
 
 _QUICK_SWITCHES = (14, 17, 23, 27)  # microseconds
 _ROUNDING = 0.1e-6  # Python rounds an interval down to microseconds
@@ -60,10 +60,12 @@ class Switching:
         has_moved = any(before.get(thread, at) != at for thread, at in self._others.items())
         self._contention += (1 - _CONTENTION_MEMORY) * (has_moved - self._contention)
 
-    def note_rivalry(self, was_gil_held: bool, load: Load | None) -> None:
+    def note_rivalry(self, was_gil_held: bool, around: Surroundings | None) -> None:
         self._held += (1 - _HELD_MEMORY) * (was_gil_held - self._held)
-        if load is not None:
-            self._rival = load.rival / load.seconds
+        if around is not None:
+            self._rival = around.load.rival / around.load.seconds
+            if around.rival and not (around.rival.callee or around.rival.innermost):
+                self._held = 1.0  # it runs Python, which a short interval would hide
 
     @property
     def _is_competed_for(self) -> bool:

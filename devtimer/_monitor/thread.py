@@ -183,7 +183,7 @@ class Monitor:
             called_in_a_loop=called,
         )
         self._sums.add(self._last_sample)
-        self._switching.note_rivalry(was_gil_held, surroundings.load if surroundings else None)
+        self._switching.note_rivalry(was_gil_held, surroundings)
         if is_dry is not None:
             self.has_seen_a_device = True
             self._probes.delays.start_over()

@@ -80,6 +80,23 @@ def test_tensorboard(ending, tmp_path):
 
 
 @pytest.mark.slow
+def test_each_trials_writer_gets_its_own_steps(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    source = """
+        from torch.utils.tensorboard import SummaryWriter
+        writers = []
+        for trial in "ab":
+            writers.append(SummaryWriter(trial))
+            steps()
+    """
+    logged(tmp_path, "tensorboard", source)
+    runs = (EventAccumulator(str(tmp_path / trial)).Reload() for trial in "ab")
+    first, second = ([each.step for each in run.Scalars("devtimer/step_ms")] for run in runs)
+    assert (first[-1], second[0] > 30, second[-1]) == (29, True, 59)
+
+
+@pytest.mark.slow
 def test_wandb(tmp_path):
     source = """
         import wandb

@@ -100,6 +100,19 @@ def test_short_jobs_are_judged_by_their_throughput(gate):
     assert (*outcome_and_phase(result), result["unit"]) == ("faster", "model", "samples")
 
 
+def test_the_pauses_are_in_no_step_of_a_jax_job_that_never_waits(gate, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, sys, jax\n"
+        "print(os.getpid(), file=open('pids', 'a'))\n"
+        "def layers(x):\n"
+        "    for _ in range(int(sys.argv[1])): x = jax.numpy.tanh(x @ x)\n"
+        "    return x\n"
+        "step, x = jax.jit(layers), jax.numpy.ones((300, 300))\n"
+        "while True: x = step(x)\n"
+    )
+    assert gate("2", "12", "--max-time=2")["findings"][0]["outcome"] == "slower"
+
+
 def test_a_slow_loader_does_not_run_ahead_while_its_job_is_paused(gate):
     """In the old side's long turns, a worker that went on would load all of the next turn."""
     result = gate("model=0.04 batch=16", "load=0.02 model=0 batch=1", "--max-time=1.5")
