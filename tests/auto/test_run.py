@@ -80,7 +80,7 @@ OWN_SPANS = """
 def test_without_phases_a_program_has_only_its_own_rows(tmp_path):
     profile = profile_of(tmp_path, OWN_SPANS, "--no-auto")
     assert counts(profile) == each(150, "forward", "steps")
-    assert "samples" not in words(profile)
+    assert "Throughput" not in words(profile) and profile._processes[0].counts == {}
 
 
 @pytest.mark.parametrize("options", [(), ("--auto",)])
