@@ -90,6 +90,13 @@ class Scheduling(NamedTuple):
     wakings: int
 
 
+def tasks_of(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+
+
 def scheduling(thread: str) -> Scheduling | None:
     """`thread` is "thread-self", a process's id for its main thread, or "<pid>/task/<id>"."""
     ran, waited, wakings = map(int, _read(thread, "schedstat").split() or (0, 0, 0))

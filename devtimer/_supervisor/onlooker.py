@@ -14,6 +14,7 @@ from .stalls import Outside
 _LOOKS = 10  # in each `hang_after`
 _LONG_ABSENCE = 10.0
 _WAKINGS_FOR_THE_GIL = 50  # a second; a waiter wakes every 5 ms, and a free writer thread seldom
+_LONGEST_WAKING = 100e-6  # seconds of processor time, for a thread that only tries for the GIL
 
 
 class Onlooker:
@@ -22,6 +23,7 @@ class Onlooker:
         self._awake_since = self._asked_at = self._looked_at = now
         self._worked_at = self._changed_at = -math.inf
         self._usage: dict[int, Usage] = {}
+        self._threads: dict[str, Scheduling] = {}  # of the silent processes
         # For each silent process, when a thread of it was first looked at, and what that showed.
         self._first_seen: dict[str, tuple[float, Scheduling]] = {}
 
@@ -40,7 +42,8 @@ class Onlooker:
         self._first_seen = {key: each for key, each in self._first_seen.items() if key in silent}
         if now - self._looked_at > patience / _LOOKS:
             speaking = (p for p in parts.live.values() if p.process.saves_every)
-            self._look_at_usage({p.pid for p in speaking if p.key not in silent}, now)
+            waking = self._seconds_of_waking([part.pid for part in silent.values()])
+            self._look_at_usage({p.pid for p in speaking if p.key not in silent}, waking, now)
         return Outside(
             is_frozen, now - self._worked_at, now - self._changed_at, now - parts.last_end
         )
@@ -65,7 +68,19 @@ class Onlooker:
             del self._first_seen[part.key]
         return holds and now - since > part.hang_after / 4
 
-    def _look_at_usage(self, speaking: set[int], now: float) -> None:
+    def _seconds_of_waking(self, pids: list[int]) -> float:
+        """Under the monitor's short switch interval, waiting for the GIL takes much of a core."""
+        threads = (f"{pid}/task/{task}" for pid in pids for task in _processes.tasks_of(pid))
+        before = self._threads
+        self._threads = {name: seen for name in threads if (seen := _processes.scheduling(name))}
+        seconds = 0.0
+        for name in before.keys() & self._threads.keys():
+            earlier, seen = before[name], self._threads[name]
+            if (ran := seen.ran - earlier.ran) < _LONGEST_WAKING * (seen.wakings - earlier.wakings):
+                seconds += ran
+        return seconds
+
+    def _look_at_usage(self, speaking: set[int], waking: float, now: float) -> None:
         """A process that speaks knows whether its own use is work, or a spinning wait."""
         before, seconds, self._looked_at = self._usage, now - self._looked_at, now
         processes = self._job_processes() or {}
@@ -81,7 +96,7 @@ class Onlooker:
                 growth.seconds + max(0.0, usage.seconds - earlier.seconds),
                 growth.bytes + max(0, usage.bytes - earlier.bytes),
             )
-        if growth.is_work(Usage(), seconds):
+        if growth.is_work(Usage(waking), seconds):
             self._worked_at = now
 
 
