@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import describe, pass_on_if_from_signal_handler
+from .._frameworks.errors import log_once
 from .._frameworks.protocol import End, EndPhase, Wrap
 from .._frameworks.torch.compiling import is_compiling
 from .._log import events
 from .._log.events import WAIT, Phase
-from .._notices import log_now
 from .._process.state import state
 from .._records import HOST
 from .._steps.counts import AUTOMATIC
@@ -27,18 +26,13 @@ begin, end, switch = phases.begin, phases.end, phases.switch
 running, is_innermost, stream = phases.running, phases.is_innermost, phases.stream
 loaders, note_optimizer = phases.loaders, phases.note_optimizer
 
-_logged_errors: set[type] = set()
-
 
 def safe(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            pass_on_if_from_signal_handler(error)
-            if type(error) not in _logged_errors:
-                _logged_errors.add(type(error))
-                log_now("WARNING", f"devtimer may miss some phases: {describe(error)}")
+            log_once(error)
             return None
 
     return call

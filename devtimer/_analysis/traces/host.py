@@ -67,7 +67,6 @@ class Host:
         self._main = max(self._threads, key=_claim_to_be_main, default=None)
         for thread in self._threads:
             self._walk(thread)
-        self.steps.sort()
         self.marks.sort()
         self.phases = _joined(sorted(self._marked))
         self._phase_starts = [start for start, _, _ in self.phases]

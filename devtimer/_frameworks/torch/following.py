@@ -12,9 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..._errors import describe, pass_on_if_from_signal_handler
-from ..._notices import log_now
 from ..._records import HOST
+from ..errors import log_once
 from ..protocol import PhaseLog
 from .private import is_being_traced, never_compile, set_frame_callback, unseen_by_tensors
 
@@ -53,7 +52,6 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
-logged_errors: set[type] = set()
 
 
 def safely(action: Callable[..., Any], *arguments: object) -> Any:
@@ -62,10 +60,7 @@ def safely(action: Callable[..., Any], *arguments: object) -> Any:
     try:
         return action(*arguments)
     except Exception as error:
-        pass_on_if_from_signal_handler(error)
-        if type(error) not in logged_errors:
-            logged_errors.add(type(error))
-            log_now("WARNING", f"devtimer may miss some phases: {describe(error)}")
+        log_once(error)
         return None
     finally:
         set_frame_callback(callback)
