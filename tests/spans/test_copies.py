@@ -64,7 +64,9 @@ def test_a_checkpoint_of_spans_and_handles_loads_without_devtimer(sim, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "original", [double, functools.partial(max, 6), Scale(2), Scale(2).apply], ids=repr
+    "original",
+    [double, functools.partial(max, 6), Scale(2), Scale(2).apply],
+    ids=["function", "partial", "callable object", "method"],
 )
 def test_a_wrapper_that_is_stored_under_another_name_pickles_and_copies(original):
     timed = devtimer.profile("cpu", name="call")(original)
