@@ -183,6 +183,7 @@ def configure(
     monitor: bool | None = None,
     budget: float | str | None = None,
     hang_after: float | None = None,
+    redirect: str | None = None,
 ) -> None:
     """Change the settings that are given. Each can also be set as DEVTIMER_<NAME>.
 
@@ -198,6 +199,7 @@ def configure(
         budget: Time only so many steps that timing takes this share of the run; "off" times all.
         hang_after: With the monitor, log and save where the program is after this many seconds
             without progress.
+        redirect: Devices to time in place of others, such as "xpu=dpctl,cuda=cpu"; "off" stops it.
     """
     changes = state.settings.validate({k: v for k, v in locals().items() if v is not None})
     if kind := changes.get("annotate"):
@@ -209,6 +211,8 @@ def configure(
             state.recorder.pause()
     finally:
         state.settings.apply(changes)
+        if "redirect" in changes:
+            state.routes.forget()
         state.monitor.is_held_back &= not changes.get("monitor")
         state.refresh()
     if state.log.is_on:

@@ -58,6 +58,20 @@ def _range_kind(value: object) -> str:
     return "" if word in _NO else word
 
 
+def _redirections(value: object) -> dict[str, str]:
+    text = str(value).strip().lower()
+    found: dict[str, str] = {}
+    for pair in () if text in ("", *_NO) else text.split(","):
+        kind, _, target = (part.strip() for part in pair.partition("="))
+        if not (kind and target) or ":" in kind or "=" in target or kind in ("cpu", *found):
+            raise ValueError(
+                "name each kind of accelerator once, without a number, and the device to time in "
+                "its place, as in xpu=dpctl,cuda=cpu; or use off"
+            )
+        found[kind] = target
+    return found
+
+
 def file_pattern(value: object) -> str:
     """The name as an absolute path, since the program may change folder before it is written."""
     if not isinstance(value, str | os.PathLike):
@@ -82,6 +96,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "save_interval": _seconds,
     "budget": _share,
     "hang_after": _seconds,
+    "redirect": _redirections,
 }
 
 
@@ -108,6 +123,7 @@ class Settings:
         self.save_interval = 30.0
         self.hang_after = 300.0
         self.budget = 1.0
+        self.redirect: dict[str, str] = {}
         self.given: set[str] = set()  # the settings that the environment gave
         # A mistake in the environment is raised at first use. Raised at import, it would break
         # every program that merely depends on devtimer, and the command line's own messages.

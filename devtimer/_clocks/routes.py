@@ -11,8 +11,14 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .._errors import DeviceUnavailableError, describe, pass_on_if_from_signal_handler
+from .._errors import (
+    DeviceUnavailableError,
+    UnknownDeviceError,
+    describe,
+    pass_on_if_from_signal_handler,
+)
 from .._notices import Notices
+from .._settings import Settings
 from ..backends import Backend
 from ..backends._cpu import CpuBackend
 from ..backends._place_keys import PlaceKey, by_value
@@ -30,6 +36,10 @@ _BATCHES = (dict, list, tuple)
 _NEVER_ARRAYS = frozenset((int, float, bool, str, type(None)))
 
 _modules = sys.modules
+
+
+def _kind_in(text: str) -> str:
+    return text.partition(":")[0].strip().lower()
 
 
 class HostLane:
@@ -92,8 +102,11 @@ class Route:
 class Routes:
     """Callers of every method but `recall` are inside the guard."""
 
-    def __init__(self, selector: Selector, devices: Devices, notices: Notices) -> None:
-        self._selector, self._devices, self._notices = selector, devices, notices
+    def __init__(
+        self, selector: Selector, devices: Devices, settings: Settings, notices: Notices
+    ) -> None:
+        self._selector, self._devices = selector, devices
+        self._settings, self._notices = settings, notices
         self._meanings: dict[tuple[str, str | None], _Meaning] = {}
         # This table also has the routes for no device, and for spans with options.
         self.by_text: dict[Hashable, Route] = {}
@@ -105,7 +118,7 @@ class Routes:
         self._guess_has_failed = False
 
     def forget(self) -> None:
-        """Call this when an adapter comes or goes."""
+        """Call this when an adapter or a redirection comes or goes."""
         self._meanings.clear()
         self.by_text.clear()
         self._by_type.clear()
@@ -169,15 +182,24 @@ class Routes:
 
     def choose(self, spec: Any, options: Options) -> Choice:
         """The adapter and device that a span's arguments name. Raises if they name none."""
+        spec, backend = self._redirected(spec, options.backend)
         if options.stream is not None:
-            return self._selector.on_stream(spec, options.stream, options.backend)
+            return self._selector.on_stream(spec, options.stream, backend)
         if spec is None:
-            return self._selector.by_default(options.backend)
+            return self._selector.by_default(backend)
         if type(spec) is Guess:
             return spec.choice
         if isinstance(spec, str):
-            return self._meaning(spec, options.backend).choice
-        return self._selector.by_object(spec, options.backend)
+            return self._meaning(spec, backend).choice
+        return self._selector.by_object(spec, backend)
+
+    def _redirected(self, spec: Any, backend: str | None) -> tuple[Any, str | None]:
+        """The device and the adapter that a span's arguments stand for, by the setting."""
+        if not isinstance(spec, str):
+            return spec, backend
+        text = "".join(spec)  # it may be a member of a StrEnum
+        target = self._settings.redirect.get(_kind_in(text))
+        return (target, None) if target else (text, backend)
 
     def open(self, choice: Choice) -> tuple[Device, Any]:
         """The open device and the stream that a choice stands for just now."""
@@ -210,22 +232,32 @@ class Routes:
         return self.open(self.choose(spec, options))
 
     def _meaning(self, text: str, backend: str | None) -> _Meaning:
-        text = "".join(text)  # it may be a member of a StrEnum
         meaning = self._meanings.get((text, backend))
         if meaning is None or any(name in _modules for name in meaning.awaited):
             if len(self._meanings) >= _MOST_MEANINGS:
                 self._meanings.clear()
-            choice = self._selector.by_text(text, backend)
+            choice = self._choose_by_text(text, backend)
             awaited = self._selector.awaited_modules(text, backend)
             meaning = self._meanings[text, backend] = _Meaning(choice, awaited)
         return meaning
+
+    def _choose_by_text(self, text: str, backend: str | None) -> Choice:
+        try:
+            return self._selector.by_text(text, backend)
+        except DeviceUnavailableError as error:
+            if isinstance(error, UnknownDeviceError) or self._settings.redirect:
+                raise
+            raise DeviceUnavailableError(
+                f"{error}\nTo time another device in its place, as in CI, set "
+                f"DEVTIMER_REDIRECT={_kind_in(text)}=cpu."
+            ) from None
 
     def lookout(self, spec: Any, options: Options, choice: Choice) -> Lookout | None:
         """None for a span that has left no choice to devtimer."""
         if choice.stream is not None:
             return None
         if spec is None or isinstance(spec, str):
-            text, backend = spec and "".join(spec), options.backend
+            text, backend = self._redirected(spec, options.backend)
         elif overrides(choice.adapter, "stream_in_use"):  # an object names all but the stream
             text, backend = f"{choice.name}:{choice.device}", choice.name
         else:
@@ -252,7 +284,7 @@ class Routes:
         table, key, kept = self.by_text, spec, None
         awaited: tuple[str, ...] = ()
         if spec is None or isinstance(spec, str):
-            awaited = self._selector.awaited_modules(spec and "".join(spec), options.backend)
+            awaited = self._selector.awaited_modules(*self._redirected(spec, options.backend))
         is_host_by_default = spec is None and choice is ON_HOST
         if is_host_by_default:
             awaited += self._selector.awaited_on_host()

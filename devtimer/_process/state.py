@@ -93,7 +93,7 @@ class State:
         self.guard = guard = Guard(settings)
         self.this_thread = guard.this_thread
         self.devices = devices = Devices(settings, notices, unusable)
-        self.routes = Routes(self.selector, devices, notices)
+        self.routes = Routes(self.selector, devices, settings, notices)
         self.table, self.log = table, log = Table(settings, notices), Log()
         self.subscribers = subscribers = Subscribers(notices, log)
         self.reader = reader = Reader(
