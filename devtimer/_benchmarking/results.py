@@ -116,7 +116,8 @@ class Measurement:
         hidden = " with the launch hidden" if self.hide_launch else ""
         lines = [
             f"{name}: {median} on {self.device} (95%: {interval}; clock: {clock})",
-            f"p90 {p90}, p99 {duration(self.p99)}, first {first}, host {duration(self.host_time)}",
+            f"p90 {p90}, p99 {duration(self.p99)}; the first call took {first}; "
+            f"a call returns in {duration(self.host_time)}",
             f"{count} samples of {calls}{hidden}; {_STOPPED[self.stopped]}",
             *_notes(self),
         ]

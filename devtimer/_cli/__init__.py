@@ -24,6 +24,12 @@ _COMMANDS = {
 }
 
 
+def _in_words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"cannot use {error.filename!r}: {error.strerror}"
+    return str(error)
+
+
 def _check_environment() -> None:
     settings = Settings(Notices())
     settings.read_environment(os.environ, "")
@@ -48,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (DeviceUnavailableError, ValueError, OSError) as error:
-        print("devtimer:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        print("devtimer:", "\n".join(map(printable, _in_words(error).split("\n"))), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import RenderableType
 from rich.padding import Padding
 
+from .._records import HOST
 from .._text import duration
 from . import terminal
 
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 _MARKERS = {
     True: "Markers wait for long work.",
     False: "Markers do NOT wait for long work.",
-    None: "Whether markers wait for long work is UNKNOWN. That test needs an idle device, and "
-    "lasting work from the adapter's launch_test_work().",
+    None: "Whether markers wait for long work is unknown, because the device was busy or its "
+    "adapter has no work to test with.",
 }
 
 
@@ -55,7 +56,7 @@ def clock(check: ClockCheck) -> Iterator[RenderableType]:
             terminal.Grid([("test", "length", "host ms", "device ms", "verdict"), *rows]),
             f"rate {check.rate:.5g}, tick {tick}, marker cost {duration(check.marker_cost)}",
         ]
-    if check.trials or check.markers_wait is not None:
+    if check.device != HOST and (check.trials or check.markers_wait is not None):
         details.append(_MARKERS[check.markers_wait])
     for detail in (*details, *(f"Advice: {advice}" for advice in check.advice)):
         yield Padding.indent(detail, 2)
