@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 import warnings
 from pathlib import Path
 
@@ -94,3 +95,20 @@ def output(result):
 
 def cli(*arguments, **options):
     return run(sys.executable, "-m", "devtimer", *arguments, **options)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def leftovers(folder):
+    """The processes in the folder's file "pids" that go on, and its "mess-" files that stay."""
+    deadline = time.monotonic() + 20
+    while (
+        found := [*filter(is_alive, (folder / "pids").read_text().split()), *folder.glob("mess-*")]
+    ) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return found

@@ -6,10 +6,9 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support import ROOT, cli
+from support import ROOT, cli, leftovers
 
 pytestmark = pytest.mark.slow
 
@@ -56,21 +55,6 @@ if "bench" in given:
     devtimer.bench(lambda: time.sleep(given["bench"]), "cpu", name="nap", warmup=1, runs=3)
 """
 COMMAND = f"{sys.executable} job.py"
-
-
-def leftovers(folder):
-    def is_alive(pid):
-        try:
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-        except OSError:
-            return False
-
-    deadline = time.monotonic() + 20
-    while (
-        found := [*filter(is_alive, (folder / "pids").read_text().split()), *folder.glob("mess-*")]
-    ) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return found
 
 
 @pytest.fixture

@@ -7,10 +7,9 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support import ROOT, cli
+from support import ROOT, cli, leftovers
 
 from devtimer._gate import process_groups
 
@@ -69,26 +68,11 @@ def gate(tmp_path):
             " ".join(done.stdout.split()),
             json.loads((tmp_path / "out.json").read_text()),
         )
-        assert not survivors(tmp_path)
+        assert not leftovers(tmp_path)
         outcomes = {each["name"]: each["outcome"] for each in run.document["findings"]}
         return done.returncode, {k: v.replace("inconclusive", "same") for k, v in outcomes.items()}
 
     return run
-
-
-def survivors(folder):
-    def is_alive(pid):
-        try:
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-        except OSError:
-            return False
-
-    deadline = time.monotonic() + 10
-    while (
-        found := [*filter(is_alive, (folder / "pids").read_text().split())]
-    ) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return found
 
 
 def test_the_sides_take_turns_and_a_finding_is_confirmed(gate, tmp_path):
@@ -153,7 +137,7 @@ def test_a_gate_that_is_stopped_leaves_no_process(tmp_path, number):
             assert process.poll() is None
             time.sleep(0.05)
         process.send_signal(number)
-    assert not survivors(tmp_path)
+    assert not leftovers(tmp_path)
 
 
 def test_sweeps_comparisons_and_operators_take_turns_too(tmp_path):
@@ -247,7 +231,7 @@ def test_a_gate_that_is_stopped_lets_its_sides_clean_up(tmp_path, number, on_sig
     while any(scratch.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert process.returncode == (130 if number == signal.SIGINT else -number)
-    assert [*tmp_path.glob("mess-*"), *scratch.iterdir(), *survivors(tmp_path)] == []
+    assert [*tmp_path.glob("mess-*"), *scratch.iterdir(), *leftovers(tmp_path)] == []
 
 
 def test_a_side_that_hangs_may_clean_up(tmp_path):
