@@ -246,7 +246,7 @@ class TorchCuda:
 
 
 class Cupy:
-    name, target = "cupy", 3 if SIMULATED else 1.5
+    name, target = "cupy", 1.5
 
     def __init__(self):
         import cupy
