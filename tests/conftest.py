@@ -1,12 +1,16 @@
+import importlib.util
 import itertools
 import os
 import random
 import signal
+import sys
 import threading
 import time
+import traceback
+from time import sleep as real_sleep
 
 import pytest
-from injection import leaks
+from injection import PACKAGE, leaks
 from support import VirtualTime
 
 from devtimer._process.state import state
@@ -16,6 +20,35 @@ from devtimer.testing import SimulatedDevice
 if intel_cpu_runtime():
     os.environ.setdefault("OCL_ICD_FILENAMES", intel_cpu_runtime())
 
+# These cannot be collected with only requirements-core.txt, so no mark could leave them out.
+if not importlib.util.find_spec("torch"):
+    collect_ignore = [
+        "auto",
+        "benchmarking/test_magics.py",
+        "frameworks/test_jax.py",
+        "manual",
+        "profiles/test_counts.py",
+        "project/test_structure.py",
+    ]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "sycl" in item.fixturenames:  # its device is made of all the host's cores
+            item.add_marker("framework")
+            item.add_marker("alone")
+
+
+def devtimers_threads():
+    """`threading` does not list most of them, the monitor included, so their stacks must tell."""
+    found = {each.ident for each in threading.enumerate() if each.name.startswith("devtimer")}
+    for ident, frame in sys._current_frames().items():
+        *_, (outermost, _) = traceback.walk_stack(frame)
+        if outermost.f_code.co_filename.startswith(PACKAGE):
+            found.add(ident)
+    return found
+
 
 @pytest.fixture(autouse=True)
 def fresh_devtimer(monkeypatch):
@@ -24,7 +57,7 @@ def fresh_devtimer(monkeypatch):
     for name in "dpctl", "jax":
         adapter = state.selector.registry.adapters()[name]
         monkeypatch.setattr(adapter, "initialized_device", lambda: None)
-    handler = signal.getsignal(signal.SIGTERM)
+    handler, earlier_threads = signal.getsignal(signal.SIGTERM), devtimers_threads()
     yield
     state.monitor.stop()  # or it could be caught in the middle of a reading
     leaked, writer = leaks(), state.lifecycle._writer
@@ -32,7 +65,10 @@ def fresh_devtimer(monkeypatch):
     assert not leaked
     assert signal.getsignal(signal.SIGTERM) is handler
     assert writer is None or not writer._running.locked()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("devtimer")]
+    deadline = time.monotonic() + 5  # a thread that has been stopped still needs a core to end on
+    while (threads := devtimers_threads() - earlier_threads) and time.monotonic() < deadline:
+        real_sleep(0.001)
+    assert not threads, "a thread of devtimer's has outlived its test"
 
 
 @pytest.fixture

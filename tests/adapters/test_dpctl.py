@@ -61,7 +61,8 @@ class TestConformance(BackendConformance):
 @pytest.mark.parametrize("properties", [None, *QUEUES], ids=str)
 def test_a_matrix_product_reads_within_5_percent_of_its_wall_time(sycl, properties):
     dpctl, dpnp = sycl
-    x = matrix(dpnp, None if properties is None else dpctl.SyclQueue(property=properties))
+    queue = None if properties is None else dpctl.SyclQueue(property=properties)
+    x = matrix(dpnp, queue, 0.12)  # the host may wait a few milliseconds for a core at each end
     device = "dpctl" if properties is None else x.sycl_queue
     devtimer.warmup(device)
     ratios, host_shares = [], []
@@ -74,7 +75,7 @@ def test_a_matrix_product_reads_within_5_percent_of_its_wall_time(sycl, properti
         assert (span.source, span.verdict != "bad") == ("device", True)
         ratios.append(span.elapsed / wall)
         host_shares.append(span.host_elapsed / wall)
-    assert 0.95 <= max(ratios) <= 1.005  # a host that is pre-empted lowers any one ratio
+    assert 0.95 <= statistics.median(ratios) <= max(ratios) <= 1.005
     assert min(host_shares) < 0.5, "the work should be asynchronous"
 
 

@@ -139,6 +139,7 @@ WRAPS = {
 }
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("wrap", WRAPS)
 def test_the_wait_for_a_late_rank_is_a_peers_row(tmp_path, wrap):
     job = script(tmp_path, RANKS.format(wrap=WRAPS[wrap]))
@@ -151,7 +152,9 @@ def test_the_wait_for_a_late_rank_is_a_peers_row(tmp_path, wrap):
         found["peers"]["p50"] > 0.03 > max(found[name]["p50"] for name in ("forward", "backward"))
     )
     assert rows(late)["peers"]["p50"] < 0.03
-    assert 0 not in [each.rank for each in early.merge(late).stragglers()]
+    stragglers = early.merge(late).stragglers()
+    assert {each.rank for each in stragglers} == {1}
+    assert stragglers[0][1:] == ("(outside any span)", pytest.approx(0.06, abs=0.02))
 
 
 def test_under_mpiexec(tmp_path):

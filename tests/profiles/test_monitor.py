@@ -1,10 +1,11 @@
-"""The monitor, in real time. Bounds are generous, and "unknown" is right on a busy machine."""
+"""The monitor, in real time. Its bounds are generous."""
 
 import gc
 import sys
 import threading
 import time
 import weakref
+from dataclasses import replace
 
 import pytest
 from support import output, python, rows, work
@@ -37,12 +38,24 @@ def sampled(body, samples=100):
     return devtimer.snapshot().diagnosis()
 
 
+def as_if_on_time():
+    """The profile without the monitor's late wakings, for which a report withholds its verdict.
+
+    They depend on the machine's load, and `test_what_samples_show` covers their effect.
+    """
+    (process,) = devtimer.snapshot()._processes
+    seconds = sum(seen.seconds for seen in process.samples.by_path.values())
+    assert process.samples.late < 0.9 * seconds, "the monitor is hardly ever on time"
+    return Profile([replace(process, samples=replace(process.samples, late=0.0))])
+
+
 def think(seconds):
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
         pass
 
 
+@pytest.mark.alone
 def test_a_blocked_host_is_told_from_a_slow_one(live):
     def train():
         with devtimer.timed("live", "train"):
@@ -53,9 +66,10 @@ def test_a_blocked_host_is_told_from_a_slow_one(live):
     assert (found.limit, found.path) == ("device", "train")
     assert (found.sync_lines[0].function, found.sync_lines[0]["file"]) == ("train", __file__)
     assert found.sync_lines[0].share > 0.7 > 0.2 > found.dry
-    assert rows()["train"]["bound"] == "device" or "too busy" in found.text
+    assert rows(as_if_on_time())["train"]["bound"] == "device"
 
 
+@pytest.mark.alone
 def test_python_code_that_holds_the_gil_is_found(live):
     def train():
         with devtimer.timed("live", "train"):
@@ -65,9 +79,11 @@ def test_python_code_that_holds_the_gil_is_found(live):
 
     found = sampled(train)
     assert (found.dry_lines[0].function, found.dry > 0.7) == ("think", True)
-    assert (found.limit, rows()["train"]["bound"]) == ("host", "host") or "too busy" in found.text
+    profile = as_if_on_time()
+    assert (profile.diagnosis().limit, rows(profile)["train"]["bound"]) == ("host", "host")
 
 
+@pytest.mark.alone
 def test_a_sleep_beside_device_work_is_no_sync(live):
     def nap():
         time.sleep(0.03)
@@ -79,6 +95,7 @@ def test_a_sleep_beside_device_work_is_no_sync(live):
     assert [line.function for line in found.sync_lines] == ["wait"]
 
 
+@pytest.mark.alone
 def test_an_adapter_with_four_methods_and_no_span(live):
     class Four(devtimer.Backend):
         inner = live.backend()
@@ -120,6 +137,7 @@ def test_real_dpnp_with_no_span(sycl):
     assert output(printed) == "load True"
 
 
+@pytest.mark.alone
 def test_it_is_off_by_default_and_leaves_nothing_behind(live):
     before, interval = set(sys._current_frames()), sys.getswitchinterval()
     work(live, 0.001)
@@ -137,6 +155,7 @@ def test_it_is_off_by_default_and_leaves_nothing_behind(live):
     assert devtimer.snapshot().diagnosis().dry is None
 
 
+@pytest.mark.alone
 def test_it_keeps_no_frame_alive(live):
     class Tensor:
         pass
@@ -157,6 +176,7 @@ def test_it_keeps_no_frame_alive(live):
         gc.enable()
 
 
+@pytest.mark.alone
 def test_a_loop_in_another_thread(live):
     found = []
     body = lambda: (think(0.01), work(live, 0.001))  # noqa: E731
@@ -183,7 +203,7 @@ def test_it_starts_no_device_and_imports_no_framework():
 def test_it_holds_up_no_fork_or_exit_even_when_the_driver_hangs():
     began = time.monotonic()
     result = python("""
-        import os, sys, threading, time, devtimer
+        import os, sys, threading, time, warnings, devtimer
         from devtimer.testing import SimulatedDevice
         device, main, is_stuck = SimulatedDevice(), threading.get_ident(), threading.Event()
         with devtimer.timed("sim"): device.launch(0.001)
@@ -196,6 +216,8 @@ def test_it_holds_up_no_fork_or_exit_even_when_the_driver_hangs():
         devtimer.configure(monitor=True)
         assert is_stuck.wait(20)
         with devtimer.timed("sim") as span: device.launch(0.001)
+        # Python 3.12 and later warn of any fork beside a thread, and a stuck one cannot end.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         if not (child := os.fork()):
             os._exit(sys.getswitchinterval() < 0.004 or len(sys._current_frames()) > 1)
         devtimer.configure(monitor=False)
@@ -205,6 +227,7 @@ def test_it_holds_up_no_fork_or_exit_even_when_the_driver_hangs():
     assert time.monotonic() - began < 30
 
 
+@pytest.mark.alone
 def test_a_runtime_that_raises_is_left_alone(live):
     main, record, calls = threading.get_ident(), live.backend.record, []
 
@@ -285,6 +308,7 @@ def test_a_program_that_saves_and_restores_the_switch_interval_keeps_its_own():
     assert sys.getswitchinterval() == pytest.approx(usual)
 
 
+@pytest.mark.alone
 def test_time_between_loops_is_not_sampled():
     sim = SimulatedDevice()
     devtimer.configure(monitor=True)
@@ -297,6 +321,7 @@ def test_time_between_loops_is_not_sampled():
     assert "checkpoint" not in state.monitor.samples().by_path
 
 
+@pytest.mark.alone
 def test_a_wait_for_a_stream_that_is_not_watched_is_not_the_hosts_work():
     sim = SimulatedDevice()
     devtimer.configure(monitor=True)
