@@ -83,6 +83,7 @@ def test_a_name_that_has_gone_is_announced_once(framework):
     assert (rows()["work"]["device"], rows()["work"]["unverified"]) == ("cpu", 3)
 
 
+@pytest.mark.framework
 def test_real_jax_is_a_alternative_only_once_it_has_arrays():
     """JAX's CPU backend stands in for a GPU, beside an idle adapter for the same kind of device."""
     code = """
@@ -102,6 +103,7 @@ def test_real_jax_is_a_alternative_only_once_it_has_arrays():
     assert "jax is in use on another queue" in lines[1]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("kind", ["npu", "mtia", "hpu", "musa", "torch.accelerator"])
 def test_a_kind_that_torch_lacks_is_refused_with_the_fix(kind):
     import torch
@@ -113,6 +115,7 @@ def test_a_kind_that_torch_lacks_is_refused_with_the_fix(kind):
     assert devtimer.devices(kind) == []
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(("kind", "warnings"), [("mine", 0), ("npu", 1)])
 def test_an_extension_without_events_leaves_spans_on_the_host(kind, warnings):
     """Any backend written in Python claims to be in use, so only a known kind earns a warning."""

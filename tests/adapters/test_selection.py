@@ -119,6 +119,7 @@ def test_a_missing_device_gives_each_adapters_reason():
     assert "cupy: cupy is not installed; pip install" in result.stderr
 
 
+@pytest.mark.framework
 def test_host_objects_mean_the_host():
     import torch
 

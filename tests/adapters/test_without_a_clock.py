@@ -26,6 +26,8 @@ def product():
     return lambda: square(x)
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 class TestJaxConformance(BackendConformance):
     backend, can_time = JaxBackend, False
 
@@ -37,6 +39,8 @@ class TestJaxConformance(BackendConformance):
         self.product()
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 @pytest.mark.parametrize("keeps_result", [True, False])
 def test_a_jax_span_waits_for_its_own_work_alone(product, keeps_result):
     devtimer.warmup("jax")
@@ -53,6 +57,7 @@ def test_a_jax_span_waits_for_its_own_work_alone(product, keeps_result):
     assert "no device clock" in span.reason
 
 
+@pytest.mark.framework
 def test_a_decorator_waits_for_the_value_it_returns(product, monkeypatch):
     devtimer.warmup("jax")
     monkeypatch.setattr(JaxBackend, "drain", lambda self: None)
@@ -64,6 +69,7 @@ def test_a_decorator_waits_for_the_value_it_returns(product, monkeypatch):
     assert "Unconfirmed" not in text
 
 
+@pytest.mark.framework
 def test_spans_are_skipped_under_jit():
     import jax
 
@@ -81,12 +87,14 @@ def test_spans_are_skipped_under_jit():
     assert rows()["traced"]["skipped"] == 1
 
 
+@pytest.mark.framework
 def test_an_exception_is_not_kept_waiting(product):
     with pytest.raises(KeyError), devtimer.timed("jax") as span:
         raise KeyError(product())
     assert span.verdict == "skipped"
 
 
+@pytest.mark.framework
 def test_jax_in_use_is_the_default_and_each_device_is_found():
     code = """
         import jax, devtimer
@@ -122,6 +130,7 @@ def install_mps(monkeypatch, queue):
     return torch
 
 
+@pytest.mark.framework
 class TestMpsConformance(BackendConformance):
     backend, can_time = TorchMpsBackend, False
 
@@ -134,6 +143,7 @@ class TestMpsConformance(BackendConformance):
         self.queue.launch(0.03)
 
 
+@pytest.mark.framework
 def test_an_mps_span_waits_at_both_ends(sim, monkeypatch):
     torch = install_mps(monkeypatch, sim)
     monkeypatch.setattr(sys, "platform", "darwin")

@@ -10,6 +10,8 @@ import devtimer
 from devtimer.backends._torch_xpu import TorchXpuBackend
 from devtimer.testing import BackendConformance
 
+pytestmark = [pytest.mark.framework, pytest.mark.alone]
+
 
 class Rig:
     def __init__(self, torch, dpnp=None):

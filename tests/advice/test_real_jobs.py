@@ -47,6 +47,7 @@ def first_of(kind, profile):
     return found[0]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_the_workers_line_is_found_and_random_streams_are_left_alone(method, tmp_path):
     source = f"""
@@ -62,6 +63,7 @@ def test_the_workers_line_is_found_and_random_streams_are_left_alone(method, tmp
     assert printed == output(run(sys.executable, "job.py", cwd=tmp_path))
 
 
+@pytest.mark.framework
 def test_an_iterable_data_set_and_its_collation(tmp_path):
     source = """
         class Stream(IterableDataset):
@@ -75,6 +77,7 @@ def test_an_iterable_data_set_and_its_collation(tmp_path):
     assert first_of("loader", profile_of(tmp_path, source)[0]).lines[0].function == "pad"
 
 
+@pytest.mark.framework
 def test_only_the_awaited_batches_are_blamed(tmp_path):
     source = """
         def rare():
@@ -89,6 +92,7 @@ def test_only_the_awaited_batches_are_blamed(tmp_path):
     assert lines[0].function == "rare"
 
 
+@pytest.mark.framework
 def test_restarts_are_counted_and_leave_no_descriptors(tmp_path):
     source = """
         loader = DataLoader(Mapped(4, lambda: read(0)), num_workers=1,
@@ -103,6 +107,7 @@ def test_restarts_are_counted_and_leave_no_descriptors(tmp_path):
     assert (loader.restarts, loader.taken, printed) == (7, 32, "0")
 
 
+@pytest.mark.alone
 def test_a_program_without_a_framework_gets_its_lines(tmp_path):
     source = """
         import json, time
@@ -120,6 +125,7 @@ def test_a_program_without_a_framework_gets_its_lines(tmp_path):
     assert first_of("code", profile).lines[0].function == "parse"
 
 
+@pytest.mark.framework
 def test_the_collector_and_a_switch_are_named(tmp_path):
     source = """
         kept = [[number] for number in range(300_000)]
@@ -131,6 +137,7 @@ def test_the_collector_and_a_switch_are_named(tmp_path):
     assert "torch's anomaly detection" in profile._processes[0].samples.load.switches
 
 
+@pytest.mark.alone
 def test_a_narrow_affinity_makes_the_lines_innocent(tmp_path):
     source = """
         import os, time
@@ -143,6 +150,7 @@ def test_a_narrow_affinity_makes_the_lines_innocent(tmp_path):
     assert first_of("cores", profile_of(tmp_path, source, head="")[0]).gain > 0.3
 
 
+@pytest.mark.framework
 def test_training_and_validation_are_told_apart_and_reset_forgets(tmp_path):
     source = """
         import devtimer
@@ -165,6 +173,7 @@ def test_training_and_validation_are_told_apart_and_reset_forgets(tmp_path):
     assert is_slow == {"data": False, "eval/data": True}
 
 
+@pytest.mark.framework
 def test_a_process_that_another_thread_starts_meanwhile_gets_nothing_of_the_loaders(tmp_path):
     source = """
         import multiprocessing

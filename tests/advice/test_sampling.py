@@ -89,6 +89,7 @@ def test_a_line_names_the_library_that_it_called():
     assert place_while(library).callee == "json.dumps"
 
 
+@pytest.mark.alone
 @needs_positions
 def test_plain_arithmetic_goes_to_its_loop_and_not_to_a_function_that_follows_it():
     def nothing():

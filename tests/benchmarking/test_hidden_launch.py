@@ -164,6 +164,7 @@ def test_on_a_sycl_device(sycl, cold):
         bench(lambda: dpnp.sin(large), "dpctl", **options)
 
 
+@pytest.mark.framework
 def test_the_hold_of_a_torch_without_a_sleep_needs_no_memory():
     import types
 

@@ -89,6 +89,7 @@ def test_a_wrong_call_exits_2(save, capsys, arguments, cause):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.framework
 def test_reports_and_plots(save, tmp_path, capsys):
     save("old.json", {"$\\bad{$ <x>": 0.01, "b": 1.0})
     assert main(["report", "old.json", "--format=json", "--plot", "a.png"]) == 0
@@ -123,6 +124,7 @@ def test_the_pytest_fixture_saves_compares_and_costs_nothing_unused(tmp_path):
     assert "missing.json" in pytest_with(0, "--devtimer-compare=missing.json").stderr
 
 
+@pytest.mark.framework
 def test_the_magics_in_real_ipython(tmp_path):
     (tmp_path / "cells.py").write_text(
         "shell = get_ipython()\n"

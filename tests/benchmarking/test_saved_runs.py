@@ -133,6 +133,7 @@ def test_sides_as_folders_and_patterns(here, capsys):
         assert cause in capsys.readouterr().err
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("freedom", [1, 2, 3, 8, 41])
 @pytest.mark.parametrize("chance", [0.025, 1e-4])
 def test_students_t(freedom, chance):

@@ -158,12 +158,14 @@ def job(request, tmp_path):
     return [*map(str, launcher), "job.py"]
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_two_real_ranks_end(job, tmp_path):
     output(run(*job, env=ENVIRONMENT, cwd=tmp_path))
     assert all("job of 2 ranks" in (tmp_path / f"ended-{rank}").read_text() for rank in (0, 1))
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_the_paired_gate_refuses_two_real_ranks(job, tmp_path):
     done = cli("compare", "--run", *[" ".join(job)] * 2, env=ENVIRONMENT, cwd=tmp_path)

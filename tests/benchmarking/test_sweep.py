@@ -64,6 +64,7 @@ def test_rounds_cancel_drift_and_equal_rivals_tie(clock, taking):
     assert [point.winner for point in unequal] == ["b"] * 5
 
 
+@pytest.mark.framework
 def test_rows_suit_pandas(taking):
     import pandas
 
@@ -83,8 +84,14 @@ X = numpy.linspace(-1, 1, 64, dtype="float32")
         (lambda x: x * (1 + 1e-6), True),
         (lambda x: x.astype("float16"), True),
         (lambda x: x.tolist(), True),
-        (lambda x: __import__("torch").from_numpy(x).bfloat16(), True),
-        (lambda x: __import__("jax").numpy.asarray(x) + 0, True),
+        pytest.param(
+            lambda x: __import__("torch").from_numpy(x).bfloat16(),
+            True,
+            marks=pytest.mark.framework,
+        ),
+        pytest.param(
+            lambda x: __import__("jax").numpy.asarray(x) + 0, True, marks=pytest.mark.framework
+        ),
         (lambda x: x * 1.02, False),
         (lambda x: numpy.where(x == x[5], numpy.nan, x), False),
         (lambda x: x[None], False),
@@ -243,6 +250,7 @@ def test_a_wrong_call(options, message):
         sweep(**{"functions": [abs], "params": [1], "device": "cpu"} | options)
 
 
+@pytest.mark.framework
 def test_it_saves_reports_plots_and_compares(taking, here, capsys):
     def save(path, cost, answer=lambda n: n):
         rivals = {"=a|$x$": taking(2), "b": taking(cost, answer)}
@@ -300,6 +308,7 @@ def test_inputs_in_any_plain_container_are_copied(taking, kind):
     assert (statuses(point)[::2], x.tolist()) == (["ok", "wrong"], [2, 3, 1])
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_copies_keep_their_strides(taking, library):
     def strides(x):
@@ -353,6 +362,7 @@ def test_what_the_check_cannot_see_is_said(taking):
     assert notes(lambda _: X + 1, check=numpy.isclose) == "[]"
 
 
+@pytest.mark.framework
 def test_inputs_that_cannot_be_read_or_copied_still_run(clock):
     import jax
     import torch

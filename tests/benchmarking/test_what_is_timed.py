@@ -45,6 +45,7 @@ def test_a_slower_tail_is_never_the_same(clock, share, factor):
     assert compare(uneven, steady, "cpu", threshold=0.05).tail == "faster"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seconds", "share", "factor", "least", "most"),
     [
@@ -158,6 +159,8 @@ def test_any_other_frozen_clock_is_named(monkeypatch):
         bench(list, "cpu")
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 def test_a_long_jax_product_is_not_launch_limited():
     import jax
 
@@ -179,6 +182,8 @@ def test_a_measurement_records_the_machine(monkeypatch):
     assert 0 < result.pace.quick <= result.pace.slow
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 def test_jax_is_waited_for_on_the_host_and_is_not_limited_by_work_in_the_call():
     import jax
 

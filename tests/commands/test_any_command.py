@@ -80,6 +80,7 @@ def counts(file):
     return {path: row["count"] for path, row in rows(Profile.load(file)).items()}
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("launcher", LAUNCHES)
 def test_two_ranks_give_one_report_and_one_file(tmp_path, launcher):
     command, source, steps = LAUNCHES[launcher]
@@ -91,6 +92,7 @@ def test_two_ranks_give_one_report_and_one_file(tmp_path, launcher):
     assert counts(tmp_path / "run.json")["optimizer"] == 2 * steps
 
 
+@pytest.mark.framework
 def test_a_rank_that_crashes_is_named_in_the_report(tmp_path):
     crash = "time.sleep(2)\nif torch.distributed.get_rank(): os.abort()\ntime.sleep(60)"
     job = write(tmp_path, TRAIN + DDP + crash)
@@ -109,6 +111,7 @@ def test_a_shell_script_and_its_status(tmp_path):
     assert counts(tmp_path / "run.json") == {"a": 3, "b": 3}
 
 
+@pytest.mark.alone
 def test_runs_that_measure_nothing_add_up():
     nap = f"{sys.executable} -c 'import time; time.sleep(0.5)'"
     assert "The 2 runs took 1." in cli("run", "sh", "-c", f"{nap}; {nap}").stderr
@@ -220,7 +223,10 @@ def test_killing_the_command_kills_the_program_and_the_next_run_tidies_up(tmp_pa
     ) as job:
         job.kill()
         job.communicate(timeout=60)
-    assert _processes.has_ended(int(job.first_line))
+    deadline = time.monotonic() + 20  # a process closes its pipes just before it ends
+    while not _processes.has_ended(int(job.first_line)):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     assert list(tmp_path.glob("devtimer-*"))
     output(cli("run", "true", env={"TMPDIR": tmp_path}))
     assert not list(tmp_path.glob("devtimer-*"))
@@ -268,6 +274,7 @@ for _ in range(200):
     assert "201 processes" in result.stderr
 
 
+@pytest.mark.framework
 def test_a_rank_on_another_host_reports_through_the_outputs_folder(tmp_path):
     """The other host is made up: its rank has another host name, and no temporary folder."""
     (tmp_path / "host").mkdir()

@@ -75,6 +75,7 @@ def line_of(hang, rank):
     return hang["ranks"][rank]["line"]["text"]
 
 
+@pytest.mark.framework
 def test_a_rank_that_is_stuck_in_its_loader(tmp_path):
     with ranks(tmp_path, JOB.format(in_loader="time.sleep(1000)", at_end="")) as processes:
         wait_until(lambda: has_stalled(tmp_path, 0) and has_stalled(tmp_path, 1))
@@ -92,6 +93,7 @@ def test_a_rank_that_is_stuck_in_its_loader(tmp_path):
     assert "job.py:9 in __getitem__" in " ".join(output(cli("top", "--once", tmp_path)).split())
 
 
+@pytest.mark.framework
 def test_a_skipped_collective(tmp_path):
     at_end = """
 other = dist.new_group()
@@ -106,6 +108,7 @@ dist.barrier()
     assert "Rank 1 seems to have skipped a collective" in hang["text"]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
 def test_a_killed_rank_is_dead_and_not_hung(tmp_path, how):
     """Gloo fails at once when a peer is killed. Other libraries wait, as it does for SIGSTOP."""
@@ -262,6 +265,7 @@ def test_a_job_that_is_at_work_is_left_alone(tmp_path, source):
     assert (result.returncode, "no progress" in result.stderr) == (0, False), result.stderr
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("trouble", ["stuck()", "compute(1000)"])
 def test_a_loaders_worker_shows_its_stack(tmp_path, trouble):
     source = f"""
@@ -287,12 +291,14 @@ MPIEXEC = (Path(sys.executable).with_name("mpiexec"), "-n", 2, sys.executable)
 MPI = "from mpi4py import MPI\ngrid = MPI.COMM_WORLD\n"
 
 
+@pytest.mark.framework
 def test_a_deadlock_of_mpi_ranks_without_spans(tmp_path):
     source = MPI + "grid.irecv(source=1 - grid.rank).wait()"
     assert run_or_end(tmp_path, source, *MPIEXEC).returncode == 113
     assert [each["state"] for each in hang_in_file(tmp_path)["ranks"]] == ["waiting"] * 2
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "source",
     [
@@ -307,6 +313,7 @@ def test_mpi_ranks_that_are_at_work_are_left_alone(tmp_path, source):
     assert (result.returncode, "no progress" in result.stderr) == (0, False), result.stderr
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(("alone", "status"), [("steps(300)", 0), ("stuck()", 113)])
 def test_ranks_that_each_have_their_own_command_judge_by_each_others_files(tmp_path, alone, status):
     (tmp_path / "job.py").write_text(f"{STEPS}{MPI}steps(5); grid.rank or {alone}; grid.Barrier()")
@@ -322,6 +329,7 @@ def test_a_job_is_not_ended_while_some_ranks_cannot_be_seen(tmp_path):
     assert (result.returncode, result.stderr.count("will not end the job")) == (0, 1)
 
 
+@pytest.mark.framework
 def test_a_long_first_step_keeps_its_place_in_the_run(tmp_path):
     source = """
         import torch

@@ -54,7 +54,7 @@ def test_top_shows_the_trend_the_phases_and_the_ranks(tmp_path):
     save_ranks(a_job(name=ODD), tmp_path, range(3))
     os.utime(tmp_path / "run-1.json", (0, time.time() - 3000))
     (tmp_path / "run-3.json").write_text('{"format":"devtimer","vers')
-    printed = output(cli("top", "--once", tmp_path / "run-{rank}.json"))
+    printed = output(cli("top", "--once", "run-{rank}.json", cwd=tmp_path))
     words = " ".join(printed.split())
     assert "Step 300: 99" in words
     assert "longer than before" in words
@@ -157,6 +157,7 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("theme", ["light", "dark"])
 @pytest.mark.parametrize("width", [400, 1100])
 def test_the_page_in_a_browser(browser, tmp_path, theme, width):

@@ -99,6 +99,7 @@ def test_two_closures_of_one_function_are_no_recompile():
     assert process().recompiles == []
 
 
+@pytest.mark.alone
 def test_an_evaluation_is_not_charged_with_the_steps_that_were_queued_before_it(monkeypatch):
     monkeypatch.setattr(state.selector.registry.adapters()["jax"], "initialized_device", lambda: 0)
     work, x = jax.jit(lambda x: jnp.tanh(x @ x)), jnp.ones((700, 700))
@@ -149,6 +150,7 @@ def test_a_function_that_is_jitted_anew_in_a_loop_is_told_of():
     assert "made and jitted anew" in process().recompiles[0].change
 
 
+@pytest.mark.alone
 def test_the_monitor_sees_where_the_device_runs_dry_and_compiles_nothing(monkeypatch):
     adapter = state.selector.registry.adapters()["jax"]
     monkeypatch.setattr(adapter, "initialized_device", lambda: 0)

@@ -60,6 +60,7 @@ def logged(folder, tracker, source):
     return json.loads(output(result) or "null"), result.stderr
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["writer.close()", ""])
 def test_tensorboard(ending, tmp_path):
@@ -79,6 +80,7 @@ def test_tensorboard(ending, tmp_path):
     assert len(list((tmp_path / "logs").iterdir())) == 1
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_each_trials_writer_gets_its_own_steps(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -96,6 +98,7 @@ def test_each_trials_writer_gets_its_own_steps(tmp_path):
     assert (first[-1], second[0] > 30, second[-1]) == (29, True, 59)
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_wandb(tmp_path):
     source = """
@@ -110,6 +113,7 @@ def test_wandb(tmp_path):
     assert b"devtimer/spans/eval/forward_ms" in file.read_bytes()
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_mlflow(tmp_path):
     source = """

@@ -84,6 +84,8 @@ def test_short_jobs_are_judged_by_their_throughput(gate):
     assert (*outcome_and_phase(result), result["unit"]) == ("faster", "model", "samples")
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 def test_the_pauses_are_in_no_step_of_a_jax_job_that_never_waits(gate, tmp_path):
     (tmp_path / "job.py").write_text(
         "import os, sys, jax\n"
@@ -152,6 +154,7 @@ def test_a_gate_that_is_killed_leaves_no_job_stopped(tmp_path):
     assert leftovers(tmp_path) == []
 
 
+@pytest.mark.framework
 def test_an_unedited_torch_job(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "train.py").write_text(

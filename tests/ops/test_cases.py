@@ -66,6 +66,7 @@ def test_weights_of_their_own_shape_settle_the_kernels_size():
     assert names_of(results) == ["conv2d 1x3x8x8:4x3x5x5 stride=2 numpy"]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", ["numpy", "torch", "dpnp"])
 @pytest.mark.parametrize(
     ("layout", "strides"),
@@ -93,6 +94,7 @@ def test_a_layout_changes_the_memory_and_not_the_values(name, layout, strides, r
     assert (compute(plain, framework)[0][1] == compute(laid_out, framework)[0][1]).all()
 
 
+@pytest.mark.framework
 def test_one_layout_goes_to_every_input_that_can_have_it_in_both_passes():
     seen = set()
 
@@ -156,6 +158,7 @@ def test_too_many_cases_are_refused_before_any_is_made():
         run("topk", params={"k": range(10**15)})
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("framework", ["numpy", "torch"])
 def test_the_dtype_in_a_label_is_the_one_used_or_a_note_says_otherwise(framework):
     drawn = run("random_randint", framework=framework, dtype=["int8", "int64", "float32"])
@@ -176,12 +179,14 @@ def test_complex_inputs_have_imaginary_parts_and_stay_in_their_domain():
     assert abs(matrix - matrix.conj().T).max() < 1e-12
 
 
+@pytest.mark.framework
 def test_a_registered_operator_gets_the_array_api():
     ops.register("standard", lambda xp, x: xp.permute_dims(xp.astype(x, xp.int32), (1, 0)))
     results = run("standard", framework=["numpy", "torch", "jax"])
     assert [result.output_dtype for result in results] == ["int32"] * 3
 
 
+@pytest.mark.framework
 def test_list_gives_the_cases_of_the_run_and_runs_none(tmp_path, capsys):
     calls = []
     ops.register("spy", lambda xp, x: calls.append(1) or x + 1)
@@ -219,6 +224,7 @@ def test_a_plain_list_has_one_row_for_each_operator(capsys):
     assert conv in rows
 
 
+@pytest.mark.framework
 def test_default_cases_keep_the_names_that_baselines_have():
     assert names_of(ops.Results.load(ROOT / "tests" / "samples" / "ops-v1.json")) == [
         "sin 8x8 numpy"

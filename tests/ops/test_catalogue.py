@@ -9,7 +9,7 @@ from op_cases import compute, opened, small_case
 from devtimer.ops._catalogue import BUILT_IN
 from tools import opperf_page
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.framework]
 
 OPS = dict(BUILT_IN)
 SAMPLERS = [name for name in OPS if name.startswith(("random_", "sample_"))]

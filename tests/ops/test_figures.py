@@ -49,6 +49,7 @@ def test_whether_it_is_a_view_follows_from_the_real_output(framework, sycl):
     assert [result.view for result in results] == [True, False, True, True, False, False]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("found", "cell"),
     [
@@ -89,6 +90,7 @@ def test_throughput_is_the_work_over_the_median(name, options, moved, flops):
     assert [rate and round(rate * result.median) for rate in rates] == [moved, flops]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("name", "shape", "params"),
     [
@@ -110,6 +112,7 @@ def test_counts_of_flops_agree_with_torchs_counter(name, shape, params):
     assert _throughput.flops(case) == counter.get_total_flops()
 
 
+@pytest.mark.framework
 def test_the_table_shows_flops_or_else_bytes(measured):
     alone = ops.run(["matmul", "add"], framework="numpy", **QUICK)
     assert line(alone, "matmul").endswith(" 20.4 kFLOP/s")
@@ -133,6 +136,7 @@ def test_an_impossible_rate_in_a_file_is_named(tmp_path):
         ops.Results.load("edited.json")
 
 
+@pytest.mark.framework
 def test_a_plot_groups_by_operator_with_a_fixed_colour_for_each_framework(monkeypatch):
     drawn = []
     monkeypatch.setattr(plots, "save", lambda axes, path: drawn.append(axes))

@@ -19,6 +19,7 @@ def in_jax(names, **options):
     return ops.run(names, framework="jax", **QUICK | options)
 
 
+@pytest.mark.framework
 def test_jax_traces_an_operator_once_and_not_at_each_call():
     traces = []
     ops.register("spy", jax=lambda jax, x: traces.append(x) or jax.nn.relu(x), backward=False)
@@ -26,12 +27,14 @@ def test_jax_traces_an_operator_once_and_not_at_each_call():
     assert (result.status, result.count, len(traces)) == ("composed", 20, 1)
 
 
+@pytest.mark.framework
 def test_jax_runs_eagerly_what_it_cannot_trace_and_says_so():
     ops.register("peeks", lambda xp, x: x * float(x[0, 0]), backward=False)
     for result in in_jax(["boolean_mask", "peeks"]):
         assert (result.count, result.reason) == (3, "run eagerly, as jax.jit cannot trace it")
 
 
+@pytest.mark.framework
 def test_each_of_jaxs_results_is_ready_before_the_next_sample(monkeypatch):
     results, unfinished, bench = [], [], harness.bench
 
@@ -50,6 +53,7 @@ def test_each_of_jaxs_results_is_ready_before_the_next_sample(monkeypatch):
     assert not unfinished
 
 
+@pytest.mark.framework
 def test_jax_gives_64_bits_where_asked_and_is_left_as_it_was():
     import jax
 
@@ -59,11 +63,13 @@ def test_jax_gives_64_bits_where_asked_and_is_left_as_it_was():
     assert jax.numpy.ones(1).dtype == "float32"
 
 
+@pytest.mark.framework
 def test_jax_skips_strides():
     (result,) = in_jax("sin", strides="transposed")
     assert (result.status, result.reason) == ("unsupported", "jax's arrays have no strides")
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", ["exp", "matmul", "cross_entropy"])
 def test_jaxs_backward_pass_gives_torchs_gradients_without_the_forward_pass(name):
     import jax
@@ -78,6 +84,7 @@ def test_jaxs_backward_pass_gives_torchs_gradients_without_the_forward_pass(name
     assert " exp " not in str(jax.make_jaxpr(backward)())
 
 
+@pytest.mark.framework
 def test_jaxs_key_is_not_a_constant_of_the_compiled_draw():
     import jax
 
@@ -94,6 +101,7 @@ def test_jax_is_not_the_default_framework():
     assert output(python(code)) == "numpy False"
 
 
+@pytest.mark.framework
 def test_torchs_precision_switches_are_recorded(monkeypatch):
     import torch
 
@@ -111,6 +119,7 @@ def test_torchs_precision_switches_are_recorded(monkeypatch):
         torch.backends.mkldnn.matmul.fp32_precision = before
 
 
+@pytest.mark.framework
 def test_lstm_is_timed_on_the_weights_that_torch_packed(monkeypatch):
     import torch
 
@@ -126,6 +135,7 @@ def test_lstm_is_timed_on_the_weights_that_torch_packed(monkeypatch):
     assert torch.allclose(call.function(*call.arguments), layers[-1](inputs[0])[0])
 
 
+@pytest.mark.framework
 def test_xpus_silent_lu_is_a_host_fallback(monkeypatch):
     """The CPU stands in for the XPU."""
     on_xpu, rule = (

@@ -72,6 +72,7 @@ def aten_operations(call):
     return seen
 
 
+@pytest.mark.framework
 def test_torch_runs_the_aten_operations_of_the_direct_call():
     import torch
 
@@ -110,6 +111,7 @@ def test_numpy_sorts_with_its_own_default_algorithm():
         assert sorts_asked_for(call.function, inputs) == direct != []
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", ["numpy", pytest.param("dpnp", marks=pytest.mark.slow)])
 def test_numpy_and_dpnp_run_the_functions_of_the_direct_call(name, request):
     import numpy
@@ -130,6 +132,7 @@ def test_numpy_and_dpnp_run_the_functions_of_the_direct_call(name, request):
     assert not wrong
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_jax_traces_the_primitives_of_the_direct_call():
     import jax
@@ -152,6 +155,7 @@ def test_jax_traces_the_primitives_of_the_direct_call():
     assert not wrong
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", ["numpy", "torch"])
 def test_no_built_in_operator_needs_a_compatibility_wrapper(name, monkeypatch):
     monkeypatch.setitem(sys.modules, f"array_api_compat.{name}", None)

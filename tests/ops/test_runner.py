@@ -71,6 +71,7 @@ def test_ctrl_c_keeps_prints_and_saves_what_was_done(tmp_path, capsys):
     assert [result.op for result in ops.Results.load("out.json")] == ["sin"]
 
 
+@pytest.mark.framework
 def test_inputs_are_seeded_and_the_same_everywhere():
     seen = []
     ops.register(
@@ -162,7 +163,11 @@ def test_a_mistake_in_the_file_is_named(tmp_path, capsys, text, message):
         (["sin", "--dtype", "int7"], "Did you mean 'int8'"),
         (["sin", "--config", "absent.toml"], "absent.toml"),
         (["sin", "--plot", "plot.gif"], ".png or .svg"),
-        (["sin", "--framework", "jax", "--device", "cpu:7"], "jax has no device 'cpu:7'"),
+        pytest.param(
+            ["sin", "--framework", "jax", "--device", "cpu:7"],
+            "jax has no device 'cpu:7'",
+            marks=pytest.mark.framework,
+        ),
         (["matmul", "--framework", "numpy", "--shape", "9999999x1:1x9999999"], "smaller shape"),
         (["sin", "--framework", "numpy", "--strides", "9999999999999x1"], "or other strides"),
     ],
@@ -173,6 +178,7 @@ def test_a_wrong_call_exits_2(capsys, arguments, message, dry):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.framework
 def test_formats_files_plots_and_comparison(tmp_path, capsys):
     assert main(["ops", "sin", "--shape=8x8", "--format=json", "-o", "old.json", *FLAGS]) == 0
     (entry,) = json.loads(capsys.readouterr().out)["results"]

@@ -67,6 +67,7 @@ def path(tmp_path):
     return tmp_path / "edited.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_value_of_any_field_gives_a_traceback(kind, path, capsys):
     """DEVTIMER_TEST_EVERY_VALUE=1 tries all of the values in every field, in place of a few."""

@@ -182,6 +182,7 @@ def test_a_slow_step_names_its_collection():
     assert "of garbage collection" in " ".join(str(devtimer.snapshot()).split())
 
 
+@pytest.mark.framework
 def test_a_slow_step_names_its_recompile():
     import torch
 

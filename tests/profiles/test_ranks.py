@@ -135,6 +135,8 @@ def assert_blames_the_loader(result, folder):
     assert devtimer.Profile.merge(files).stragglers()[0][:2] == (1, "data")
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 def test_under_torchrun(tmp_path):
     setup = (
         "import torch, torch.distributed as dist; dist.init_process_group('gloo')\n"
@@ -154,6 +156,8 @@ def test_under_torchrun(tmp_path):
     assert_blames_the_loader(result, tmp_path)
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 @pytest.mark.skipif(os.name != "posix", reason="mpich has no wheels here")
 def test_under_mpiexec(tmp_path):
     setup = "from mpi4py import MPI; comm = MPI.COMM_WORLD; rank = comm.rank"
@@ -178,6 +182,7 @@ def spawned(tmp_path, ranks, body):
     output(run(sys.executable, script, env=env, cwd=tmp_path))
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("first_span", ["before", "after"])
 def test_the_rank_outlives_its_process_group(tmp_path, first_span):
     span, end = "with devtimer.timed('cpu', 'work'): pass", "dist.destroy_process_group()"
@@ -188,6 +193,7 @@ def test_the_rank_outlives_its_process_group(tmp_path, first_span):
         assert process["rank"] == rank
 
 
+@pytest.mark.framework
 def test_the_root_of_a_subgroup_is_named_in_either_way(tmp_path):
     body = """
         group = dist.new_group([1, 2])

@@ -145,6 +145,7 @@ def test_the_rest_is_delivered_at_exit_and_not_by_a_forked_child():
     assert output(python(code)).splitlines() == ["0 work", "1 work", "2 work"]
 
 
+@pytest.mark.framework
 def test_a_tensorboard_logger_is_one_line(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
     from torch.utils.tensorboard import SummaryWriter
@@ -176,6 +177,7 @@ def test_steps_stands_in_for_any_loader():
     assert rows()["data"]["count"] == 2
 
 
+@pytest.mark.framework
 def test_steps_of_a_data_loader_is_one_that_a_trainer_can_rebuild():
     from torch.utils.data import DataLoader
 
@@ -224,6 +226,7 @@ def test_gradient_accumulation(clock, how):
     assert devtimer.snapshot().diagnosis().step == pytest.approx(0.04, rel=0.01)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("how", ["inside", "named", "every", "no_grad"])
 def test_an_evaluation_loader_ends_no_steps(clock, how):
     import torch
@@ -305,6 +308,7 @@ def test_a_step_in_which_timing_was_off_has_no_length(clock):
     assert steps_and_length() == (20, 0.01)
 
 
+@pytest.mark.framework
 def test_an_iterator_starts_when_the_loaders_own_would(clock):
     import torch
 

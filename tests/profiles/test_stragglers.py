@@ -115,6 +115,7 @@ def test_a_run_of_five_steps():
     assert blamed(job(2, slowed(lambda rank, _: {"data": 0.03 * rank}), 4)) == [(1, "data", 0.03)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [True, False])
 def test_equal_ranks_are_seldom_named(history):
     rng, sizes = random.Random(1), [8] * 40 + [16] * 20 + [64] * 12 + [128] * 5 + [512] * 3

@@ -101,6 +101,7 @@ def test_without_a_trace_the_fix_is_named(tmp_path):
         devtimer.snapshot().save_trace(tmp_path / "trace.json")
 
 
+@pytest.mark.framework
 def test_spans_show_in_torchs_profiler():
     import torch
 
@@ -112,6 +113,7 @@ def test_spans_show_in_torchs_profiler():
     assert (sine.cpu_parent.name, sine.cpu_parent.cpu_parent.name) == ("inner", "outer")
 
 
+@pytest.mark.framework
 def test_itt_ranges_are_balanced_even_by_an_exception(monkeypatch):
     from torch.profiler import itt
 

@@ -42,6 +42,7 @@ def test_from_a_plain_checkout(source, tmp_path):
     assert_works_from(source, tmp_path)
 
 
+@pytest.mark.framework
 def test_from_a_wheel(source, tmp_path):
     pip("wheel", source, "-w", tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
@@ -54,6 +55,7 @@ def test_from_a_wheel(source, tmp_path):
     assert "cpu: healthy" in output(command)
 
 
+@pytest.mark.framework
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_from_a_git_url(source, tmp_path):
     git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
@@ -73,6 +75,7 @@ def test_the_pyopencl_example_installs_and_passes_on_pocl(sycl, tmp_path):
     assert "pyopencl:0: healthy" in doctor
 
 
+@pytest.mark.framework
 def test_decorators_keep_types(tmp_path):
     (usage := tmp_path / "usage.py").write_text(
         "import devtimer\n"

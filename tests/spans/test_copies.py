@@ -137,6 +137,7 @@ def test_a_cached_method_keeps_its_binding_and_its_controls():
     assert [Model().size(3), Model.size.cache_info().misses, rows()["size"]["count"]] == [3, 1, 1]
 
 
+@pytest.mark.framework
 def test_listing_the_devices_does_not_change_the_default_one():
     code = """
         import devtimer

@@ -176,6 +176,7 @@ def test_an_async_generator_is_timed_while_it_runs(clock):
     assert rows()["stream"]["total"] == pytest.approx(0.03, abs=1e-4)
 
 
+@pytest.mark.framework
 def test_what_cannot_be_decorated_is_refused_with_the_alternative():
     import torch
 

@@ -12,7 +12,7 @@ import devtimer
 from devtimer import timed
 from devtimer._frameworks.torch import compiling
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.framework]
 
 
 @pytest.fixture(params=["torch first", "devtimer first"])

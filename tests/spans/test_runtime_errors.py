@@ -175,6 +175,7 @@ def test_an_error_from_the_programs_signal_handler_reaches_the_program(sim, monk
     assert rows()["work"]["bad"] == 0
 
 
+@pytest.mark.framework
 def test_guessing_a_device_never_raises(sim, monkeypatch, caplog):
     import torch
 

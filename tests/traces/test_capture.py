@@ -30,6 +30,7 @@ def captured(folder, source):
     return profile, " ".join(str(profile).split()), printed
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_a_capture_is_reported_kept_and_left_out_of_the_statistics(tmp_path):
     source = """
@@ -47,6 +48,7 @@ def test_a_capture_is_reported_kept_and_left_out_of_the_statistics(tmp_path):
     assert printed == output(run(sys.executable, "job.py", cwd=tmp_path))
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "fault"),
@@ -101,6 +103,7 @@ def test_a_capture_that_cannot_be_taken_says_why_and_harms_nothing(source, fault
     assert fault in captured(tmp_path, source)[1]
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_the_programs_own_steps_and_an_exit_in_the_middle(tmp_path):
     source = """
@@ -115,6 +118,7 @@ def test_the_programs_own_steps_and_an_exit_in_the_middle(tmp_path):
     assert "--kernels profiled 1 step " in captured(tmp_path, source)[1]
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_timing_that_the_program_turns_off_during_a_capture_stays_off(tmp_path):
     source = """
@@ -125,6 +129,7 @@ def test_timing_that_the_program_turns_off_during_a_capture_stays_off(tmp_path):
     assert set(rows(captured(tmp_path, source)[0])) == {"forward", "backward", "optimizer"}
 
 
+@pytest.mark.framework
 @pytest.mark.slow
 def test_the_check_of_qualification_passes_on_the_cpu():
     assert "is right" in output(run(sys.executable, ROOT / "tools" / "known_kernels.py", "cpu"))
