@@ -3,11 +3,11 @@ import itertools
 import os
 import random
 import signal
-import sys
 import threading
 import time
 import traceback
-from time import sleep as real_sleep
+from sys import _current_frames
+from time import monotonic, sleep  # the real ones, whatever a test has put in their place
 
 import pytest
 from injection import PACKAGE, leaks
@@ -43,7 +43,7 @@ def pytest_collection_modifyitems(items):
 def devtimers_threads():
     """`threading` does not list most of them, the monitor included, so their stacks must tell."""
     found = {each.ident for each in threading.enumerate() if each.name.startswith("devtimer")}
-    for ident, frame in sys._current_frames().items():
+    for ident, frame in _current_frames().items():
         *_, (outermost, _) = traceback.walk_stack(frame)
         if outermost.f_code.co_filename.startswith(PACKAGE):
             found.add(ident)
@@ -65,9 +65,9 @@ def fresh_devtimer(monkeypatch):
     assert not leaked
     assert signal.getsignal(signal.SIGTERM) is handler
     assert writer is None or not writer._running.locked()
-    deadline = time.monotonic() + 5  # a thread that has been stopped still needs a core to end on
-    while (threads := devtimers_threads() - earlier_threads) and time.monotonic() < deadline:
-        real_sleep(0.001)
+    deadline = monotonic() + 5  # a thread that has been stopped still needs a core to end on
+    while (threads := devtimers_threads() - earlier_threads) and monotonic() < deadline:
+        sleep(0.001)
     assert not threads, "a thread of devtimer's has outlived its test"
 
 

@@ -54,12 +54,12 @@ def test_top_shows_the_trend_the_phases_and_the_ranks(tmp_path):
     save_ranks(a_job(name=ODD), tmp_path, range(3))
     os.utime(tmp_path / "run-1.json", (0, time.time() - 3000))
     (tmp_path / "run-3.json").write_text('{"format":"devtimer","vers')
-    printed = output(cli("top", "--once", "run-{rank}.json", cwd=tmp_path))
+    printed = output(cli("top", "--once", tmp_path / "run-{rank}.json"))
     words = " ".join(printed.split())
     assert "Step 300: 99" in words
     assert "longer than before" in words
     assert "Straggler: rank 2" in words
-    assert "run-3.json is truncated" in words
+    assert "run-3.jsonistruncated" in words.replace(" ", "")  # a long path may break anywhere
     assert [line.split()[0] for line in printed.splitlines()[-3:]] == ["0", "1", "2"]
     assert printed.splitlines()[-2].endswith("50 min")
     assert "\x1b" not in printed
