@@ -125,7 +125,8 @@ class HeldSampler(TaskSampler):
         """Whether a call's work looks shorter behind a hold that is long enough for all of it."""
         factor, noise = 1.1, 2 * self._empty + 20e-6
         if self._is_a_cpu():  # its workers take long to wake, and share their cores with the host
-            factor, noise = 2.0, 10 * self._empty + 100e-6
+            # Two workers that wake on one core already take twice as long.
+            factor, noise = 3.0, 10 * self._empty + 100e-6
         unheld, held = math.inf, list[float]()
         for _ in range(_TRIALS_OF_A_SIDE_STREAM):
             timing = self._time(task, 1)
