@@ -23,6 +23,11 @@ def copy_to_the_host(gpu, data):
     gpu.to_host(data)
 
 
+def synchronize(gpu, data):
+    gpu.launch(WORK)
+    gpu.synchronize()
+
+
 def fill_the_queue(gpu, data):
     gpu.launch(WORK)
     for _ in range(MOST_LAUNCHES):
@@ -73,7 +78,7 @@ def main(adapter):
         "the monitor's question about captures": lambda: backend.is_capturing(stream),
     }
     has_failed = False
-    for hold in copy_to_the_host, fill_the_queue:
+    for hold in copy_to_the_host, synchronize, fill_the_queue:
         beside = functools.partial(time_beside, functools.partial(hold, gpu, data))
         keeps_the_gil = beside(bool, bool)[1] > BLOCKED
         gpu.synchronize()

@@ -23,7 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = sys.executable
 MOST_CHARACTERS = 60_000  # a GitHub issue takes 65,536
-PYTEST = ("-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider")
+PYTEST = ("-m", "pytest", "-q", "-rfE", "--tb=short", "-p", "no:cacheprovider")
 CHECK = (
     "import devtimer, sys; check = devtimer.check(sys.argv[1], long=True); "
     "print(check, *(f'slept {t.sleep * 1e3:g} ms: host {t.host * 1e3:.3f} ms, '"
@@ -33,8 +33,8 @@ CHECK = (
     "sys.exit(not check)"
 )
 TESTS = {
-    "torch.cuda": ("-m", "cuda", "tests/adapters"),
-    "cupy": ("-m", "cuda", "tests/adapters"),
+    "torch.cuda": ("-m", "cuda", "tests/adapters", "tests/manual"),
+    "cupy": ("-m", "cuda", "tests/adapters", "tests/manual"),
     "torch.xpu": ("-m", "xpu", "tests/adapters"),
     "dpctl": ("tests/adapters/test_dpctl.py",),
     "jax": ("-k", "not mps", "tests/adapters/test_without_a_clock.py"),
@@ -105,7 +105,7 @@ def plan(devices: dict[str, dict]) -> list[Step]:
         steps.append(Step(f"doctor --long, {name}", (*doctor, found["devices"][0]), 18))
     for tests in dict.fromkeys(TESTS[name] for name in devices if name in TESTS):
         names = [name for name in devices if TESTS.get(name) == tests]
-        usual = 15 if names == ["jax"] else 60 * len(names)
+        usual = 15 if names == ["jax"] else 85 * len(names)
         steps.append(Step(f"Tests, {' and '.join(names)}", (*PYTEST, *tests), usual, ("pytest",)))
     for name, found in devices.items():
         if found["has_clock"]:
@@ -119,7 +119,7 @@ def plan(devices: dict[str, dict]) -> list[Step]:
     for name in [name for name in devices if name in ("torch.cuda", "cupy")]:
         steps.append(Step(f"Which calls block, {name}", ("tools/blocking_calls.py", name), 12))
     if "torch.cuda" in devices:
-        steps.append(Step("devtimer run, torch.cuda", ("tools/known_loops.py",), 50))
+        steps.append(Step("devtimer run, torch.cuda", ("tools/known_loops.py",), 80))
         steps.append(Step("Monitor's lines, torch.cuda", ("benchmarks/monitor.py", "lines"), 25))
     for name in [name for name in devices if name in ("torch.cuda", "torch.xpu")]:
         capture = ("tools/known_kernels.py", name.removeprefix("torch."))
@@ -135,7 +135,8 @@ def plan(devices: dict[str, dict]) -> list[Step]:
             device = found["devices"][0].removeprefix("torch.").replace("cupy:", "cuda:")
             operators = ("benchmarks/operators.py", "--once", device, OPERATORS[name])
             needs = ("numpy", *["dpnp"] * (name == "dpctl"))
-            steps.append(Step(f"Operators, {name}", operators, 35, needs))
+            usual = 150 if name == "cupy" else 35  # CuPy compiles each kernel at its first use
+            steps.append(Step(f"Operators, {name}", operators, usual, needs))
     return steps
 
 
@@ -214,7 +215,7 @@ def report(host: dict, adapters: dict[str, dict], steps: list[Step], seconds: fl
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--output", type=Path, default=Path("qualification.md"), metavar="FILE")
-    parser.add_argument("--seconds", type=float, default=460, help="the time limit (460)")
+    parser.add_argument("--seconds", type=float, default=900, help="the time limit (900)")
     options, began = parser.parse_args(), time.monotonic()
     try:
         options.output.touch()

@@ -111,6 +111,8 @@ class Probes:
                 found = [*found[: _MOST_STREAMS - 1], default]
         fit = [each for each in found[:_MOST_STREAMS] if not self._refusal(each[0])]
         self._streams = dict(self._watched(*each) for each in fit)
+        if self._busy not in self._streams.values():
+            self._busy = None  # or a long wait would keep the monitor on a stream that has no spans
         if found and not fit:
             raise LeftAloneError(self._refusal(found[0][0]))
         self.guessed_stream = not lanes and any(each[0].backend.has_clock for each in found)

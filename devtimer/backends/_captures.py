@@ -2,12 +2,16 @@
 
 A call to CUDA or HIP from any thread can ruin a capture, and neither runtime can be asked whether
 some other thread is capturing. So the frameworks' own ways to begin a capture are wrapped.
+
+A finaliser can ruin one too, as that of an old graph does, and any thread that allocates can set
+off the garbage collector. So collections are put off until the capture has ended.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -32,11 +36,14 @@ _WAYS = (
 )
 _RELAXED = 2
 _PATIENCE = 5.0  # for the thread to come out of the runtime
+# New objects before a collection. It is finite, since a program may never end a failed capture.
+_CAPTURE_THRESHOLD = 1_000_003
 
 
 class Captures:
     def __init__(self) -> None:
         self._under_way: set[int] = set()  # the objects that are capturing
+        self._usual_threshold = 0  # the collector's, while collections are put off
         self._asking = threading.Lock()
         self._unheard = list(_WAYS)
         self._patches = Patches()
@@ -56,6 +63,7 @@ class Captures:
         self._asking = threading.Lock()  # in a forked child, its holder is gone
         self._unheard, self._under_way = list(_WAYS), set()
         self._patches.undo()
+        self._resume_collections()
 
     def _beginning(self, begin: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(begin)
@@ -63,12 +71,14 @@ class Captures:
             is_new = id(capturer) not in self._under_way
             try:
                 self._under_way.add(id(capturer))
+                self._put_off_collections()
                 if (asking := self._asking).acquire(timeout=_PATIENCE):
                     asking.release()
                 return begin(capturer, *args, **kwargs)
             except Exception:
                 if is_new:
                     self._under_way.discard(id(capturer))
+                    self._resume_collections()
                 raise
 
         return announced
@@ -80,8 +90,20 @@ class Captures:
                 return end(capturer, *args, **kwargs)
             finally:
                 self._under_way.discard(id(capturer))
+                self._resume_collections()
 
         return announced
+
+    def _put_off_collections(self) -> None:
+        if 0 < (threshold := gc.get_threshold()[0]) < _CAPTURE_THRESHOLD:  # 0 means never
+            self._usual_threshold = threshold
+            gc.set_threshold(_CAPTURE_THRESHOLD)
+
+    def _resume_collections(self) -> None:
+        """A threshold that the program has set meanwhile stays."""
+        is_ours = self._usual_threshold and gc.get_threshold()[0] == _CAPTURE_THRESHOLD
+        if is_ours and not self._under_way:
+            gc.set_threshold(self._usual_threshold)
 
     def unless_capturing(self, action: Callable[[], T]) -> T | None:
         """Run `action` if no capture is under way. None begins until it has returned."""

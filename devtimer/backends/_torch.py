@@ -14,6 +14,8 @@ from ._contract import Backend
 from ._in_use import Usage
 
 _TEST_ELEMENTS = 1 << 24
+# A reduction reads some thousands on a large GPU, and about ten on a small one.
+_WORDS_IN_A_NANOSECOND = 50
 
 
 class TorchBackend(Backend):
@@ -225,7 +227,7 @@ class TorchBackend(Backend):
         # With a stride of 0, a tensor is as long as one likes, and all of it is one word. The block
         # is large, because a small one could not be told from the program's own data.
         block = self._filler(_TEST_ELEMENTS)
-        return lambda count: block.as_strided((count,), (0,)).amax()
+        return lambda count: block.as_strided((count * _WORDS_IN_A_NANOSECOND,), (0,)).amax()
 
     def memory(self) -> tuple[int, int] | None:
         return self._usage.memory(self.index)

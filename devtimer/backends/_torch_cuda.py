@@ -130,6 +130,13 @@ class TorchCudaBackend(TorchBackend):
     def quick_elapsed(self) -> tuple[Callable[[Any, Any], float], float]:
         return self._event_class.elapsed_time, 1e-3
 
+    def prepare_monitor_thread(self) -> bool:
+        # The question gives this thread the device's context. Without one, the driver would refuse
+        # the first query, and torch's own would keep the GIL for as long as the queue is full.
+        self._runtime.set_device(self.index)
+        self.is_capturing(self.current_stream())
+        return True
+
     def quick_monitor_calls(self, stream: Any) -> MonitorCalls:
         is_hip = bool(self._torch.version.hip)
 

@@ -37,7 +37,8 @@ class Tensor:
 
     def as_strided(self, size, strides):
         (count,) = size
-        return types.SimpleNamespace(amax=lambda: self._queue_copies(1 + count // 1_000_000))
+        milliseconds = count // 50_000_000  # it reads 50 words in a nanosecond
+        return types.SimpleNamespace(amax=lambda: self._queue_copies(1 + milliseconds))
 
     def _queue_copies(self, count):
         """Real work on the current stream, of about a millisecond for each count."""

@@ -173,6 +173,6 @@ def test_the_hold_of_a_torch_without_a_sleep_needs_no_memory():
     adapter = types.SimpleNamespace(_runtime=None, _filler=lambda n: torch.full((n,), 7))
     queue = TorchBackend._holding_work(adapter)
     with torch.profiler.profile(profile_memory=True, record_shapes=True) as profiler:
-        assert queue(10_000_000) == 7
+        assert queue(200_000) == 7
     (reduction,) = (event for event in profiler.events() if event.name == "aten::amax")
     assert (reduction.input_shapes[0], reduction.cpu_memory_usage < 1000) == ([10_000_000], True)
