@@ -50,8 +50,8 @@ class Statistics:
     unverified: Count
     skipped: Count
     host_timed: Count  # device spans whose figure came from the host clock
-    host_bound: Count
-    device_bound: Count
+    host_bound: Count  # spans whose markers ran at once
+    device_bound: Count  # spans whose markers sat behind queued work
     untimed: Added[Count]  # spans that were only counted, because the budget left their step out
     estimated: Added[Seconds]  # their time, which is not in `total`
 

@@ -21,22 +21,24 @@ NO_COUNTERPART = {
 }
 
 
+def entry(op) -> str:
+    others = ", ".join(name for name in op.opperf if name != op.name)
+    return f"`{op.name}` ({others})" if others else f"`{op.name}`"
+
+
 def page() -> str:
-    ours: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    by_category: dict[str, list[str]] = defaultdict(list)
     for op in BUILT_IN.values():
-        ours[op.category][", ".join(op.opperf) or "(none)"].append(f"`{op.name}`")
+        by_category[op.category].append(entry(op))
     lines = [
-        "# From MXNet's opperf",
+        "# The operators, and MXNet's opperf",
         "",
-        "Generated from the catalogue by `python -m tools.opperf_page > docs/opperf.md`.",
+        "Where opperf has other names for an operator, they follow it in brackets.",
+        "`python -m tools.opperf_page > docs/opperf.md` makes this page from the catalogue.",
         "",
-        "| Category | opperf | devtimer |",
-        "|---|---|---|",
-        *(
-            f"| {title} | {theirs} | {', '.join(names)} |"
-            for title, table in ours.items()
-            for theirs, names in table.items()
-        ),
+        "| Category | Operators |",
+        "|---|---|",
+        *(f"| `{title}` | {', '.join(entries)} |" for title, entries in by_category.items()),
         "",
         "## With no counterpart",
         "",

@@ -36,7 +36,7 @@ def _check_environment() -> None:
     settings.check_environment()
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="devtimer", description="Time work on accelerators, with checked clocks."
     )
@@ -46,7 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in _COMMANDS.items():
         module.declare(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    arguments = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["doctor"])
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["doctor"])
     try:
         _check_environment()
         outcome = _COMMANDS[arguments.command].run(arguments)

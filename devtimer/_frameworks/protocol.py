@@ -1,6 +1,6 @@
 """What devtimer asks of a framework, and what it offers in return.
 
-docs/writing-frameworks.md describes the public part.
+docs/writing-adapters.md describes the public part.
 """
 
 from __future__ import annotations

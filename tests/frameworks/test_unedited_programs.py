@@ -27,6 +27,7 @@ def report_of(folder, source, *options, env=None, path=()):
     return report | {"calls": calls, "steps": steps, "printed": printed}
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("backend", "calls"),
     [
@@ -48,6 +49,7 @@ def test_keras(backend, calls, tmp_path):
     assert (report["steps"], report["counts"]) == (20, {"samples": 152})
 
 
+@pytest.mark.framework
 def test_keras_on_jax_counts_every_batch_of_an_execution(tmp_path):
     source = """
         import keras, numpy
@@ -70,6 +72,7 @@ prompts = torch.randint(2, 50, (2, 5))
 """
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("call", ["gpt.generate(", "t5.generate(", "gpt.generate(num_beams=3, "])
 def test_generation(call, tmp_path):
     source = f"{GENERATE}for _ in range(3): {call}inputs=prompts, max_new_tokens=6)"
@@ -84,6 +87,7 @@ def test_generation(call, tmp_path):
     }
 
 
+@pytest.mark.framework
 def test_generation_inside_a_training_step(tmp_path):
     source = GENERATE + textwrap.dedent("""
         optimizer = torch.optim.SGD(gpt.parameters(), lr=0.01)
@@ -113,6 +117,8 @@ for _ in range(60):
 """
 
 
+@pytest.mark.alone
+@pytest.mark.framework
 @pytest.mark.parametrize(("extra", "late"), [(0.05, [1]), (0, [])])
 def test_the_slow_rank_of_an_mpi_solver_is_named(extra, late, tmp_path):
     report = report_of(tmp_path, SOLVER.format(extra=extra), *MPIEXEC)
@@ -175,8 +181,8 @@ def test_a_name_of_the_wrong_form_is_refused_before_the_job_starts(tmp_path):
 
 
 def test_the_manuals_framework_works_as_an_installed_plugin(tmp_path):
-    page = (ROOT / "docs" / "writing-frameworks.md").read_text()
-    (tmp_path / "devtimer_waves.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[0])
+    page = (ROOT / "docs" / "writing-adapters.md").read_text()
+    (tmp_path / "devtimer_waves.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[1])
     (about := tmp_path / "plugin-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: plugin\nVersion: 1\n")
     points = "[devtimer.frameworks]\nwaves = devtimer_waves:Waves\nbroken = nowhere:Nothing\n"
