@@ -199,7 +199,7 @@ def configure(
         budget: Time only so many steps that timing takes this share of the run; "off" times all.
         hang_after: With the monitor, log and save where the program is after this many seconds
             without progress.
-        redirect: Devices to time in place of others, such as "xpu=dpctl,cuda=cpu"; "off" stops it.
+        redirect: Devices to time in place of missing ones, as in "xpu=dpctl,cuda=cpu", or "off".
     """
     changes = state.settings.validate({k: v for k, v in locals().items() if v is not None})
     if kind := changes.get("annotate"):

@@ -61,9 +61,10 @@ def _range_kind(value: object) -> str:
 def _redirections(value: object) -> dict[str, str]:
     text = str(value).strip().lower()
     found: dict[str, str] = {}
-    for pair in () if text in ("", *_NO) else text.split(","):
+    for pair in () if text in ("", *_NO) else text.removesuffix(",").split(","):
         kind, _, target = (part.strip() for part in pair.partition("="))
-        if not (kind and target) or ":" in kind or "=" in target or kind in ("cpu", *found):
+        is_kind = kind.replace(".", "_").replace("-", "_").isidentifier()
+        if not (is_kind and target) or "=" in target or kind in ("cpu", *found):
             raise ValueError(
                 "name each kind of accelerator once, without a number, and the device to time in "
                 "its place, as in xpu=dpctl,cuda=cpu; or use off"

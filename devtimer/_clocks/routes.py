@@ -108,6 +108,7 @@ class Routes:
         self._selector, self._devices = selector, devices
         self._settings, self._notices = settings, notices
         self._meanings: dict[tuple[str, str | None], _Meaning] = {}
+        self._lacking: dict[str, bool] = {}  # by kind of device
         # This table also has the routes for no device, and for spans with options.
         self.by_text: dict[Hashable, Route] = {}
         self._by_type: dict[type, tuple[PlaceKey, dict[Hashable, Route]]] = {}  # for an object
@@ -120,6 +121,7 @@ class Routes:
     def forget(self) -> None:
         """Call this when an adapter or a redirection comes or goes."""
         self._meanings.clear()
+        self._lacking.clear()
         self.by_text.clear()
         self._by_type.clear()
         self._lookouts.clear()
@@ -198,8 +200,14 @@ class Routes:
         if not isinstance(spec, str):
             return spec, backend
         text = "".join(spec)  # it may be a member of a StrEnum
-        target = self._settings.redirect.get(_kind_in(text))
-        return (target, None) if target else (text, backend)
+        target = self._settings.redirect.get(kind := _kind_in(text))
+        return (target, None) if target and self._machine_lacks(kind) else (text, backend)
+
+    def _machine_lacks(self, kind: str) -> bool:
+        """A device that exists may have the work, which a span on another one would miss."""
+        if kind not in self._lacking:
+            self._lacking[kind] = not self._selector.devices(kind)
+        return self._lacking[kind]
 
     def open(self, choice: Choice) -> tuple[Device, Any]:
         """The open device and the stream that a choice stands for just now."""
@@ -245,12 +253,14 @@ class Routes:
         try:
             return self._selector.by_text(text, backend)
         except DeviceUnavailableError as error:
-            if isinstance(error, UnknownDeviceError) or self._settings.redirect:
+            if text in self._settings.redirect.values():
+                hint = f"The setting redirect, or DEVTIMER_REDIRECT, has {text!r} as a target."
+            elif isinstance(error, UnknownDeviceError) or not self._machine_lacks(_kind_in(text)):
                 raise
-            raise DeviceUnavailableError(
-                f"{error}\nTo time another device in its place, as in CI, set "
-                f"DEVTIMER_REDIRECT={_kind_in(text)}=cpu."
-            ) from None
+            else:
+                setting = f"DEVTIMER_REDIRECT={_kind_in(text)}=cpu"
+                hint = f"To time another device in its place, as in CI, set {setting}."
+            raise type(error)(f"{error}\n{hint}") from None
 
     def lookout(self, spec: Any, options: Options, choice: Choice) -> Lookout | None:
         """None for a span that has left no choice to devtimer."""

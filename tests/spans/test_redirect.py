@@ -9,7 +9,7 @@ import devtimer
 @pytest.mark.parametrize("named", ["xpu", "xpu:3", " XPU "])
 @pytest.mark.parametrize("backend", [None, "torch"])
 def test_a_span_times_the_other_device_and_says_which(sim, named, backend):
-    devtimer.configure(redirect="cuda=cpu, XPU = sim")
+    devtimer.configure(redirect="cuda=cpu, XPU = sim,")
     for _ in range(3):
         with devtimer.timed(named, "work", backend=backend) as span:
             sim.launch(0.25)
@@ -36,6 +36,28 @@ def test_a_change_takes_effect_at_the_next_span(sim):
         pass
 
 
+def test_a_device_that_exists_is_timed_itself(sim):
+    devtimer.configure(redirect="sim=cpu")
+    with devtimer.timed("sim") as span:
+        sim.launch(0.2)
+    assert (span.elapsed, span.source) == (pytest.approx(0.2, rel=0.01), "device")
+    assert devtimer.check("sim").device == "sim:0"
+
+
+@pytest.mark.parametrize("device", ["sim:7", "cpu:3"])
+def test_a_wrong_number_is_refused_without_advice_to_redirect(sim, device):
+    devtimer.configure(redirect="sim=cpu")
+    with pytest.raises(devtimer.DeviceUnavailableError) as caught, devtimer.timed(device):
+        pass
+    assert "REDIRECT" not in str(caught.value)
+
+
+def test_a_mistyped_target_is_traced_to_the_setting():
+    devtimer.configure(redirect="xpu=cpuu")
+    with pytest.raises(devtimer.DeviceUnavailableError, match="REDIRECT, has 'cpuu' as a target"):
+        devtimer.warmup("xpu")
+
+
 def test_the_list_of_devices_stays_the_machines_own(sim):
     before = devtimer.devices("cuda")
     devtimer.configure(redirect="cuda=sim")
@@ -43,7 +65,18 @@ def test_the_list_of_devices_stays_the_machines_own(sim):
 
 
 @pytest.mark.parametrize(
-    "value", ["cpu", "xpu=", "=cpu", "xpu:1=cpu", "cpu=xpu", "xpu=cpu,xpu=jax", "xpu=cpu cuda=cpu"]
+    "value",
+    [
+        "'xpu=cpu'",
+        "*=cpu",
+        "cpu",
+        "xpu=",
+        "=cpu",
+        "xpu:1=cpu",
+        "cpu=xpu",
+        "xpu=cpu,xpu=jax",
+        "xpu=cpu cuda=cpu",
+    ],
 )
 def test_a_value_that_is_unclear_is_refused(value):
     with pytest.raises(ValueError, match="as in xpu=dpctl,cuda=cpu"):
