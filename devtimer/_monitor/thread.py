@@ -105,6 +105,7 @@ class Monitor:
             ticks, meter = Ticks(time.monotonic(), gap_at(0.0)), Meter()
             while not self._stopping:
                 self._take_one(ticks, meter)
+                self._probes.captures.resume_collections()
                 self.watchdog.look(may_poll=True)
             self.watchdog.finish()
         except Exception as error:

@@ -14,6 +14,7 @@ import functools
 import gc
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,20 +37,22 @@ _WAYS = (
 )
 _RELAXED = 2
 _PATIENCE = 5.0  # for the thread to come out of the runtime
-# New objects before a collection. It is finite, since a program may never end a failed capture.
-_CAPTURE_THRESHOLD = 1_000_003
+_CAPTURE_THRESHOLD = 1_000_003  # new objects before a collection; a number that no program sets
+_LONGEST_DELAY = 2.0  # of collections, since a program may never end a capture that has failed
 
 
 class Captures:
     def __init__(self) -> None:
         self._under_way: set[int] = set()  # the objects that are capturing
-        self._usual_threshold = 0  # the collector's, while collections are put off
+        self._usual_threshold, self._resume_at = 0, 0.0  # for the garbage collector
+        self._is_listening = False
         self._asking = threading.Lock()
         self._unheard = list(_WAYS)
         self._patches = Patches()
 
     def listen(self) -> None:
         """Wrap the ways to capture of each framework that the program has imported by now."""
+        self._is_listening = True
         for way in self._unheard[:]:
             module, name, begin, end = way
             if cls := vars(sys.modules[module]).get(name) if sys.modules.get(module) else None:
@@ -62,8 +65,9 @@ class Captures:
         """A method that the program has wrapped in its turn stays as it is."""
         self._asking = threading.Lock()  # in a forked child, its holder is gone
         self._unheard, self._under_way = list(_WAYS), set()
+        self._is_listening = False
         self._patches.undo()
-        self._resume_collections()
+        self.resume_collections()
 
     def _beginning(self, begin: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(begin)
@@ -75,10 +79,10 @@ class Captures:
                 if (asking := self._asking).acquire(timeout=_PATIENCE):
                     asking.release()
                 return begin(capturer, *args, **kwargs)
-            except Exception:
+            except BaseException:
                 if is_new:
                     self._under_way.discard(id(capturer))
-                    self._resume_collections()
+                    self.resume_collections()
                 raise
 
         return announced
@@ -90,19 +94,20 @@ class Captures:
                 return end(capturer, *args, **kwargs)
             finally:
                 self._under_way.discard(id(capturer))
-                self._resume_collections()
+                self.resume_collections()
 
         return announced
 
     def _put_off_collections(self) -> None:
-        if 0 < (threshold := gc.get_threshold()[0]) < _CAPTURE_THRESHOLD:  # 0 means never
-            self._usual_threshold = threshold
+        threshold = gc.get_threshold()[0]  # 0 means never
+        if self._is_listening and 0 < threshold < _CAPTURE_THRESHOLD:
+            self._usual_threshold, self._resume_at = threshold, time.monotonic() + _LONGEST_DELAY
             gc.set_threshold(_CAPTURE_THRESHOLD)
 
-    def _resume_collections(self) -> None:
-        """A threshold that the program has set meanwhile stays."""
+    def resume_collections(self) -> None:
+        """It waits for the captures, but not for long. A threshold of the program's own stays."""
         is_ours = self._usual_threshold and gc.get_threshold()[0] == _CAPTURE_THRESHOLD
-        if is_ours and not self._under_way:
+        if is_ours and (not self._under_way or time.monotonic() > self._resume_at):
             gc.set_threshold(self._usual_threshold)
 
     def unless_capturing(self, action: Callable[[], T]) -> T | None:

@@ -2,10 +2,13 @@
 
 import gc
 import sys
+import time
 import types
 
 import pytest
 
+import devtimer
+from devtimer.backends import _captures
 from devtimer.backends._captures import Captures
 
 
@@ -14,7 +17,7 @@ def graph_class(monkeypatch):
     class CUDAGraph:
         def capture_begin(self, fails=False):
             if fails:
-                raise RuntimeError("no capture")
+                raise KeyboardInterrupt
 
         def capture_end(self):
             pass
@@ -56,11 +59,30 @@ def test_garbage_is_finalised_only_after_the_last_capture(graph_class):
 
 def test_a_capture_that_fails_to_begin_or_never_ends_leaves_the_collector_as_it_was(graph_class):
     usual = gc.get_threshold()
-    with pytest.raises(RuntimeError):
+    with pytest.raises(KeyboardInterrupt):
         graph_class().capture_begin(fails=True)
     assert gc.get_threshold() == usual
     graph_class().capture_begin()
     graph_class.captures.stop_listening()
+    assert gc.get_threshold() == usual
+
+
+def test_the_monitor_resumes_collections_after_a_capture_that_never_ends(graph_class, monkeypatch):
+    usual, deadline = gc.get_threshold(), time.monotonic() + 30
+    graph_class.captures.stop_listening()
+    monkeypatch.setattr(_captures, "_LONGEST_DELAY", 0.5)
+    devtimer.configure(monitor=True)
+    graph_class().capture_begin()
+    assert gc.get_threshold() != usual
+    while gc.get_threshold() != usual:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_wrapper_that_the_program_has_kept_does_nothing_once_the_monitor_is_off(graph_class):
+    usual, kept = gc.get_threshold(), graph_class.capture_begin
+    graph_class.captures.stop_listening()
+    kept(graph_class())
     assert gc.get_threshold() == usual
 
 
