@@ -4,6 +4,7 @@ import inspect
 import operator
 import re
 import sys
+import typing
 
 import pytest
 from pages import PAGES, block
@@ -11,6 +12,11 @@ from support import ROOT, output, run
 
 import devtimer
 from devtimer import _cli
+from devtimer._analysis.advice import spans
+from devtimer._analysis.advice.evidence import Kind
+from devtimer._analysis.data import Process
+from devtimer._analysis.summary import Summary
+from devtimer._render import sections
 
 REFERENCE = (ROOT / "docs" / "api.md").read_text()
 
@@ -58,6 +64,26 @@ def test_the_manual_shows_a_whole_adapter_and_names_every_member():
     page = (ROOT / "docs" / "writing-adapters.md").read_text()
     members = [name for name in vars(devtimer.Backend) if not name.startswith("_")]
     assert [name for name in members if not re.search(rf"`{name}\b", page)] == []
+
+
+def test_every_kind_of_advice_is_documented():
+    page = (ROOT / "docs" / "slow-jobs.md").read_text().partition("## Kinds of advice")[2]
+    table = page.partition("\n## ")[0]
+    assert [kind for kind in typing.get_args(Kind) if f"`{kind}`" not in table] == []
+
+
+def test_the_internals_show_a_real_rule():
+    shown = block("python", "internals", "Add a kind of advice").code
+    assert shown == inspect.getsource(spans.checkpoints)
+
+
+def test_the_section_that_the_internals_show_works():
+    names = dict(vars(sections))
+    exec(block("python", "internals", "Add to the report").code, names)
+    ranks = Summary([Process({}, rank, {"host": f"node{rank}"}, steps=1) for rank in (0, 1)])
+    table = [["rank", "host"], ["0", "node0"], ["1", "node1"]]
+    assert list(names["_hosts"](ranks, "table")) == [table]
+    assert list(names["_hosts"](Summary([]), "table")) == []
 
 
 def test_the_opperf_page_is_what_its_generator_prints():
