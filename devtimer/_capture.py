@@ -16,7 +16,7 @@ from ._analysis.kernels import Capture
 from ._api import disable, enable
 from ._errors import describe, pass_on_if_from_signal_handler
 from ._frameworks.torch import profiling
-from ._log.events import OPTIMIZER
+from ._log.events import OPTIMIZER, StepMissed
 from ._patches import Patches
 from ._process.state import state
 from ._records import StepRecord
@@ -91,6 +91,8 @@ class Capturer:
         elif self._is_over or time.perf_counter() > self._deadline:
             self._interrupt()
         elif is_round:
+            if kind:  # the program's own steps are logged even while timing is off
+                self._log.add(StepMissed(time.perf_counter()))
             self._safely(self._end_round)
 
     def _safely(self, action: Callable[[], None]) -> None:

@@ -213,6 +213,10 @@ class Paused(Event):
     """Timing was turned off, or a notebook's cell ended. The next step has no known start."""
 
 
+class StepMissed(Event):
+    """A step ended while timing was off, so that no phase shows it. It still takes a number."""
+
+
 class OptimizerMade(Event):
     """The program has made an optimizer."""
 

@@ -164,6 +164,8 @@ class Reader:
                 self._take_own_work(event)
             elif isinstance(event, events.Counted):
                 self.counts.add_given(step, event.amounts)
+            elif isinstance(event, events.StepMissed):
+                step.number += 1
             elif isinstance(event, events.Compiled):
                 step.compiles += event.graphs
             elif isinstance(event, events.Recompiled):

@@ -105,6 +105,19 @@ def test_a_capture_that_cannot_be_taken_says_why_and_harms_nothing(source, fault
 
 @pytest.mark.framework
 @pytest.mark.slow
+@pytest.mark.parametrize("ending", ["None", "devtimer.step()"])
+def test_steps_after_a_capture_keep_their_numbers(ending, tmp_path):
+    source = f"""
+        import devtimer
+        net.register_forward_hook(lambda *_: time.sleep(len(done) == 50))
+        done = []
+        train(60, lambda step: done.append({ending}))
+    """
+    assert "Slow step 50:" in captured(tmp_path, source)[1]
+
+
+@pytest.mark.framework
+@pytest.mark.slow
 def test_the_programs_own_steps_and_an_exit_in_the_middle(tmp_path):
     source = """
         import devtimer
