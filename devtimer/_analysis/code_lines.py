@@ -36,7 +36,7 @@ class CodeLine(_CodeLineFields):
 def code_line(seen: SeenAt, share: float) -> CodeLine:
     line = CodeLine(seen.file, seen.line, seen.function, min(1.0, share))
     line.callee = seen.callee
-    line.innermost = "" if seen.innermost == seen.callee else seen.innermost
+    line.innermost = ", ".join(name for name in seen.innermost.split(", ") if name != seen.callee)
     return line
 
 

@@ -21,7 +21,7 @@ _LITTLE = 0.15  # a device that is dry for less than this limits the step
 _LATE = 0.1  # a rank that is this late is the first thing to look at
 _ALWAYS_BUSY = 0.9  # markers alone must show this much, since a host may hide beside the rest
 _NEARLY_ALL = 0.95  # of a whole, for a part that may be called by the whole's name
-_SETTING = "The monitor would settle it: use configure(monitor=True) or DEVTIMER_MONITOR=1."
+_SETTING = "To find out, use configure(monitor=True) or DEVTIMER_MONITOR=1."
 _VERDICTS = {
     "device": "The device limits {}",
     "host": "The host limits {}",
@@ -262,7 +262,7 @@ class _Evidence:
         if sampled.has_enough and self.watched < _NEARLY_ALL:
             yield f"The monitor's shares are of the {self.watched:.0%} of the run that it watched."
             if self.watched < _MOST and self.has_watched_most:
-                yield "Much of the rest went to imports, which is left aside."
+                yield "Much of the rest went to imports, which are not counted."
         if blind >= _LITTLE:
             yield f"The monitor left the device alone for {blind:.0%} of the time: {cause}."
         if self.analysis.has_several_ranks and not self.waits and limit in ("device", "host"):

@@ -253,6 +253,7 @@ class Routes:
         try:
             return self._selector.by_text(text, backend)
         except DeviceUnavailableError as error:
+            self._settings.check_environment()  # a redirection may have been mistyped
             if text in self._settings.redirect.values():
                 hint = f"The setting redirect, or DEVTIMER_REDIRECT, has {text!r} as a target."
             elif isinstance(error, UnknownDeviceError) or not self._machine_lacks(_kind_in(text)):

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 _MARKERS = {
-    True: "Markers wait for long work.",
-    False: "Markers do NOT wait for long work.",
-    None: "Whether markers wait for long work is unknown, because the device was busy or its "
-    "adapter has no work to test with.",
+    True: "Timings include long queued work, as they should.",
+    False: "Timings do NOT include long queued work, since markers do not wait for it.",
+    None: "Whether timings include long queued work is unknown, because the device was busy or "
+    "its adapter has no work to test with.",
 }
 
 

@@ -84,7 +84,10 @@ def code_lines(summary: Summary, most: int) -> Iterator[Rows]:
         (["where the device ran dry", "of the time"], diagnosis.dry_lines),
         (["where the host waited for the device", "of the time"], diagnosis.sync_lines),
         (["where the host's time went", whole], diagnosis.host_lines),
-        (["where it went outside the steps", "of the run"], beside_steps if is_notable else []),
+        (
+            ["where the time outside the steps went", "of the run"],
+            beside_steps if is_notable else [],
+        ),
     ):
         if lines := [each for each in lines[:most] if each.share >= _LEAST_CODE_SHARE]:
             yield [

@@ -66,6 +66,11 @@ def test_a_function_is_one_cause_and_the_largest_comes_first():
     ]
 
 
+def test_a_callee_is_not_named_again_among_the_innermost():
+    found = profile(line("work", 1.0, callee="sort", innermost="sort, compare"))
+    assert found.advice()[0].lines[0].innermost == "compare"
+
+
 def test_each_line_of_the_loop_is_a_cause_of_its_own():
     found = profile(line("main", 0.3, number=3), line("main", 0.2, number=4), model(0.5))
     assert [each.lines[0].line for each in found.advice()] == [3, 4]
@@ -144,11 +149,11 @@ def loader(workers, batch, computing, awaited=1.0, **more):
 @pytest.mark.parametrize(
     ("made", "load", "expected"),
     [
-        (loader(1, 1.0, 0.05), {}, "95% blocked (as on a disk). The awaited batches spend most"),
-        (loader(1, 1.0, 0.05), {"cores": 1}, "Try num_workers=2. The free cores serve no more"),
+        (loader(1, 1.0, 0.05), {}, "95% waiting (as for a disk). Most of that time is at"),
+        (loader(1, 1.0, 0.05), {"cores": 1}, "Try num_workers=2, the most that the free cores"),
         (loader(1, 1.0, 0.05), {}, "Try num_workers=5."),
         (loader(0, 0.75, 1.0), {"process": 1, "machine": 1}, "Try num_workers=4."),
-        (loader(2, 2.0, 1.0), {"machine": 2.5}, "Try num_workers=7. The free cores serve no more"),
+        (loader(2, 2.0, 1.0), {"machine": 2.5}, "Try num_workers=7, the most that the free cores"),
         (loader(2, 2.0, 1.0), {"machine": 7.9}, "More workers would not help"),
         (loader(2, 2.0, 1.0), {"machine": 2.5, "quota": 2.5}, "More workers would not help"),
         (loader(1, 1.0, 0.0, is_iterable=True), {}, "read its own part"),

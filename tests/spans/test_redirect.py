@@ -87,3 +87,6 @@ def test_the_error_for_a_missing_device_gives_a_setting_that_works():
     code = "import devtimer\nwith devtimer.timed('mps:7') as t: pass\nprint(t)"
     assert "DEVTIMER_REDIRECT=mps=cpu" in python(code).stderr
     assert output(python(code, env={"DEVTIMER_REDIRECT": "mps=cpu"})).endswith("on cpu (ok)")
+    assert "DEVTIMER_REDIRECT='mps:cpu' is not valid" in (
+        python(code, env={"DEVTIMER_REDIRECT": "mps:cpu"}).stderr
+    )

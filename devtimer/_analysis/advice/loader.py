@@ -70,7 +70,7 @@ class LoaderWait:
             maker = {0: "With no workers, the program", 1: "The only worker"}.get(workers)
             parts = {
                 "computing": self._computing(),
-                "blocked (as on a disk)": 1 - self._computing() - self._no_core,
+                "waiting (as for a disk)": 1 - self._computing() - self._no_core,
                 "waiting for a core": self._no_core,
             }
             how = ", ".join(f"{p:.0%} {name}" for name, p in parts.items() if p >= _WORTH_NAMING)
@@ -79,7 +79,7 @@ class LoaderWait:
                 f"batch: {how}."
             )
             if lines:
-                yield f"The awaited batches spend most at {in_words(lines)}."
+                yield f"Most of that time is at {in_words(lines)}."
         elif restarting <= _NOTABLE:
             yield "Making the batches explains little of that."
             if lines:
@@ -126,7 +126,7 @@ class LoaderWait:
             )
         words = f"Try num_workers={workers}"
         if is_capped:
-            words += f". The free cores serve no more, so that gains {1 - best_pace / pace:.0%}"
+            words += f", the most that the free cores can run, to gain {1 - best_pace / pace:.0%}"
         if loader.is_iterable:
             words += ". Each worker must then read its own part of the data set"
         return f"{words}."

@@ -53,7 +53,7 @@ def peers(evidence: Evidence) -> Iterator[Cost]:
     marked = [line for line in evidence.lines if evidence.subject_of(line.path) == "peers"]
     lines = top_lines([*marked, *unmarked])
     facts = f"Waiting for other ranks takes {share:.0%} of {evidence.whole}{mostly_at(lines)}."
-    remedy = "No one rank was shown to be slow. Exchange less, as by accumulating gradients."
+    remedy = "No one rank was shown to be slow. Exchange less data, or do so less often."
     if imbalance := analysis.ranks.imbalance:
         facts += f" Uneven work {where(imbalance.path)} causes {imbalance.share:.0%}."
         remedy = "Give the ranks like work in each step, as by grouping samples of one length."
