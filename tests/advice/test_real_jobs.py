@@ -59,7 +59,7 @@ def test_the_workers_line_is_found_and_random_streams_are_left_alone(method, tmp
     profile, printed = profile_of(tmp_path, source)
     advice = first_of("loader", profile)
     assert (advice.lines[0].function, advice.gain > 0.3) == ("read", True)
-    assert "blocked" in advice.text
+    assert "as for a disk" in advice.text
     assert printed == output(run(sys.executable, "job.py", cwd=tmp_path))
 
 
