@@ -256,11 +256,13 @@ class Routes:
             self._settings.check_environment()  # a redirection may have been mistyped
             if text in self._settings.redirect.values():
                 hint = f"The setting redirect, or DEVTIMER_REDIRECT, has {text!r} as a target."
-            elif isinstance(error, UnknownDeviceError) or not self._machine_lacks(_kind_in(text)):
-                raise
-            else:
-                setting = f"DEVTIMER_REDIRECT={_kind_in(text)}=cpu"
+            elif backend is not None or isinstance(error, UnknownDeviceError):
+                raise  # the text need not begin with a kind of device
+            elif self._machine_lacks(kind := _kind_in(text)):
+                setting = f"DEVTIMER_REDIRECT={kind}=cpu"
                 hint = f"To time another device in its place, as in CI, set {setting}."
+            else:
+                raise
             raise type(error)(f"{error}\n{hint}") from None
 
     def lookout(self, spec: Any, options: Options, choice: Choice) -> Lookout | None:

@@ -52,6 +52,11 @@ def test_a_wrong_number_is_refused_without_advice_to_redirect(sim, device):
     assert "REDIRECT" not in str(caught.value)
 
 
+def test_a_named_adapters_own_cause_is_kept(sim):
+    with pytest.raises(devtimer.DeviceUnavailableError, match="'gpu:9' is unavailable:\n  sim: "):
+        devtimer.timed("gpu:9", backend="sim").__enter__()
+
+
 def test_a_mistyped_target_is_traced_to_the_setting():
     devtimer.configure(redirect="xpu=cpuu")
     with pytest.raises(devtimer.DeviceUnavailableError, match="REDIRECT, has 'cpuu' as a target"):
