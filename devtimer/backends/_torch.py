@@ -14,7 +14,7 @@ from ._contract import Backend
 from ._in_use import Usage
 
 _TEST_ELEMENTS = 1 << 24
-# A reduction reads some thousands on a large GPU, and about ten on a small one.
+# A guess at a reduction's speed. It need only be rough, since each hold's length is measured.
 _WORDS_IN_A_NANOSECOND = 50
 
 

@@ -149,7 +149,7 @@ def loader(workers, batch, computing, awaited=1.0, **more):
 @pytest.mark.parametrize(
     ("made", "load", "expected"),
     [
-        (loader(1, 1.0, 0.05), {}, "95% waiting (as for a disk). Most of that time is at"),
+        (loader(1, 1.0, 0.05), {}, "95% waiting (as for a disk). It spends the most time at"),
         (loader(1, 1.0, 0.05), {"cores": 1}, "Try num_workers=2, the most that the free cores"),
         (loader(1, 1.0, 0.05), {}, "Try num_workers=5."),
         (loader(0, 0.75, 1.0), {"process": 1, "machine": 1}, "Try num_workers=4."),

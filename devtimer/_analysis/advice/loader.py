@@ -79,7 +79,7 @@ class LoaderWait:
                 f"batch: {how}."
             )
             if lines:
-                yield f"Most of that time is at {in_words(lines)}."
+                yield f"It spends the most time at {in_words(lines)}."
         elif restarting <= _NOTABLE:
             yield "Making the batches explains little of that."
             if lines:
@@ -121,8 +121,9 @@ class LoaderWait:
         workers = math.ceil(needed if is_capped else _SPARE_WORKERS * needed)
         if workers <= loader.workers or (is_capped and pace < _LEAST_SPEED_UP * best_pace):
             return (
-                "More workers would not help, since the job and any other processes already use "
-                "the cores. Make that work cheaper, or do it once beforehand."
+                "More workers would not help, since the job and any other processes leave "
+                f"{max(0.0, cores - in_use):.1f} cores idle. Make that work cheaper, or do it once "
+                "beforehand."
             )
         words = f"Try num_workers={workers}"
         if is_capped:
