@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 _BUSY_SHARE = 0.1  # of one core
-_BUSY_BYTES = 256 << 10  # read or written in a second; logs and devtimer's saves come to less
+_BUSY_BYTES = 256 << 10  # read or written in a second; a program's logs come to less
 
 
 class Usage(NamedTuple):
@@ -80,7 +80,8 @@ def descendants(pid: int) -> dict[int, Status] | None:
     return dict(found)
 
 
-def bytes_moved(pid: int) -> int:
+def bytes_moved(pid: int | str) -> int:
+    """`pid` may also be "self", or "self/task/<id>" for one thread."""
     return sum(map(int, _read(pid, "io").split()[1:4:2]))
 
 

@@ -1,4 +1,4 @@
-"""devtimer's own threads: starting one, and the processor time that they use."""
+"""devtimer's own threads: starting one, and telling what they use from the program's use."""
 
 import _thread
 import contextlib
@@ -6,7 +6,10 @@ import signal
 import time
 from collections.abc import Callable
 
+from ._processes import bytes_moved
+
 _seconds_by_clock: dict[int, float] = {}  # the last reading of each thread's clock
+_bytes_by_task: dict[int, int] = {}  # the last count of what each has read and written
 
 
 def programs_seconds() -> float:
@@ -17,7 +20,20 @@ def programs_seconds() -> float:
     return time.process_time() - sum(list(_seconds_by_clock.values()))
 
 
-def _note_clock_and(run: Callable[[], None]) -> None:
+def programs_bytes() -> int:
+    """What the process has read and written, without these threads' saves.
+
+    The result is too low for once if a save falls within the call. It is never too high.
+    """
+    total = bytes_moved("self")
+    for task, before in list(_bytes_by_task.items()):
+        _bytes_by_task[task] = bytes_moved(f"self/task/{task}") or before  # it may have ended
+    return total - sum(list(_bytes_by_task.values()))
+
+
+def _note_thread_and(run: Callable[[], None]) -> None:
+    if hasattr(_thread, "get_native_id"):
+        _bytes_by_task[_thread.get_native_id()] = 0
     if hasattr(time, "pthread_getcpuclockid"):
         _seconds_by_clock[time.pthread_getcpuclockid(_thread.get_ident())] = 0.0
     run()
@@ -35,6 +51,6 @@ def start_without_signals(run: Callable[[], None]) -> None:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
-        _thread.start_new_thread(_note_clock_and, (run,))
+        _thread.start_new_thread(_note_thread_and, (run,))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

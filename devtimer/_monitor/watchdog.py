@@ -5,7 +5,6 @@ The monitor's thread and the writer's both call it, since a driver may block the
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import Any
 from .. import _processes
 from .._analysis.stalls import Activity, Stall, Standstill, Waiting
 from .._settings import Settings
-from .._threads import programs_seconds
+from .._threads import programs_bytes, programs_seconds
 from . import main_thread, places
 from .alarm import Alarm
 from .probes import LeftAloneError, Probes
@@ -114,7 +113,9 @@ class Watchdog:
         has_run = main_thread.has_run_python() if is_main else None
         if self._place != last_place:
             has_run = True
-        usage, self._usage = self._usage, _own_usage()
+        usage, latest = self._usage, _own_usage()
+        # A count that was too low would make the next one look like work.
+        self._usage = latest._replace(bytes=max(latest.bytes, usage.bytes))
         backlogs, self._backlogs_ended = self._backlogs_ended, self._probes.backlogs_ended
         if backlogs != self._backlogs_ended:
             self._did[Activity.COMPUTING] = now
@@ -205,4 +206,4 @@ def _may_be_looping(thread: int, stack: Stack, has_run: bool | None) -> bool:
 
 
 def _own_usage() -> _processes.Usage:
-    return _processes.Usage(programs_seconds(), _processes.bytes_moved(os.getpid()))
+    return _processes.Usage(programs_seconds(), programs_bytes())

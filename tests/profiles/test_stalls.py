@@ -1,7 +1,10 @@
 """What counts as a stall, and whom the files blame, on a clock that the test controls."""
 
 import io
+import itertools
 import json
+import os
+import queue
 import sys
 import threading
 import time
@@ -17,7 +20,7 @@ from devtimer._analysis.stalls import Frame, Stall
 from devtimer._monitor import main_thread, places, watchdog
 from devtimer._monitor.stacks import Stack
 from devtimer._process.state import state
-from devtimer._processes import Usage
+from devtimer._threads import start_without_signals
 
 NOW = 1e9
 
@@ -119,7 +122,7 @@ class Watched:
         self.now, self.line, self.used, self.runs_python = 1e4, 1, 0.0, False
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
         monkeypatch.setattr(places, "working_thread", lambda *_: threading.get_ident())
-        monkeypatch.setattr(watchdog, "_own_usage", lambda: Usage(self.used))
+        monkeypatch.setattr(watchdog, "programs_seconds", lambda: self.used)
         monkeypatch.setattr(main_thread, "has_run_python", lambda: self.runs_python)
         self.sleeps = True
         monkeypatch.setattr(Stack, "is_asleep", lambda _: self.sleeps)
@@ -194,6 +197,45 @@ def test_long_work_after_the_steps_is_unclear_and_is_then_forgotten(watched, cap
     assert (caplog.text.count("endless loop"), "no progress" in caplog.text) == (1, False)
     watched.stalls_after(1, a_span)
     assert watched.stalls == []
+
+
+def write_a_megabyte(_):
+    with open(os.devnull, "wb") as file:
+        file.write(bytes(1 << 20))
+
+
+needs_counts_of_bytes = pytest.mark.skipif(
+    not os.path.exists("/proc/thread-self/io"), reason="the system does not count bytes"
+)
+
+
+@needs_counts_of_bytes
+def test_a_program_that_writes_much_is_at_work(watched, caplog):
+    a_span()
+    assert watched.stalls_after(400, write_a_megabyte) == 0
+    assert "but the job is computing" in caplog.text
+
+
+@needs_counts_of_bytes
+def test_devtimers_own_saves_do_not_make_a_stuck_program_look_busy(watched, caplog):
+    asked, done = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def save_when_asked():
+        for second in iter(asked.get, None):
+            done.put(write_a_megabyte(second))
+
+    start_without_signals(save_when_asked)
+    a_span()
+    stalls = watched.stalls_after(400, lambda second: (asked.put(second), done.get()))
+    asked.put(None)
+    assert (stalls, "computing" in caplog.text) == (1, False)
+
+
+def test_nor_does_a_save_that_falls_within_a_count(watched, monkeypatch, caplog):
+    counts = itertools.cycle([1 << 30] * 29 + [0])
+    monkeypatch.setattr(watchdog, "programs_bytes", counts.__next__)
+    a_span()
+    assert (watched.stalls_after(400), "computing" in caplog.text) == (1, False)
 
 
 def test_a_slow_download_is_no_stall(watched):
