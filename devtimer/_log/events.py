@@ -136,7 +136,7 @@ class Phase(Interval):
         rest = Phase(at, self.kind, self.source)
         rest.has_gradients, rest.is_training = self.has_gradients, self.is_training
         rest.is_resumed = rest.joins = True
-        rest.is_plain = self.is_plain
+        rest.is_plain, rest.is_over = self.is_plain, self.is_over
         return rest
 
     @property

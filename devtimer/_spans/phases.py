@@ -6,7 +6,7 @@ import time
 
 from .._errors import DeviceUnavailableError
 from .._loaders.loaders import Loaders
-from .._log.events import BACKWARD, OptimizerMade, Phase, StepEnded
+from .._log.events import BACKWARD, OPTIMIZER, OptimizerMade, Phase, StepEnded
 from .._log.log import ThreadLog
 from .._process.state import state
 from .._records import HOST
@@ -134,7 +134,8 @@ def end(
         phase.has_updated = True
     if is_failing:
         phase.samples = None
-    if phase.has_updated or (phase.source and phase.source == state.reader.usual_ender):
+    is_usual_ender = phase.source and phase.source == state.reader.usual_ender
+    if phase.has_updated or (is_usual_ender and phase.kind is not OPTIMIZER):
         if not phase.is_timed:  # it has no markers to show when the device finished the step
             phase.step_end = StepEnded(ended, phase.thread, None, None)
             mark_on_device(phase.step_end)

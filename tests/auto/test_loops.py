@@ -16,6 +16,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import devtimer
+from devtimer._process.state import state
 
 pytestmark = pytest.mark.usefixtures("phases")
 X = torch.ones(2, 4)
@@ -149,6 +150,52 @@ def test_a_closures_passes_are_not_the_optimizers(clock, by_keyword):
         optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)
     assert counts() == each(len(calls), "forward", "backward") | each(4, "optimizer", "steps")
     assert rows()["optimizer"]["total"] < 0.1
+
+
+class Searching(torch.optim.SGD):
+    """It works for 0.1 s before, between and after two calls of its closure."""
+
+    work = None
+
+    @torch.no_grad()
+    def step(self, closure):
+        for _ in range(2):
+            self.work()
+            with torch.enable_grad():
+                closure()
+        self.work()
+
+
+def search(clock, steps, runs_the_model=True):
+    optimizer = Searching((net := model()).parameters())
+    optimizer.work = lambda: clock.advance(0.1)
+
+    def closure():
+        clock.advance(1.0)
+        if runs_the_model:
+            with torch.enable_grad():
+                net(X).sum().backward()
+
+    for _ in range(steps):
+        optimizer.step(closure)
+
+
+def test_an_optimizers_work_between_the_calls_of_its_closure_is_its_own(clock):
+    search(clock, 4)
+    assert counts() == each(8, "forward", "backward") | each(4, "optimizer", "steps")
+    row = rows()["optimizer"]
+    assert (row["total"], row["p50"]) == pytest.approx((1.2, 0.3), rel=0.02)
+
+
+def test_work_with_gradients_that_leads_to_no_pass_stays_the_optimizers(clock):
+    search(clock, 4, runs_the_model=False)
+    assert counts() == each(4, "optimizer", "steps")
+    assert rows()["optimizer"]["total"] == pytest.approx(4 * 2.3, rel=0.01)
+
+
+def test_a_step_with_a_closure_is_one_for_the_budget_and_for_kernels(clock):
+    search(clock, 200)
+    assert state.log.step_ends == 200
 
 
 def test_two_optimizers_make_one_step():

@@ -120,7 +120,7 @@ class PhaseCalls:
         """After a closure's passes, the time is its optimizer's again."""
         self._log.end(result is FAILED)
         if here.optimizer is not None and result is not FAILED:
-            self._log.begin(Phase(time.perf_counter(), OPTIMIZER, here.optimizer), here.device)
+            self._log.begin(_later_part_of_a_step(here, here.optimizer), here.device)
 
     # Backward.
 
@@ -230,13 +230,28 @@ class PhaseCalls:
         elif here.optimizer is not None and private.optimizer_depth() > 1:
             here.has_nested = True
         elif not here.is_inside:
-            here.follows_forward = here.has_nested = False
+            here.follows_forward = here.has_nested = here.has_called_closure = False
             phase = Phase(at, OPTIMIZER, id(optimizer))
             phase.is_over = private.is_outside_optimizers
             here.optimizer = id(optimizer) if self._log.begin(phase, here.device) else None
         if _PATIENCE + 4 * self._passes > self._passes_until_unseen:
             self._passes_until_unseen = _PATIENCE + 4 * self._passes
         self._passes = 0
+
+    def note_gradients_on(self, at: float, args: Any, kwargs: Any) -> None:
+        """An optimizer works without gradients, and turns them on to call its closure.
+
+        So the time up to here was its own. What follows is dropped if it leads to a pass.
+        """
+        here = this_thread.here
+        if here.optimizer is None or here.is_inside or is_grad_enabled():
+            return
+        running = self._log.running()
+        if running is None or running.kind is not OPTIMIZER:
+            return
+        if self._is_in_a_closure(here) and self._log.is_innermost(running):
+            here.has_called_closure = True
+            self._switch(running, running.resumed(at))
 
     def end_optimizer(self, here: Here) -> None:
         optimizer = here.optimizer
@@ -248,7 +263,7 @@ class PhaseCalls:
             return
         here.optimizer = None
         if not self._log.end(False, True):  # its closure had no backward pass
-            self._log.begin(Phase(time.perf_counter(), OPTIMIZER, optimizer), here.device)
+            self._log.begin(_later_part_of_a_step(here, optimizer), here.device)
             self._log.end(has_updated=True)
 
     def begin_scaled_step(self, here: Here, at: float, args: Any, kwargs: Any) -> bool:
@@ -293,6 +308,12 @@ class PhaseCalls:
         if is_storage or private.is_outside_the_loop():
             return False
         return self._log.begin(Phase(at, CHECKPOINT))
+
+
+def _later_part_of_a_step(here: Here, optimizer: int) -> Phase:
+    phase = Phase(time.perf_counter(), OPTIMIZER, optimizer)
+    phase.joins = here.has_called_closure
+    return phase
 
 
 private.never_compile(PhaseCalls.after_last_layer)
