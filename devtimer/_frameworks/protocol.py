@@ -67,12 +67,15 @@ class PhaseLog(Protocol):
     def end_step(self, began: float, trains: bool = True) -> None:
         """A step ends now, unless a better source ends them. `began` is from `perf_counter`."""
 
-    def count(self, **amounts: float) -> None:
+    def count(self, **amounts: Any) -> None:
         """As `devtimer.count`, but the program's own count of a name comes first."""
 
     # The rest serves the frameworks that devtimer brings.
 
     def safe(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
+    def miss_count(self, name: str) -> None:
+        """Some work could not be counted, so the framework's count of that name is not given."""
+
     def note_queued(self, function: QueuedFunction, began: float, progress: Progress) -> None:
         """A call has returned, which its device may not have run yet."""
 

@@ -13,7 +13,6 @@ from .._frameworks.known import spans_wait
 from .._records import HOST, POLLED
 from .._rows.table import Table, ancestry
 from .._statistics import Statistics
-from .._steps.counts import AUTOMATIC
 from .._steps.reader import Reader
 from .._text import near_misses
 
@@ -64,7 +63,7 @@ def add_steps(process: Process, reader: Reader, until: float, earlier_own_work: 
 
 def add_from_frameworks(process: Process, reader: Reader, named: dict[str, str | None]) -> None:
     process.recompiles, process.evened_steps = reader.recompiles.copy(), reader.queued.evened_steps
-    process.generated = reader.counts.totals.get(AUTOMATIC + "tokens", 0)
+    process.generated = reader.counts.automatic_among(reader.counts.totals.copy()).get("tokens", 0)
     for by_function in process.samples.on_device.values() if process.samples else ():
         for name, seconds in by_function.items():
             process.rows.setdefault((name, POLLED), Statistics()).estimated += seconds

@@ -21,9 +21,14 @@ def count(**amounts: Any) -> None:
     An amount is a number, or an array of torch, CuPy, JAX or NumPy that holds one. A device's
     value is copied in the background, so this never waits for it.
     """
-    if is_compiling() or not state.settings.enabled:
+    if not is_compiling():
+        add_counts(amounts)
+
+
+def add_counts(amounts: dict[str, Any], prefix: str = "") -> None:
+    if not state.settings.enabled:
         return
-    checked = {name: _checked(name, value) for name, value in amounts.items()}
+    checked = {prefix + name: _checked(name, value) for name, value in amounts.items()}
     if not is_in_benchmark():
         start_the_log()
         log, now = state.log, time.perf_counter()

@@ -16,8 +16,9 @@ from .._log import events
 from .._log.events import WAIT, Phase
 from .._process.state import state
 from .._records import HOST
-from .._steps.counts import AUTOMATIC
+from .._steps.counts import AUTOMATIC, MISSED
 from . import phases
+from .counting import add_counts
 from .nesting import is_in_benchmark
 from .steps import note_step_end
 from .upkeep import upkeep
@@ -115,10 +116,12 @@ def end_step(began: float, trains: bool = True) -> None:
         upkeep(at, ends_step=True)
 
 
-def count(**amounts: float) -> None:
-    if _is_logging():
-        named = {AUTOMATIC + name: amount for name, amount in amounts.items()}
-        state.log.add(events.Counted(time.perf_counter(), named))
+def count(**amounts: Any) -> None:
+    add_counts(amounts, AUTOMATIC)
+
+
+def miss_count(name: str) -> None:
+    add_counts({name: 1}, MISSED)
 
 
 def note_queued(function: events.QueuedFunction, began: float, progress: events.Progress) -> None:

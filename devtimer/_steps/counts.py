@@ -19,6 +19,7 @@ MOST_NAMES = 32
 _MOST_AWAITED = 4096
 _SAMPLES = "samples"
 AUTOMATIC = "\0automatic "  # it begins the name of a count that a framework has made
+MISSED = "\0missed "  # and this one, the name of how often a framework could not make that count
 
 
 def is_amount(value: Any) -> bool:
@@ -70,10 +71,15 @@ class Counts:
             step.awaited -= 1
         return True
 
+    def automatic_among(self, by_name: Mapping[str, T]) -> dict[str, T]:
+        """A count that has missed some of the work would give too low a rate."""
+        found = {k.removeprefix(AUTOMATIC): v for k, v in by_name.items() if AUTOMATIC in k}
+        return {name: each for name, each in found.items() if MISSED + name not in self.totals}
+
     def as_reported(self, by_name: Mapping[str, T]) -> dict[str, T]:
         """The program's own counts come before those that the phases show."""
         by_name = dict(by_name)
-        automatic = {k.removeprefix(AUTOMATIC): v for k, v in by_name.items() if AUTOMATIC in k}
+        automatic = self.automatic_among(by_name)
         if (way := self.samples.way) in by_name and way is not None:
             automatic.setdefault(_SAMPLES, by_name[way])
         own = {name: each for name, each in by_name.items() if not name.startswith("\0")}

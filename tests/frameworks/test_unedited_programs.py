@@ -88,6 +88,28 @@ def test_generation(call, tmp_path):
 
 
 @pytest.mark.framework
+@pytest.mark.parametrize(
+    ("options", "counts"),
+    [("", {"tokens": 10}), ("num_beams=2", {"tokens": 10}), ("stopping_criteria=[Never()]", {})],
+)
+def test_padding_is_not_counted_as_tokens(options, counts, tmp_path):
+    source = GENERATE + textwrap.dedent(f"""
+        class Never(t.StoppingCriteria):
+            def __call__(self, ids, scores):
+                return torch.zeros(len(ids), dtype=torch.bool)
+        def allowed(row, ids):
+            return [9] if len(ids) == 5 + [1, 4][row] else [3, 4]
+        text = gpt.generate(prompts, max_new_tokens=8, eos_token_id=9,
+                            prefix_allowed_tokens_fn=allowed, {options})
+        assert (text[0, 6], text[1, 9], text.shape[1]) == (9, 9, 10), text
+        gpt.generate(prompts[:1], max_new_tokens=3)
+    """)
+    report = report_of(tmp_path, source)
+    assert report["counts"] == counts
+    assert bool(report["generation"]["tokens_per_second"]) == bool(counts)
+
+
+@pytest.mark.framework
 def test_generation_inside_a_training_step(tmp_path):
     source = GENERATE + textwrap.dedent("""
         optimizer = torch.optim.SGD(gpt.parameters(), lr=0.01)
