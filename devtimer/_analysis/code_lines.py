@@ -21,21 +21,24 @@ class CodeLine(_CodeLineFields):
     """A line of the program, and the share of all the sampled time that was spent there.
 
     `callee` is the library's function that the line called for most of that time, and `innermost`
-    those further inside the library that took much of it. Either may be empty.
+    those further inside the library that took much of it. Either may be empty. If
+    `is_approximate`, the time may be that of plain Python near the line, such as arithmetic.
     """
 
     callee = innermost = ""
+    is_approximate = False
 
     def __getitem__(self, key: Any) -> Any:
         return item_by_name(self, key)
 
     def as_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"callee": self.callee, "innermost": self.innermost}
+        others = ("callee", "innermost", "is_approximate")
+        return self._asdict() | {name: getattr(self, name) for name in others}
 
 
 def code_line(seen: SeenAt, share: float) -> CodeLine:
     line = CodeLine(seen.file, seen.line, seen.function, min(1.0, share))
-    line.callee = seen.callee
+    line.callee, line.is_approximate = seen.callee, seen.is_approximate
     line.innermost = ", ".join(name for name in seen.innermost.split(", ") if name != seen.callee)
     return line
 
@@ -55,4 +58,5 @@ def short_place(file: str, line: int, function: str) -> str:
 
 def place_and_callee(line: CodeLine, most: int = 2) -> str:
     called = " > ".join([name for name in (line.callee, line.innermost) if name][:most])
-    return short_place(*line[:3]) + (f" ({called})" if called else "")
+    place = short_place(*line[:3]) + (f" ({called})" if called else "")
+    return f"{place} or the Python near it" if line.is_approximate else place

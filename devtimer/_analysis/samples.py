@@ -45,6 +45,7 @@ class SeenAt:
     activity: Added[str] = ""
     callee: Added[str] = ""  # the library's function that the line called, for most of its time
     innermost: Added[str] = ""  # those further inside the library that took much of the time
+    is_approximate: Added[bool] = False  # most of its time may be that of the Python near it
 
 
 def joined_lines(lines: Iterable[SeenAt], by_span: bool = True) -> list[SeenAt]:

@@ -9,7 +9,7 @@ from time import sleep  # gevent replaces the one in the module
 
 from .._monitor import places
 from .._monitor.delays import wait_for_a_core
-from .._monitor.gil import Switching
+from .._monitor.gil import Switching, sleep_until_the_gil_is_back
 from .._monitor.tally import lines_of_places
 from .._monitor.ticks import Ticks, gap_at
 from .._threads import programs_seconds, start_without_signals
@@ -88,10 +88,10 @@ class Worker:
         while threading.main_thread().is_alive():
             sleep(max(0.0, ticks.due - switching.usual_lead() - time.monotonic()))
             switching.lower()
-            sleep(max(0.0, ticks.due - time.monotonic()))
+            has_interrupted = sleep_until_the_gil_is_back(max(0.0, ticks.due - time.monotonic()))
             seen = self._seen
             place = None if seen is None else places.place_of(self._thread)
             seconds = ticks.take_until(time.monotonic(), gap())
             if seen is not None and place and len(seen) < _MOST_PLACES:
-                seen[place] += seconds
+                seen[place.after_an_interruption() if has_interrupted else place] += seconds
             switching.restore()

@@ -9,9 +9,13 @@ that would hide the competition, so the interval then stays as it is.
 from __future__ import annotations
 
 import sys
+from time import sleep  # gevent replaces the one in the module
 
 from . import places
 from .surroundings import Surroundings
+
+if sys.platform == "linux":
+    import resource
 
 _QUICK_SWITCHES = (14, 17, 23, 27)  # microseconds
 _ROUNDING = 0.1e-6  # Python rounds an interval down to microseconds
@@ -28,6 +32,17 @@ def sharpen_timers() -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_SET_TIMER_SLACK, ctypes.c_ulong(1), 0, 0, 0)
+
+
+def sleep_until_the_gil_is_back(seconds: float) -> bool:
+    """Return whether another thread had the GIL on waking. Only Linux shows that."""
+    before = _times_blocked()
+    sleep(seconds)
+    return _times_blocked() - before > 1
+
+
+def _times_blocked() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
 
 
 class Switching:

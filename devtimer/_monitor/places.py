@@ -52,6 +52,12 @@ class Place(NamedTuple):
     activity: str = ""  # as in `_analysis/samples.py`
     callee: str = ""  # the library's function that the line calls
     innermost: str = ""  # the last function with a public name that this has led to
+    is_approximate: bool = False
+
+    def after_an_interruption(self) -> Place:
+        """Python gives up the GIL only at a call or at a loop's end, so it has run on to one."""
+        is_in_own_code = self.instruction[0] == self.function and not self.activity
+        return self._replace(is_approximate=is_in_own_code)
 
 
 NOWHERE = Place("", 0, "", ("", 0, 0))

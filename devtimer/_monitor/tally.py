@@ -58,7 +58,7 @@ class Votes:
         return sum(self._votes.get(place, ())) >= _ENOUGH_VOTES
 
     def waits(self, place: Place) -> bool | None:
-        yes, no = self._votes.get(place, (0, 0))
+        yes, no = self._votes.get(place._replace(is_approximate=False), (0, 0))
         if yes >= 2 and yes >= _AGREEMENT * (yes + no):
             return True
         return False if no and no >= _AGREEMENT * (yes + no) else None
@@ -191,16 +191,19 @@ def _lines_of(times: Iterable[tuple[tuple[str, Place], _Time]], votes: Votes) ->
         if function and sum(time):
             groups[place.file, place.line, function, path, place.activity].append((place, time))
     for (file, line, function, path, activity), group in groups.items():
+        seconds = sum(sum(time) for _, time in group)
+        approximate = sum(sum(time) for place, time in group if place.is_approximate)
         yield SeenAt(
             *(file, line, function),
             dry=sum(time.dry for _, time in group),
             sync=sum(time.busy for place, time in group if votes.waits(place)),
-            seconds=sum(sum(time) for _, time in group),
+            seconds=seconds,
             busy=sum(time.busy for _, time in group),
             path=path,
             activity=activity,
             callee=_leading([(e.callee, sum(time)) for e, time in group if file], _MOST),
             innermost=_leading([(e.innermost, sum(time)) for e, time in group if file], _MUCH),
+            is_approximate=approximate > _MOST * seconds,
         )
 
 

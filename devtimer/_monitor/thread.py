@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 import threading
 import time
-from time import sleep  # gevent replaces the one in the module
 
 from .._analysis.samples import BESIDE_STEPS, COLLECTING, Samples
 from .._frameworks.known import running_function
@@ -13,7 +12,7 @@ from .._notices import Notices
 from .._settings import Settings
 from .._threads import start_without_signals
 from . import loops, places
-from .gil import Switching, sharpen_timers
+from .gil import Switching, sharpen_timers, sleep_until_the_gil_is_back
 from .in_steps import SamplesInSteps
 from .probes import LeftAloneError, Probes
 from .program import WatchedProgram
@@ -53,6 +52,7 @@ class Monitor:
         self._bell, self._running = threading.Lock(), threading.Lock()
         self._stopping, self._search_at = False, 0.0
         self._last_sample: Sample | None = None
+        self._has_interrupted = False  # this thread took the GIL from another as it last woke
 
     def start(self) -> None:
         self._stopping, self._bell = False, threading.Lock()
@@ -173,6 +173,8 @@ class Monitor:
             return
         if not place.activity and self._was_held_up_by_a_collection(at, late_by):
             place = place._replace(activity=COLLECTING)
+        if self._has_interrupted:
+            place = place.after_an_interruption()
         is_late = is_dry is not None and late_by > _LATE
         surroundings = None if self._wait else meter.read(thread)  # a wait needs prompt looks
         self._last_sample = Sample(
@@ -223,6 +225,7 @@ class Monitor:
         return vote is None and wait.is_busy
 
     def _idle_until(self, moment: float, stay_quick: bool) -> None:
+        self._has_interrupted = False
         while not self._stopping:
             if stay_quick or self._wait:
                 self._switching.lower()
@@ -234,7 +237,7 @@ class Monitor:
             if self._wait:
                 self._wait.pause(min(left, self._wait.gap))
                 self._follow()
-            elif stay_quick:
-                sleep(left)  # on Windows, a lock wakes only on a tick of 15.6 ms
+            elif stay_quick:  # on Windows, a lock wakes only on a tick of 15.6 ms
+                self._has_interrupted = sleep_until_the_gil_is_back(left)
             else:
                 self._bell.acquire(timeout=left)

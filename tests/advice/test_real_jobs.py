@@ -107,6 +107,41 @@ def test_restarts_are_counted_and_leave_no_descriptors(tmp_path):
     assert (loader.restarts, loader.taken, printed) == (7, 32, "0")
 
 
+ARITHMETIC = """
+import math, time
+def work():
+    for number in range(100_000):
+        number = number * 1.5 + number / 3 - number * number
+        math.fabs(number)
+    time.sleep(0.02)
+    return number
+"""
+
+
+def assert_only_arithmetic_is_approximate(lines):
+    found = {line.line: line.is_approximate for line in lines}
+    assert (found[6], found[7]) == (True, False)
+
+
+@pytest.mark.alone
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows an interruption")
+def test_a_call_is_not_blamed_for_the_arithmetic_before_it(tmp_path):
+    profile, _ = profile_of(tmp_path, "for _ in range(60): work()", head=ARITHMETIC)
+    assert_only_arithmetic_is_approximate(first_of("code", profile).lines)
+    words = " ".join(str(profile).split())
+    assert "job.py:6 in work (math.fabs) or the Python near it" in words
+    assert "(time.sleep) or" not in words
+
+
+@pytest.mark.alone
+@pytest.mark.framework
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows an interruption")
+def test_nor_is_one_in_a_loaders_worker(tmp_path):
+    source = "train(DataLoader(Mapped(60, lambda: torch.ones(2) * work()), num_workers=1))"
+    profile, _ = profile_of(tmp_path, source, head=ARITHMETIC + TRAIN)
+    assert_only_arithmetic_is_approximate(first_of("loader", profile).lines)
+
+
 @pytest.mark.alone
 def test_a_program_without_a_framework_gets_its_lines(tmp_path):
     source = """

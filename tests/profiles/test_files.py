@@ -68,6 +68,7 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
         samples |= {"on_device": {}, "called_in_loops": {}}
         for line in samples["lines"]:
             line.update(seconds=0, busy=0, path="", activity="", callee="", innermost="")
+            line["is_approximate"] = False
     assert json.loads(storage.encode(storage.load(sample))) == saved
     Profile.load(sample).report(text := io.StringIO(), format="json")
     now = json.loads(text.getvalue())
@@ -80,7 +81,7 @@ def test_a_file_with_estimates_loads_whole_and_gives_the_figures_that_it_gave():
     assert now["stragglers"] == [pytest.approx(s | {"excess": excess}) for s in then["stragglers"]]
     assert (now["counts"], now["rates"]) == (then["counts"], pytest.approx(then["rates"]))
     for line in *then["diagnosis"]["dry_lines"], *then["diagnosis"]["sync_lines"]:
-        line.update(callee="", innermost="")
+        line.update(callee="", innermost="", is_approximate=False)
     for key, value in then["diagnosis"].items():
         assert now["diagnosis"][key] == (pytest.approx(value) if type(value) is float else value)
     words = " ".join(str(Profile.load(sample)).split())
