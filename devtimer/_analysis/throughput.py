@@ -50,10 +50,12 @@ def counted_in(processes: list[Process]) -> list[Throughput]:
         for name, amount in process.counts.items():
             totals[name] += amount
     for of_rank in by_rank.values():
-        seconds = _running_time(of_rank)
-        for history in (each.history for each in of_rank if each.history and seconds):
-            for name, column in history.amounts.items():
-                rates[name] += sum(column) / seconds
+        for name in totals:
+            # A process without the count may have done such work all the same.
+            counting = [each for each in of_rank if each.history and name in each.history.amounts]
+            if seconds := _running_time(counting):
+                amounts = (each.history.amounts[name] for each in counting if each.history)
+                rates[name] += sum(map(sum, amounts)) / seconds
     return [Throughput(name, total, rates.get(name)) for name, total in totals.items() if total]
 
 

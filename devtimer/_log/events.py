@@ -117,6 +117,7 @@ class Phase(Interval):
     samples: int | None = 0  # in a fetch's batch or a model's input; None if unknown
     shape: tuple[int, ...] = ()  # of a model's input
     has_updated = False  # an optimizer finished its step in it
+    precedes_closure = False  # an optimizer worked in it, and then called its closure
     # Whether the weights have changed since the last backward pass, if the hooks looked.
     follows_update: bool | None = None
     step_end: StepEnded | None = None  # if the budget left it untimed, and it may end a step
@@ -136,7 +137,7 @@ class Phase(Interval):
         rest = Phase(at, self.kind, self.source)
         rest.has_gradients, rest.is_training = self.has_gradients, self.is_training
         rest.is_resumed = rest.joins = True
-        rest.is_plain, rest.is_over = self.is_plain, self.is_over
+        rest.is_plain = self.is_plain
         return rest
 
     @property

@@ -59,8 +59,8 @@ class Updates:
         latest, self._latest = self._latest, None
         if latest is not None and latest.has_updated:
             self._run.append(latest)
-        elif latest is not None and latest.kind is OPTIMIZER and not phase.is_resumed:
-            latest.name = None  # the optimizer went on to call its closure, or failed
+        elif latest is not None and latest.kind is OPTIMIZER and _may_be_anothers(latest, phase):
+            latest.name = None
         if kind is OPTIMIZER:
             self._latest, self._last_backward = phase, None
             if self._run and (not self._follows_backward or len(self._run) > _MOST_HELD):
@@ -166,6 +166,11 @@ class Updates:
         has_rounds = take_turns and times[ahead[0]] > least_recurrences
         self._closing = (_last_of_each_round(ahead) if has_rounds else ahead[0],)
         self._companions = set()
+
+
+def _may_be_anothers(part: Phase, following: Phase) -> bool:
+    """A part of an optimizer's step that did not finish it may be its closure's, or have failed."""
+    return not (part.precedes_closure or following.is_resumed)
 
 
 def _is_one_update(run: list[Phase]) -> bool:

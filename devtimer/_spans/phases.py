@@ -28,9 +28,8 @@ def begin(phase: Phase, device: object = HOST, thread: ThreadLog | None = None) 
     """Begin a phase in the calling thread, and end any that it has running."""
     log, settings = state.log, state.settings
     if log.at_each_phase:
-        log.at_each_phase(
-            phase.kind, phase.source is not None and phase.source == state.reader.usual_ender
-        )
+        is_usual_ender = phase.source is not None and phase.source == state.reader.usual_ender
+        log.at_each_phase(phase.kind, is_usual_ender and not phase.joins)
         phase.at = time.perf_counter()
     if not settings.enabled:
         return False

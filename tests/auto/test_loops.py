@@ -166,31 +166,46 @@ class Searching(torch.optim.SGD):
         self.work()
 
 
-def search(clock, steps, runs_the_model=True):
+def search(clock, steps, passes=lambda net: net(X).sum().backward(), has_gradients=True):
     optimizer = Searching((net := model()).parameters())
     optimizer.work = lambda: clock.advance(0.1)
 
     def closure():
-        clock.advance(1.0)
-        if runs_the_model:
+        with torch.no_grad():
+            clock.advance(1.0)
             with torch.enable_grad():
-                net(X).sum().backward()
+                passes(net)
+        clock.advance(1.0)
 
     for _ in range(steps):
+        if has_gradients:
+            net(X).sum().backward()
         optimizer.step(closure)
 
 
-def test_an_optimizers_work_between_the_calls_of_its_closure_is_its_own(clock):
-    search(clock, 4)
-    assert counts() == each(8, "forward", "backward") | each(4, "optimizer", "steps")
+@pytest.mark.parametrize(
+    "passes",
+    [
+        lambda net: net(X).sum().backward(),
+        lambda net: net(X),
+        lambda net: (net(X).sum().backward(), torch.save({}, io.BytesIO())),
+        lambda net: None,
+    ],
+    ids=["both passes", "only a forward", "a save", "no pass"],
+)
+def test_an_optimizer_has_all_of_its_own_time_and_none_of_its_closures(clock, passes):
+    search(clock, 4, passes)
     row = rows()["optimizer"]
+    assert (row["count"], counts()["steps"]) == (4, 4)
     assert (row["total"], row["p50"]) == pytest.approx((1.2, 0.3), rel=0.02)
 
 
-def test_work_with_gradients_that_leads_to_no_pass_stays_the_optimizers(clock):
-    search(clock, 4, runs_the_model=False)
-    assert counts() == each(4, "optimizer", "steps")
-    assert rows()["optimizer"]["total"] == pytest.approx(4 * 2.3, rel=0.01)
+def test_an_optimizer_that_begins_with_its_closure_comes_after_the_passes(clock):
+    search(clock, 4, has_gradients=False)
+    assert counts() == each(8, "forward", "backward") | each(4, "optimizer", "steps")
+    assert list(rows()) == ["forward", "backward", "optimizer"]
+    # Only the time before the very first pass is left out.
+    assert rows()["optimizer"]["total"] == pytest.approx(1.2 - 0.1, rel=0.02)
 
 
 def test_a_step_with_a_closure_is_one_for_the_budget_and_for_kernels(clock):

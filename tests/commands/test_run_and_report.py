@@ -29,7 +29,10 @@ def test_a_program_behaves_as_under_python(tmp_path, program, ending):
     expected = run(sys.executable, *arguments, cwd=tmp_path)
     result = cli("run", "-o", "out.json", *arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (expected.returncode, expected.stdout)
-    assert result.stderr.startswith(expected.stderr + "The host limits the run")
+    # On a busy machine, the report begins with advice on cores.
+    starts = (expected.stderr + words for words in ("The host limits the run", "1. Gain up to"))
+    assert result.stderr.startswith(tuple(starts))
+    assert "The host limits the run" in result.stderr
     assert list(rows(Profile.load(tmp_path / "out.json"))) == ["work"]
 
 

@@ -107,6 +107,20 @@ def test_padding_is_not_counted_as_tokens(options, counts, tmp_path):
     report = report_of(tmp_path, source)
     assert report["counts"] == counts
     assert bool(report["generation"]["tokens_per_second"]) == bool(counts)
+    assert ("tokens could not be counted" in str(report["notes"])) == (not counts)
+
+
+@pytest.mark.framework
+def test_a_run_without_a_count_of_tokens_does_not_lower_anothers_rate(tmp_path):
+    call = "for _ in range(3): gpt.generate(prompts, max_new_tokens=4, eos_token_id=9, {})"
+    never = "stopping_criteria=[lambda ids, scores: torch.zeros(len(ids), dtype=torch.bool)]"
+    (other := tmp_path / "other").mkdir()
+    alone = report_of(tmp_path, GENERATE + call.format(""))
+    assert report_of(other, GENERATE + call.format(never))["counts"] == {}
+    files = tmp_path / "run.json", other / "run.json"
+    both = json.loads(output(cli("report", *files, "--format=json")))
+    assert both["rates"] == pytest.approx(alone["rates"])
+    assert both["generation"]["tokens_per_second"] == alone["generation"]["tokens_per_second"]
 
 
 @pytest.mark.framework

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._records import POLLED
-from ..._statistics import merged
+from ..._statistics import Statistics, merged
 from ..._text import duration, quantity
 from ..analysis import Analysis
 from ..code_lines import short_place
+from ..data import Process
 from ..sampled import Sampled
 
 _MOST_RECOMPILES = 5
@@ -25,20 +26,22 @@ class Generation(NamedTuple):
     tokens_per_second: float | None  # of one process, while it generates
 
 
-def generation_of(analysis: Analysis) -> Generation | None:
-    prefill, decode = (
-        merged(
-            row
-            for process in analysis.processes
-            for (path, _), row in process.rows.items()
-            if process.roles.get(path) == name
-        )
-        for name in ("prefill", "decode")
+def _rows_of(role: str, processes: list[Process]) -> Statistics:
+    return merged(
+        row
+        for process in processes
+        for (path, _), row in process.rows.items()
+        if process.roles.get(path) == role
     )
+
+
+def generation_of(analysis: Analysis) -> Generation | None:
+    prefill, decode = (_rows_of(role, analysis.processes) for role in ("prefill", "decode"))
     if not prefill.measured:
         return None
-    tokens = sum(process.generated for process in analysis.processes)
-    seconds = prefill.net_total + decode.net_total
+    counting = [process for process in analysis.processes if process.generated]
+    tokens = sum(process.generated for process in counting)
+    seconds = sum(_rows_of(role, counting).net_total for role in ("prefill", "decode"))
     later = decode.quantiles(0.5)[0] if decode.measured else None
     return Generation(
         prefill.quantiles(0.5)[0], later, tokens / seconds if tokens * seconds else None
@@ -53,6 +56,8 @@ def generation(analysis: Analysis) -> Iterator[str]:
         words += ", at the median."
         if found.tokens_per_second:
             words += f" While a call runs, it makes {quantity(found.tokens_per_second)} tokens/s."
+        else:
+            words += " Its tokens could not be counted."
         yield words
 
 

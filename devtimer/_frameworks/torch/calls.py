@@ -34,6 +34,7 @@ class PhaseCalls:
         self._passes = self._passes_until_unseen = 0  # backward passes since an optimizer's step
         self._versions: dict[int, tuple[int, int | None]] = {}  # of weights, after their last pass
         self._has_optimizer = False
+        self._has_gradients = False  # an optimizer has had a backward pass or a closure's call
         self._last_optimizer: int | None = None  # the id of the last to step since a capture began
         # For each graph that has captured an update, its optimizer.
         self._graphs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -117,9 +118,9 @@ class PhaseCalls:
         return here.optimizer is not None
 
     def _finish_in_closure(self, here: Here, result: object) -> None:
-        """After a closure's passes, the time is its optimizer's again."""
+        """If a closure's end cannot be seen, the time after its passes is its optimizer's."""
         self._log.end(result is FAILED)
-        if here.optimizer is not None and result is not FAILED:
+        if here.optimizer is not None and not here.closure and result is not FAILED:
             self._log.begin(_later_part_of_a_step(here, here.optimizer), here.device)
 
     # Backward.
@@ -230,7 +231,9 @@ class PhaseCalls:
         elif here.optimizer is not None and private.optimizer_depth() > 1:
             here.has_nested = True
         elif not here.is_inside:
-            here.follows_forward = here.has_nested = here.has_called_closure = False
+            here.follows_forward = here.has_nested = here.has_a_part = False
+            here.closure = None
+            self._has_gradients |= self._passes > 0
             phase = Phase(at, OPTIMIZER, id(optimizer))
             phase.is_over = private.is_outside_optimizers
             here.optimizer = id(optimizer) if self._log.begin(phase, here.device) else None
@@ -238,20 +241,26 @@ class PhaseCalls:
             self._passes_until_unseen = _PATIENCE + 4 * self._passes
         self._passes = 0
 
-    def note_gradients_on(self, at: float, args: Any, kwargs: Any) -> None:
-        """An optimizer works without gradients, and turns them on to call its closure.
-
-        So the time up to here was its own. What follows is dropped if it leads to a pass.
-        """
+    def begin_closure(self, at: float, args: Any, kwargs: Any) -> None:
+        """An optimizer works without gradients, and turns them on to call its closure."""
         here = this_thread.here
-        if here.optimizer is None or here.is_inside or is_grad_enabled():
+        if here.optimizer is None or here.closure or here.is_inside or is_grad_enabled():
             return
         running = self._log.running()
         if running is None or running.kind is not OPTIMIZER:
             return
         if self._is_in_a_closure(here) and self._log.is_innermost(running):
-            here.has_called_closure = True
-            self._switch(running, running.resumed(at))
+            # Before the first gradients it has nothing to do, and its row must follow the passes'.
+            running.precedes_closure = here.has_a_part = self._has_gradients
+            here.closure = args[0]
+            self._log.end()
+
+    def end_closure(self, at: float, args: Any, kwargs: Any) -> None:
+        here = this_thread.here
+        if here.closure is args[0]:
+            here.closure, self._has_gradients = None, True
+            if here.optimizer is not None and args[1] is None:  # the closure raised no error
+                self._log.begin(_later_part_of_a_step(here, here.optimizer), here.device)
 
     def end_optimizer(self, here: Here) -> None:
         optimizer = here.optimizer
@@ -312,7 +321,7 @@ class PhaseCalls:
 
 def _later_part_of_a_step(here: Here, optimizer: int) -> Phase:
     phase = Phase(time.perf_counter(), OPTIMIZER, optimizer)
-    phase.joins = here.has_called_closure
+    phase.joins = here.has_a_part
     return phase
 
 

@@ -29,7 +29,8 @@ class Here:
         "follows_forward",
         "optimizer",
         "has_nested",
-        "has_called_closure",
+        "closure",
+        "has_a_part",
         "finish",
     )
 
@@ -39,7 +40,8 @@ class Here:
         self.follows_forward = False  # the last phase was a forward
         self.optimizer: int | None = None  # the id of one whose step has not ended
         self.has_nested = False  # another optimizer's step has begun inside that one's
-        self.has_called_closure = False  # so a part of that step is already in the row
+        self.closure: object = None  # the `enable_grad` in which that step is calling its closure
+        self.has_a_part = False  # a part of that step is already in the row
         self.finish: Finish | None = None  # ends the running phase, if it needs more than most
 
 

@@ -82,8 +82,8 @@ class _Hooks:
         self._patches.on_undo(module.register_optimizer_step_pre_hook(before).remove)
         self._patches.on_undo(module.register_optimizer_step_post_hook(after).remove)
         self._wrap(module.Optimizer, "_patch_step_function", calls.note_optimizer)
-        turn_on = functools.partial(as_wait, calls.note_gradients_on)
-        self._patches.replace(torch.enable_grad, "__enter__", turn_on)
+        for name, note in ("__enter__", calls.begin_closure), ("__exit__", calls.end_closure):
+            self._patches.replace(torch.enable_grad, name, functools.partial(as_wait, note))
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         self._wrap(scaler, "step", calls.begin_scaled_step)
 
