@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from .. import _processes
 from .._analysis.stalls import Activity, Stall, Standstill
-from .._notices import log_now
 from .._spool import Spool, StallVerdict
 
 _KEPT_STALLS = 4
@@ -36,8 +35,11 @@ class Alarm:
         found = self.standstill
         return found and (found.stall.began, found.activity, found.is_overdue)
 
-    def consider(self, standstill: Standstill | None) -> None:
-        """Take the watchdog's latest view of a program that has long made no progress."""
+    def consider(self, standstill: Standstill | None) -> StallVerdict | None:
+        """Take the watchdog's latest view of a program that has long made no progress.
+
+        Return the verdict if it is new, and so is to be logged.
+        """
         before = self.standstill_kind
         if standstill is not None:
             standstill.stall.began = self._began = self._began or standstill.stall.began
@@ -45,16 +47,16 @@ class Alarm:
         if self._spool and self.standstill_kind != before:
             self._save()
         if standstill is None or (self.is_raised and not self.stalls[-1].is_unclear):
-            return
+            return None
         verdict = self._spool.verdict() if self._spool else self._judge_alone(standstill)
         if verdict is None or verdict.began != self._began:
-            return
+            return None
         if self.is_raised and verdict.is_unclear:
-            return
+            return None
         stall = replace(standstill.stall.with_source(), is_unclear=verdict.is_unclear)
         self.stalls = [*(each for each in self.stalls if each.is_over), stall][-_KEPT_STALLS:]
-        self._save()  # first, since the stuck thread may hold a lock that logging needs
-        log_now("WARNING" if verdict.is_unclear else "ERROR", verdict.message)
+        self._save()
+        return verdict
 
     def _judge_alone(self, standstill: Standstill) -> StallVerdict | None:
         """What other processes do cannot be seen from here, so a wait for them proves nothing."""

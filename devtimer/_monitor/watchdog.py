@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import _processes
 from .._analysis.stalls import Activity, Stall, Standstill, Waiting
+from .._notices import log_now
 from .._settings import Settings
 from .._threads import programs_bytes, programs_seconds
 from . import main_thread, places
@@ -67,10 +68,11 @@ class Watchdog:
             is_held = self._note_activity(thread, stack, last_place, now, gap)
             if now - self._since < patience:
                 return
-            standstill = self._standstill(thread, stack, is_held, now)
+            verdict = self.alarm.consider(self._standstill(thread, stack, is_held, now))
         finally:
             self._turn.release()
-        self.alarm.consider(standstill)
+        if verdict:  # this comes last, since the stuck thread may hold a lock that logging needs
+            log_now("WARNING" if verdict.is_unclear else "ERROR", verdict.message)
 
     def finish(self) -> None:
         """The program has got as far as stopping the monitor."""

@@ -20,7 +20,7 @@ from devtimer._analysis.stalls import Frame, Stall
 from devtimer._monitor import main_thread, places, watchdog
 from devtimer._monitor.stacks import Stack
 from devtimer._process.state import state
-from devtimer._threads import start_without_signals
+from devtimer._threads import programs_bytes, start_without_signals
 
 NOW = 1e9
 
@@ -123,6 +123,7 @@ class Watched:
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
         monkeypatch.setattr(places, "working_thread", lambda *_: threading.get_ident())
         monkeypatch.setattr(watchdog, "programs_seconds", lambda: self.used)
+        monkeypatch.setattr(watchdog, "programs_bytes", lambda: 0)
         monkeypatch.setattr(main_thread, "has_run_python", lambda: self.runs_python)
         self.sleeps = True
         monkeypatch.setattr(Stack, "is_asleep", lambda _: self.sleeps)
@@ -169,6 +170,22 @@ def test_a_stall_is_reported_once_after_five_minutes(watched, caplog):
     assert caplog.text.count("has made no progress") == 2
 
 
+def test_a_stall_is_reported_once_though_two_threads_look(watched, monkeypatch, caplog):
+    """The second look comes while the first is deciding, as when that thread has lost its core."""
+    message, looks = Stall.message, []
+
+    def look_meanwhile(stall, rank):
+        if not looks:
+            looks.append(stall)
+            watched.stalls_after(1)
+        return message(stall, rank)
+
+    monkeypatch.setattr(Stall, "message", look_meanwhile)
+    a_span()
+    assert (watched.stalls_after(310), len(looks)) == (1, 1)
+    assert caplog.text.count("has made no progress") == 1
+
+
 def test_new_code_is_progress_and_a_polling_loop_is_not(watched):
     a_span()
     assert watched.stalls_after(1000, lambda second: setattr(watched, "line", second + 10)) == 0
@@ -204,19 +221,21 @@ def write_a_megabyte(_):
         file.write(bytes(1 << 20))
 
 
-needs_counts_of_bytes = pytest.mark.skipif(
-    not os.path.exists("/proc/thread-self/io"), reason="the system does not count bytes"
-)
+@pytest.fixture
+def real_bytes(watched, monkeypatch):
+    if not os.path.exists("/proc/thread-self/io"):
+        pytest.skip("the system does not count bytes")
+    monkeypatch.setattr(watchdog, "programs_bytes", programs_bytes)
 
 
-@needs_counts_of_bytes
+@pytest.mark.usefixtures("real_bytes")
 def test_a_program_that_writes_much_is_at_work(watched, caplog):
     a_span()
     assert watched.stalls_after(400, write_a_megabyte) == 0
     assert "but the job is computing" in caplog.text
 
 
-@needs_counts_of_bytes
+@pytest.mark.usefixtures("real_bytes")
 def test_devtimers_own_saves_do_not_make_a_stuck_program_look_busy(watched, caplog):
     asked, done = queue.SimpleQueue(), queue.SimpleQueue()
 
