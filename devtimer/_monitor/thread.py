@@ -173,7 +173,8 @@ class Monitor:
             return
         if not place.activity and self._was_held_up_by_a_collection(at, late_by):
             place = place._replace(activity=COLLECTING)
-        if self._has_interrupted:
+        # Without a lead, the waking that found the GIL held was the one for this sample.
+        if self._has_interrupted or (was_gil_held and not self._switching.lead()):
             place = place.after_an_interruption()
         is_late = is_dry is not None and late_by > _LATE
         surroundings = None if self._wait else meter.read(thread)  # a wait needs prompt looks

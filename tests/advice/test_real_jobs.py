@@ -134,6 +134,21 @@ def test_a_call_is_not_blamed_for_the_arithmetic_before_it(tmp_path):
 
 
 @pytest.mark.alone
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows that threads compete")
+def test_nor_is_one_beside_a_busy_thread(tmp_path):
+    source = """
+        import threading
+        def spin():
+            while True:
+                pass
+        threading.Thread(target=spin, daemon=True).start()
+        for _ in range(100): work()
+    """
+    profile, _ = profile_of(tmp_path, source, head=ARITHMETIC)
+    assert {line.line: line.is_approximate for line in profile.diagnosis().host_lines}[6]
+
+
+@pytest.mark.alone
 @pytest.mark.framework
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows an interruption")
 def test_nor_is_one_in_a_loaders_worker(tmp_path):
